@@ -1,0 +1,42 @@
+"""Say what a file is when it is not a GGUF."""
+
+from ..model import InputError
+from ..model.names import is_byte_piece
+
+_CONVERT = "Get a GGUF of the model, or make one with llama.cpp's convert_hf_to_gguf.py."
+_FETCH = "Fetch the content: `git lfs pull`, or `hf download`."
+_BY_START: list[tuple[tuple[bytes, ...], str, str]] = [
+    ((b"version https://git-lfs",), "a Git LFS pointer", _FETCH),
+    ((b"# xet version",), "a Xet pointer", _FETCH),
+    ((b"lmgg", b"fmgg", b"tjgg", b"algg"), "in a legacy GGML/GGJT format from before GGUF", _CONVERT),
+    ((b"MZqFpD",), "a llamafile, an executable with the GGUF inside", "Extract the GGUF with `unzip`."),
+    ((b"PK\x03\x04",), "a zip archive or a PyTorch checkpoint", f"Unpack it. Else: {_CONVERT}"),
+    ((b"\x1f\x8b", b"\x28\xb5\x2f\xfd"), "compressed", "Unpack it first."),
+]
+
+
+def not_gguf(start: bytes, name: str) -> InputError:
+    what, fix = _identify(start, name)
+    return InputError("not-gguf", f"Not a GGUF file: it is {what}.", fix)
+
+
+def _identify(start: bytes, name: str) -> tuple[str, str]:
+    if not start:
+        return "empty (0 bytes)", "Download it again."
+    if is_byte_piece(name):
+        return "a later piece of a byte split", "Join the pieces in order with `cat`."
+    if not start.strip(b"\0"):
+        return "zeros, as a preallocated download is until its data arrives", "Let the download finish."
+    if b"GGUF".startswith(start):
+        return "cut short inside the first four bytes", "Download it again."
+    for magics, what, fix in _BY_START:
+        if start.startswith(magics):
+            return what, fix
+    if start[8:9] == b"{" and start[5:8] == b"\0\0\0":
+        return "a safetensors file", _CONVERT
+    text = start.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if text.startswith(b"<"):
+        return "a web page (HTML)", "Download from the /resolve/ address, not /blob/, and log in if needed."
+    if text.startswith(b"{"):
+        return "JSON, perhaps a server's error reply", "Read it; if it is a refusal, log in and try again."
+    return f"something that starts with {start[:4]!r}, not 'GGUF'", "Check that this is the file you meant."

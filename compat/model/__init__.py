@@ -1,0 +1,33 @@
+"""The types that every other part shares. Imports nothing from the rest of the package."""
+
+from .capabilities import Capabilities, Runtime, Span, Timeline
+from .errors import InputError
+from .facts import Facts, Summary, TensorType, Token, Tokenizer, TypeShare
+from .header import Header, Shard, Stream, Strings, Tensor, Value
+from .launch import Launch
+from .results import Effect, Finding, Report, Result
+
+__all__ = [
+    "Capabilities",
+    "Effect",
+    "Facts",
+    "Finding",
+    "Header",
+    "InputError",
+    "Launch",
+    "Report",
+    "Result",
+    "Runtime",
+    "Shard",
+    "Span",
+    "Stream",
+    "Strings",
+    "Summary",
+    "Tensor",
+    "TensorType",
+    "Timeline",
+    "Token",
+    "Tokenizer",
+    "TypeShare",
+    "Value",
+]

@@ -1,0 +1,120 @@
+"""What a model's header says about it."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar, cast
+
+from .header import Header, Shard, Strings, Tensor
+
+T = TypeVar("T")
+
+
+class TensorType(NamedTuple):
+    name: str
+    block: int
+    block_bytes: int
+
+    def bytes_of(self, tensor: Tensor) -> int:
+        return tensor.elements * self.block_bytes // self.block
+
+
+class TypeShare(NamedTuple):
+    tensors: int
+    bytes: int | None
+
+
+@dataclass(frozen=True)
+class Token:
+    id: int
+    text: str | None
+    type: str | None
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    model: str | None
+    pre: str | None
+    vocab_size: int | None
+    special: dict[str, Token]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The facts that are shown and stored: small enough to keep for every file of a large repo."""
+
+    ref: str
+    repo: str | None
+    revision: str | None
+    files: tuple[str, ...]
+    kind: str
+    name: str | None
+    gguf_version: int
+    architecture: str | None
+    quant: str | None
+    size_bytes: int | None
+    header_bytes: int
+    parameters: int
+    bits_per_weight: float | None
+    tensor_count: int
+    tensor_types: dict[str, TypeShare]
+    block_count: int | None
+    context_length: int | None
+    embedding_length: int | None
+    head_count: int | list[int] | None
+    head_count_kv: int | list[int] | None
+    expert_count: int | None
+    expert_used_count: int | None
+    mtp_layers: int | None
+    mtp_layers_present: int
+    projector_types: tuple[str, ...]
+    tokenizer: Tokenizer | None
+    chat_template: str | None
+    metadata: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Facts:
+    """A whole model: the summary and the headers behind it. `header` is that of the file given."""
+
+    summary: Summary
+    header: Header
+    shards: tuple[Shard, ...]
+    types: Mapping[int, TensorType]
+    _memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def once(self, key: Hashable, work: Callable[[], T]) -> T:
+        """Keep what does not depend on the build, since a model is judged on many builds."""
+        if key not in self._memo:
+            self._memo[key] = work()
+        return cast(T, self._memo[key])
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return {t.name: t for shard in self.shards if shard.header for t in shard.header.tensors}
+
+    @property
+    def whole(self) -> bool:
+        """Whether every shard's header was read, so that a tensor's absence means something."""
+        count = self.header.integer("split.count") or 1
+        return sum(shard.header is not None for shard in self.shards) >= count
+
+    @cached_property
+    def tokens(self) -> list[bytes]:
+        value = self.header.metadata.get("tokenizer.ggml.tokens")
+        return value.data.raw if value and isinstance(value.data, Strings) else []
+
+    @cached_property
+    def token_ids(self) -> dict[bytes, int]:
+        return dict(zip(self.tokens, range(len(self.tokens)), strict=True))
+
+
+TOKEN_TYPES = {1: "normal", 2: "unknown", 3: "control", 4: "user_defined", 5: "unused", 6: "byte"}
+
+
+def token_type(header: Header, token_id: int) -> str:
+    """A token's type; normal where the file gives none, as the runtime takes it."""
+    types = header.metadata.get("tokenizer.ggml.token_type")
+    if not types or types.item_type in (None, "str", "arr") or not 0 <= token_id < len(types.data):
+        return "normal"
+    return TOKEN_TYPES.get(types.data[token_id], "undefined")
