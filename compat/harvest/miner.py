@@ -1,0 +1,79 @@
+"""Runs the miners over successive trees and records what changes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..model.capabilities import Changes
+from . import behaviours
+from .git import failed
+from .loaders import architectures
+from .projectors import projectors
+from .tree import MODELS, Found, Tree
+from .types import types
+from .vocabulary import vocabulary
+
+History = dict[str, dict[str, Changes]]
+_WATCHED = ("architecture", "tokenizer", "pre_tokenizer", "tensor_type", "projector", "end_of_generation", "behaviour")
+
+
+class Miner:
+    def __init__(self) -> None:
+        self._miners: list[Callable[[Tree], Found]] = [
+            architectures,
+            types,
+            vocabulary,
+            projectors,
+            behaviours.container,
+            behaviours.loader,
+            behaviours.release,
+        ]
+        self._last: dict[int, tuple[set[str], Found]] = {}
+
+    def examine(self, tree: Tree, changed: set[str] | None = None) -> Found:
+        """All facts of a tree, given which paths differ from the tree examined before."""
+        if changed and any(path.startswith(f"{MODELS}/") for path in changed):
+            changed = changed | {MODELS}
+        found: Found = {}
+        for index, miner in enumerate(self._miners):
+            if changed is None or index not in self._last or changed & self._last[index][0]:
+                tree.consulted = set()
+                facts = miner(tree)
+                self._last[index] = tree.consulted, facts
+            for kind, values in self._last[index][1].items():
+                found[kind] = {**found[kind], **values} if kind in found else values
+        return found if "reads-gguf" in found["behaviour"] else {}
+
+
+class Recorder:
+    """Appends builds' facts to a history, refusing what looks like a miner that has lost its way."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self._state: Found = {
+            kind: {name: changes[-1][1] for name, changes in facts.items() if changes[-1][1] is not None}
+            for kind, facts in history.items()
+        }
+
+    def record(self, build: int, found: Found) -> None:
+        self._check(build, found)
+        for kind in {**self._state, **found}:
+            before, now = self._state.get(kind, {}), found.get(kind, {})
+            if now is before or now == before:
+                continue
+            facts = self.history.setdefault(kind, {})
+            for name in {**now, **before}:
+                value: Any = now.get(name)
+                if value != before.get(name):
+                    facts.setdefault(name, []).append((build, value))
+        self._state = found
+
+    def _check(self, build: int, found: Found) -> None:
+        for kind in _WATCHED:
+            before, now = len(self._state.get(kind, {})), len(found.get(kind, {}))
+            emptied = not now and (before or (found and kind in ("architecture", "tokenizer", "tensor_type")))
+            if emptied or before - now > max(6, before // 4):
+                raise failed(
+                    f"At b{build} the {kind} table goes from {before} entries to {now}: "
+                    "llama.cpp has probably moved or reshaped the code that the miner reads.",
+                    "The table in use is unchanged. Update ggufcheck, or report this line.",
+                )

@@ -1,0 +1,80 @@
+"""The files of one llama.cpp source tree that the miners read, wherever each lived at the time."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .cpp import without_comments
+
+Found = dict[str, dict[str, Any]]
+"""What a miner finds: kind, then name, then value."""
+
+_MONOLITH = ("src/llama.cpp", "llama.cpp")
+_MULTIMODAL = ("tools/mtmd", "tools/llava", "examples/llava")
+ROLES: dict[str, tuple[str, ...]] = {  # the first path that exists counts
+    "main": _MONOLITH,
+    "arch": ("src/llama-arch.cpp", *_MONOLITH),
+    "model": ("src/llama-model.cpp",),
+    "model.h": ("src/llama-model.h",),
+    "models.h": ("src/models/models.h",),
+    "hparams": ("src/llama-hparams.cpp",),
+    "hparams.h": ("src/llama-hparams.h", *_MONOLITH),
+    "loader": ("src/llama-model-loader.cpp",),
+    "loader.h": ("src/llama-model-loader.h",),
+    "vocab": ("src/llama-vocab.cpp",),
+    "llama.h": ("include/llama.h", "llama.h"),
+    "ggml.h": ("ggml/include/ggml.h", "ggml.h"),
+    "gguf": ("ggml/src/gguf.cpp", "ggml/src/ggml.c", "ggml.c"),
+    "gguf.h": ("ggml/include/gguf.h", "ggml/include/ggml.h", "ggml.h"),
+    "backend": ("ggml/src/ggml-backend.cpp", "ggml/src/ggml-backend.c", "ggml-backend.c"),
+    "constants.py": ("gguf-py/gguf/constants.py",),
+    "cmake": ("CMakeLists.txt",),
+    "projector.h": (
+        "tools/mtmd/mtmd-impl.h",
+        *(f"{folder}/{name}" for name in ("clip-impl.h", "clip.cpp") for folder in _MULTIMODAL),
+    ),
+    "projector": ("tools/mtmd/mtmd-model.cpp", *(f"{folder}/clip.cpp" for folder in _MULTIMODAL)),
+    "projector-graph": ("tools/mtmd/mtmd-graph.cpp", *(f"{folder}/clip.cpp" for folder in _MULTIMODAL)),
+    "multimodal": tuple(f"{folder}/mtmd.cpp" for folder in _MULTIMODAL),
+}
+MODELS = "src/models"
+PATHS = sorted({path for paths in ROLES.values() for path in paths} | {MODELS})
+
+
+class Tree:
+    """`files` maps paths to content ids, which `read` turns into bytes.
+
+    `consulted` collects the paths looked at, so that a miner reruns only when one of them changes.
+    """
+
+    def __init__(self, files: dict[str, str], read: Callable[[str], bytes]) -> None:
+        self.files = files
+        self.consulted: set[str] = set()
+        self._read = read
+        self._texts: dict[str, tuple[str, str]] = {}
+
+    @classmethod
+    def on_disk(cls, root: Path) -> "Tree":
+        paths = [*(root / path for path in PATHS), *(root / MODELS).glob("*")]
+        files = {path.relative_to(root).as_posix(): str(path) for path in paths if path.is_file()}
+        return cls(files, lambda name: Path(name).read_bytes())
+
+    def __getitem__(self, role: str) -> str:
+        """A file's text without comments; empty if the tree has no such file."""
+        for path in ROLES[role]:
+            self.consulted.add(path)
+            if path in self.files:
+                return self._text(path)
+        return ""
+
+    def models(self) -> list[str]:
+        self.consulted.add(MODELS)
+        return [self._text(path) for path in sorted(self.files) if path.startswith(f"{MODELS}/")]
+
+    def _text(self, path: str) -> str:
+        content = self.files[path]
+        if self._texts.get(path, ("", ""))[0] != content:
+            text = self._read(content).decode("utf-8", "replace").replace("\r\n", "\n")
+            self._texts[path] = content, without_comments(text) if re.search(r"\.(c|cpp|h)$", path) else text
+        return self._texts[path][1]

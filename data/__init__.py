@@ -1,0 +1,1 @@
+"""What each runtime build supports, as JSON. See docs/table.md."""
