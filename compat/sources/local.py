@@ -1,0 +1,56 @@
+"""Files and folders on disk."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from io import FileIO
+from pathlib import Path
+
+from ..model import InputError, Stream
+from . import choose
+from .files import STEP, File, Selection
+
+
+def select(path: Path) -> Selection:
+    if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+        return Selection((_file(path),))
+    found = []
+    for folder, subfolders, names in os.walk(path):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        # Names that start with "._" are macOS's resource forks.
+        found += [str(Path(folder, name)) for name in sorted(names) if not name.startswith("._")]
+    if not (models := choose.ggufs(found)):
+        raise InputError("no-gguf", "This folder holds no .gguf file.", "Name the file itself.")
+    return Selection(tuple(_file(Path(name)) for name in models), listed=True)
+
+
+def _file(path: Path) -> File:
+    # Links stay unresolved: in a hub cache only the links carry the shards' names.
+    return File(str(path.absolute()), path.name, partial(_open, path), lambda name: _file(path.with_name(name)))
+
+
+class _Disk:
+    def __init__(self, file: FileIO) -> None:
+        self._file = file
+        status = os.fstat(file.fileno())
+        self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
+
+    def read(self, count: int) -> bytes:
+        return self._file.read(STEP)
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Stream]:
+    try:
+        with FileIO(path) as file:
+            yield _Disk(file)
+    except FileNotFoundError:
+        if path.is_symlink():
+            raise InputError("not-found", "It is a link whose target is gone.", "Download it again.") from None
+        fix = "Check the path. For a repo on the hub, write hf:OWNER/REPO."
+        raise InputError("not-found", "No such file or folder.", fix) from None
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError("unreadable", f"It cannot be read: {reason}.", "Check the path and its permissions.") from None
