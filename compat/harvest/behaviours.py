@@ -71,15 +71,22 @@ def loader(tree: Tree) -> Found:
     if "gguf_init_from_file" in own:
         found["reads-gguf"] = True
     for name, pattern in _LOADER.items():  # older builds keep the key checks outside the loader
-        if "key" in name and name not in found and (match := re.search(rf'"({pattern[1:]}[^"]*)"', tree["main"])):
+        if (
+            "key" in name
+            and name not in found
+            and (match := re.search(rf'"({pattern[1:]}[^"]*)"', tree["main"]))
+        ):
             found[name] = match[1]
     for name, pattern in _MODEL.items():
         for alternative in pattern.split("|"):
-            if match := re.search(f'"({alternative})"', tree["model"]) or re.search(f'"({alternative})"', tree["main"]):
+            if match := re.search(f'"({alternative})"', tree["model"]) or re.search(
+                f'"({alternative})"', tree["main"]
+            ):
                 found.setdefault(name, match[1] + "%s'" * match[1].endswith("'"))
     if any("missing tensor '%s'" in text for text in (own, tree["model"], tree["main"])):
         found["missing-tensor"] = "missing tensor '%s'"  # where it exists, it comes before the other
-    return {"behaviour": found}
+    overrides = re.findall(r"LLAMA_KV_OVERRIDE_(?:TYPE_)?(INT|FLOAT|BOOL|STR)\b", tree["llama.h"])
+    return {"behaviour": found, "override_type": {name.lower(): True for name in overrides}}
 
 
 def release(tree: Tree) -> Found:

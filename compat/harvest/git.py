@@ -64,11 +64,15 @@ class Repository:
     def commits(self) -> list[Commit]:
         """Master's first-parent line. A build's number counts all ancestors, so a merge skips numbers."""
         if self.git("rev-parse", "--is-shallow-repository").strip() == "true":
-            raise failed("This is a shallow clone, whose build numbers are false.", "Run `git fetch --unshallow`.")
+            raise failed(
+                "This is a shallow clone, whose build numbers are false.", "Run `git fetch --unshallow`."
+            )
         existing = self.git("for-each-ref", "--format=%(refname:short)", "refs/heads", "refs/remotes").split()
         branch = next((name for name in _BRANCHES if name in existing), "HEAD")
         commits, build = [], 0
-        for line in self.git("rev-list", "--first-parent", "--reverse", "--parents", branch, "--").splitlines():
+        for line in self.git(
+            "rev-list", "--first-parent", "--reverse", "--parents", branch, "--"
+        ).splitlines():
             commit, *parents = line.split()
             build = int(self.git("rev-list", "--count", commit)) if len(parents) > 1 else build + 1
             commits.append(Commit(build, commit))
@@ -76,7 +80,9 @@ class Repository:
 
     def releases(self, commits: list[Commit]) -> dict[str, int]:
         builds = {commit.id: commit.build for commit in commits}
-        listed = self.git("for-each-ref", "--format=%(refname:short) %(objectname) %(*objectname)", "refs/tags/v*")
+        listed = self.git(
+            "for-each-ref", "--format=%(refname:short) %(objectname) %(*objectname)", "refs/tags/v*"
+        )
         rows = (line.split() for line in listed.splitlines())
         return {row[0]: builds[row[-1]] for row in rows if row[-1] in builds}
 
@@ -85,13 +91,17 @@ class Repository:
 
     def trees(self, commits: list[Commit]) -> Iterator[tuple[Commit, Tree, set[str]]]:
         """The first commit's tree, then that of each commit that changes a mined path, with the paths."""
-        rows = (line.split(maxsplit=3) for line in self.git("ls-tree", "-r", commits[0].id, *PATHS).splitlines())
+        rows = (
+            line.split(maxsplit=3) for line in self.git("ls-tree", "-r", commits[0].id, *PATHS).splitlines()
+        )
         steps = {commits[0].id: {path: blob for _, _, blob, path in rows}, **self._changes(commits)}
         self._prefetch({blob for step in steps.values() for blob in step.values()} - {_ABSENT})
         with self._contents() as tree:
             for commit in commits:
                 if (step := steps.get(commit.id)) is not None:
-                    tree.files = {path: blob for path, blob in {**tree.files, **step}.items() if blob != _ABSENT}
+                    tree.files = {
+                        path: blob for path, blob in {**tree.files, **step}.items() if blob != _ABSENT
+                    }
                     yield commit, tree, set(step)
 
     def _changes(self, commits: list[Commit]) -> dict[str, dict[str, str]]:

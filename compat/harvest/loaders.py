@@ -86,7 +86,9 @@ def _by_class(tree: Tree, named: dict[str, str]) -> Loaders:
             classes = [made[1]]
             while classes[-1] in parents:
                 classes.append(parents[classes[-1]])
-            parts = [inherited(classes, m) for m in ("load_arch_hparams", "load_arch_tensors", "build_arch_graph")]
+            parts = [
+                inherited(classes, m) for m in ("load_arch_hparams", "load_arch_tensors", "build_arch_graph")
+            ]
             # The projector has a class too, but only so that it can be quantised.
             if all(parts) and constant != "LLM_ARCH_CLIP":
                 loadable[name] = Architecture(constant, parts[0], parts[1], parts[2], tuple(classes))

@@ -13,7 +13,15 @@ from .types import types
 from .vocabulary import vocabulary
 
 History = dict[str, dict[str, Changes]]
-_WATCHED = ("architecture", "tokenizer", "pre_tokenizer", "tensor_type", "projector", "end_of_generation", "behaviour")
+_WATCHED = (
+    "architecture",
+    "tokenizer",
+    "pre_tokenizer",
+    "tensor_type",
+    "projector",
+    "end_of_generation",
+    "behaviour",
+)
 
 
 class Miner:

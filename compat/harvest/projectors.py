@@ -18,7 +18,9 @@ def projectors(tree: Tree) -> Found:
     aliases = re.findall(r"proj_type == (\w+)\)\s*\{\s*[\w.]*proj_type =[^=]", source)
     loadable = {c: name for c, name in named.items() if catch_all or c in builders or c in aliases}
     behaviour = recorded(source, {"unknown-projector": r"^unknown projector type: %s"})
-    behaviour |= recorded(tree["multimodal"], {"projector-width": r"^mismatch between text model.*and mmproj"})
+    behaviour |= recorded(
+        tree["multimodal"], {"projector-width": r"^mismatch between text model.*and mmproj"}
+    )
     keys = re.findall(r'#define\s+KEY_\w*PROJ_TYPE\s+"([\w.]+)"', tree["projector.h"])
     return {
         "projector": dict.fromkeys(loadable.values(), True),
@@ -46,7 +48,9 @@ def _widths(tree: Tree, loadable: dict[str, str]) -> dict[str, object]:
         if not (width := _WIDTH.match(returns.get(constant, ""))):
             continue
         loads = " ".join(switch.get(constant, "") for switch in switches)
-        calls = re.findall(rf"\.{width[1]}\s*=\s*get_tensor\((?:\w*format\()?(TN_\w+)((?:,\s*(?:\d+|\"\w+\"))*)\s*\)", loads)
+        calls = re.findall(
+            rf"\.{width[1]}\s*=\s*get_tensor\((?:\w*format\()?(TN_\w+)((?:,\s*(?:\d+|\"\w+\"))*)\s*\)", loads
+        )
         if len(set(calls)) == 1 and calls[0][0] in formats:
             arguments = iter(re.findall(r"\w+", calls[0][1]))
             tensor = "".join(

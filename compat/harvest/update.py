@@ -68,7 +68,8 @@ def update(
 def _check_output(output: Path) -> None:
     """The folder is replaced, so it must hold a table or nothing."""
     if output.exists() and not (
-        output.is_dir() and ((output / "builds.json").exists() or {f.name for f in output.iterdir()} <= {"reported.json"})
+        output.is_dir()
+        and ((output / "builds.json").exists() or {f.name for f in output.iterdir()} <= {"reported.json"})
     ):
         raise failed(f"{output} holds something other than a runtime table.", "Name a new or empty folder.")
 

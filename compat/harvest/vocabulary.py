@@ -30,7 +30,14 @@ _MESSAGES = {
     **{f"{role}-not-eog": rf"^special_{role}_id is not in special_eog_ids" for role in ("eos", "eot", "eom")},
 }
 _TYPE_OF = {"uint32_t": "u32", "bool": "bool", "std::string": "str"}
-_ELEMENT_TYPES = {"STRING": "str", "INT32": "i32", "UINT32": "u32", "FLOAT32": "f32", "INT8": "i8", "UINT8": "u8"}
+_ELEMENT_TYPES = {
+    "STRING": "str",
+    "INT32": "i32",
+    "UINT32": "u32",
+    "FLOAT32": "f32",
+    "INT8": "i8",
+    "UINT8": "u8",
+}
 _MODEL = r"(?:vocab\.)?tokenizer_(?:name|model)"
 _TEXT = r"t\.first|text"
 
@@ -60,7 +67,9 @@ def _facts(body: str, stops: str, key_table: str) -> Found:
         roles = re.findall(r"llama_token_(eo\w)(?:_impl)?\(", stops) or ["eos"]
     behaviour["stop-roles"] = list(dict.fromkeys(roles))
     id_keys = re.findall(r"\{\s*(LLM_KV_\w+),\s*special_(\w+)_id\s*\}", body)
-    id_keys += [(k, role) for role, k in re.findall(r"GGUF_GET_KEY\(ctx, special_(\w+)_id,.*?(LLM_KV_\w+)", body)]
+    id_keys += [
+        (k, role) for role, k in re.findall(r"GGUF_GET_KEY\(ctx, special_(\w+)_id,.*?(LLM_KV_\w+)", body)
+    ]
     behaviour["special-keys"] = [[keys[constant], role] for constant, role in id_keys]
     if needs := _needed_tokens(body, keys):
         behaviour["needed-tokens"] = needs
@@ -125,7 +134,9 @@ def _pre_tokenizers(body: str, stopping: str) -> dict[str, Any]:
         facts = _defaults(action)
         if kind := re.search(r"=\s*(LLAMA_VOCAB_PRE_TYPE_\w+)", action):
             special = rf"pre_type == {kind[1]}\b"
-            if texts := [t for line in re.findall(rf"{special}.*", stopping) for t in cpp.compared(line, _TEXT)]:
+            if texts := [
+                t for line in re.findall(rf"{special}.*", stopping) for t in cpp.compared(line, _TEXT)
+            ]:
                 facts["stops"] = texts
             if re.search(rf"{special}\)\s*\{{\s*special_eog_ids\.insert\(special_eos_id", stopping):
                 facts["eos_stops"] = True
@@ -162,7 +173,11 @@ def _dropped_stops(stopping: str) -> list[dict[str, Any]]:
 
 def _needed_tokens(body: str, keys: dict[str, str]) -> list[dict[str, Any]]:
     """Tokens looked up by text when a key contains certain words. The first rule that applies counts."""
-    sources = {variable: keys[constant] for constant, variable in re.findall(r"get_key\((\w+),\s*(\w+)", body) if constant in keys}
+    sources = {
+        variable: keys[constant]
+        for constant, variable in re.findall(r"get_key\((\w+),\s*(\w+)", body)
+        if constant in keys
+    }
     rules = []
     for condition, action in cpp.chain(body, r"(?:false\s*\|\|\s*)?_contains_any\("):
         tests = re.findall(r"_contains_any\((\w+),\s*(\{[^}]*\})", condition)

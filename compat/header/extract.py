@@ -6,7 +6,19 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..model import Facts, Header, Shard, Strings, Summary, Tensor, TensorType, Token, Tokenizer, TypeShare, Value
+from ..model import (
+    Facts,
+    Header,
+    Shard,
+    Strings,
+    Summary,
+    Tensor,
+    TensorType,
+    Token,
+    Tokenizer,
+    TypeShare,
+    Value,
+)
 from ..model.facts import token_type
 from ..model.text import decode, plural
 
@@ -136,7 +148,9 @@ def _tokenizer(header: Header) -> Tokenizer | None:
             if tokens is not None and 0 <= token_id < len(tokens):
                 token = Token(token_id, decode(tokens.raw[token_id]), token_type(header, token_id))
             special[_SHORT_ROLES.get(match[1], match[1])] = token
-    return Tokenizer(model, header.text("tokenizer.ggml.pre"), None if tokens is None else len(tokens), special)
+    return Tokenizer(
+        model, header.text("tokenizer.ggml.pre"), None if tokens is None else len(tokens), special
+    )
 
 
 def _plain(value: Value) -> Any:

@@ -6,6 +6,7 @@ from .facts import Facts, Summary, TensorType, Token, Tokenizer, TypeShare
 from .header import Header, Shard, Stream, Strings, Tensor, Value
 from .launch import Launch
 from .results import Effect, Finding, Report, Result
+from .support import Support
 
 __all__ = [
     "Capabilities",
@@ -23,6 +24,7 @@ __all__ = [
     "Stream",
     "Strings",
     "Summary",
+    "Support",
     "Tensor",
     "TensorType",
     "Timeline",

@@ -61,14 +61,15 @@ class Timeline:
         first, without = span
         return first, None if without is None else self.neighbours(without - 1)[0] + 1
 
-    def spans(self, kind: str, name: str) -> list[Span]:
-        """The builds known to have a fact, whatever its value."""
+    def spans(self, kind: str, name: str, wanted: Any = None) -> list[Span]:
+        """The builds known to have a fact: with the wanted value, or with any."""
         found: list[Span] = []
         for build, value in self.kind(kind).get(name, []):
             running = bool(found) and found[-1][1] is None
-            if value is None and running:
+            holds = value is not None and wanted in (None, value)
+            if running and not holds:
                 found[-1] = self.certain((found[-1][0], build))
-            elif value is not None and not running:
+            elif holds and not running:
                 found.append((build, None))
         return found
 

@@ -47,7 +47,9 @@ def write(timeline: Timeline, kind: str) -> Iterator[Entry]:
         return build if earliest == build else [earliest, build]
 
     facts = timeline.kind(kind)
-    for name in facts if "/" in kind else sorted(facts, key=lambda name: (name.isdecimal() and int(name), name)):
+    for name in (
+        facts if "/" in kind else sorted(facts, key=lambda name: (name.isdecimal() and int(name), name))
+    ):
         by_value: dict[str, tuple[Any, list[tuple[int, int | None]]]] = {}
         ends = [*(build for build, _ in facts[name][1:]), None]
         for (first, value), without in zip(facts[name], ends, strict=True):

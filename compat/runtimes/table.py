@@ -43,6 +43,10 @@ class Table:
         reported = {build["release"]: build["build"] for build in self.reported if "release" in build}
         return {**reported, **self.builds["releases"]}
 
+    @property
+    def reported_to_run(self) -> dict[str, int]:
+        return {name: build["build"] for build in reversed(self.reported) for name in build.get("runs", ())}
+
     def commit_of(self, build: int) -> str | None:
         if 0 < build <= len(self.commits):
             return self.commits[build - 1][:9] or None
@@ -51,7 +55,9 @@ class Table:
     def builds_of(self, commit: str) -> list[int]:
         """The builds whose commit id agrees with this one, as far as both are spelt out."""
         known = [*enumerate(self.commits, 1), *((b["build"], b["commit"]) for b in self.reported)]
-        return sorted({n for n, other in known if other and (other.startswith(commit) or commit.startswith(other))})
+        return sorted(
+            {n for n, other in known if other and (other.startswith(commit) or commit.startswith(other))}
+        )
 
     @cached_property
     def tensor_types(self) -> dict[int, TensorType]:

@@ -52,7 +52,9 @@ def default(paths: list[str]) -> str | None:
 def projector(paths: list[str], model: str) -> str | None:
     """From the model's folder or one above it: the deepest, then the nearest in bit width."""
     folders = PurePosixPath(model).parents
-    beside = [p for p in paths if p.endswith(".gguf") and "mmproj" in p and PurePosixPath(p).parent in folders]
+    beside = [
+        p for p in paths if p.endswith(".gguf") and "mmproj" in p and PurePosixPath(p).parent in folders
+    ]
     return min(beside, key=lambda path: (-path.count("/"), abs(_bits(path) - _bits(model))), default=None)
 
 

@@ -20,6 +20,8 @@ class File:
     beside: Callable[[str], "File"] | None = None
     repo: str | None = None
     revision: str | None = None
+    max_shards: int = 65_535
+    """Lower where learning that a shard is absent costs a request."""
     projector: "File | None" = None
     """The projector that the runtime would fetch along with this model."""
 

@@ -63,7 +63,9 @@ class Client:
                 release(response)
                 url = target
         except _BAD_ADDRESS:
-            raise InputError("network", "An address is not valid HTTP.", "Check it, and HF_ENDPOINT.") from None
+            raise InputError(
+                "network", "An address is not valid HTTP.", "Check it, and HF_ENDPOINT."
+            ) from None
         raise network_error(url, "too many redirects")
 
     def _retried(self, method: str, url: str, headers: Mapping[str, str]) -> requests.Response:

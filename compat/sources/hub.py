@@ -55,8 +55,12 @@ class Repo:
         ours = ours or (choose.default(self.paths) if tag.lower() == "latest" else None)
         if not ours:
             labels = dict.fromkeys(map(choose.label, choose.models(self.paths) or choose.ggufs(self.paths)))
-            raise InputError("no-such-quant", f"The repo has no {quoted(tag)}.", f"It has {some(labels, _LISTED)}.")
-        differs = f"For :{tag}, llama.cpp's -hf would take {theirs}, not {ours}; name the file with --hf-file."
+            raise InputError(
+                "no-such-quant", f"The repo has no {quoted(tag)}.", f"It has {some(labels, _LISTED)}."
+            )
+        differs = (
+            f"For :{tag}, llama.cpp's -hf would take {theirs}, not {ours}; name the file with --hf-file."
+        )
         return Selection((self._model(ours),), warnings=(differs,) if theirs not in (None, ours) else ())
 
     def _no_gguf(self, paths: list[str]) -> InputError:
@@ -134,8 +138,12 @@ class Repo:
         if "Invalid credentials" in said:
             return InputError("bad-token", "The hub rejects your token.", f"Make a new one, and {_LOG_IN}.")
         if code == "RepoNotFound" or (response.status_code == 401 and not code):
-            fix = "Check the spelling" + (" and your token's access." if token else f"; if it is private, {_LOG_IN}.")
+            fix = "Check the spelling" + (
+                " and your token's access." if token else f"; if it is private, {_LOG_IN}."
+            )
             return InputError("not-found", f"{repo} was not found on the hub: it is missing or private.", fix)
         if code == "EgressLimitReached" or "disabled" in said:
-            return InputError("no-access", f"The hub refuses {repo}: {quoted(said or str(code), 200)}.", "Try another repo.")
+            return InputError(
+                "no-access", f"The hub refuses {repo}: {quoted(said or str(code), 200)}.", "Try another repo."
+            )
         return url.refusal(response)

@@ -28,7 +28,9 @@ def select(path: Path) -> Selection:
 
 def _file(path: Path) -> File:
     # Links stay unresolved: in a hub cache only the links carry the shards' names.
-    return File(str(path.absolute()), path.name, partial(_open, path), lambda name: _file(path.with_name(name)))
+    return File(
+        str(path.absolute()), path.name, partial(_open, path), lambda name: _file(path.with_name(name))
+    )
 
 
 class _Disk:
@@ -48,9 +50,13 @@ def _open(path: Path) -> Iterator[Stream]:
             yield _Disk(file)
     except FileNotFoundError:
         if path.is_symlink():
-            raise InputError("not-found", "It is a link whose target is gone.", "Download it again.") from None
+            raise InputError(
+                "not-found", "It is a link whose target is gone.", "Download it again."
+            ) from None
         fix = "Check the path. For a repo on the hub, write hf:OWNER/REPO."
         raise InputError("not-found", "No such file or folder.", fix) from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise InputError("unreadable", f"It cannot be read: {reason}.", "Check the path and its permissions.") from None
+        raise InputError(
+            "unreadable", f"It cannot be read: {reason}.", "Check the path and its permissions."
+        ) from None

@@ -33,7 +33,9 @@ def select(client: Client, ref: OllamaRef) -> Selection:
         for entry in layers if isinstance(layers, list) else ():
             digest = str(entry.get("digest")) if isinstance(entry, dict) else ""
             if re.fullmatch(r"sha256:\w+", digest) and entry.get("mediaType") == _LAYER + role:
-                opener = partial(open_ranged, client, partial(str, f"{base}/blobs/{digest}"), url.refusal, _HEADERS)
+                opener = partial(
+                    open_ranged, client, partial(str, f"{base}/blobs/{digest}"), url.refusal, _HEADERS
+                )
                 full = f"{ref.host}/{ref.name}:{ref.tag}" if ref.host else name
                 return File(f"ollama:{full}", name, opener, revision=digest)
         return None

@@ -12,8 +12,13 @@ from ..model.text import quote
 HUB_HOSTS = ("huggingface.co", "hf.co", "www.huggingface.co")
 _REPO = r"(?P<repo>\w[\w.-]*/\w[\w.-]*)"
 _REVISION = r"(?P<revision>refs/(?:pr|convert)/[^/:#]+|[^/:#]+)"
-_SHORT = re.compile(rf"{_REPO}(?:@{_REVISION})?(?:/(?P<path>[^#]*)|:(?P<tag>[^#@]+)(?:@(?P<after>[^#]+))?)?(?:#(?P<branch>.+))?", re.ASCII)
-_PAGE = re.compile(rf"{_REPO}(?::(?P<tag>[^/]+)|/(?:blob|resolve|raw|blame|tree)/{_REVISION}(?:/(?P<path>.*))?)?/?", re.ASCII)
+_SHORT = re.compile(
+    rf"{_REPO}(?:@{_REVISION})?(?:/(?P<path>[^#]*)|:(?P<tag>[^#@]+)(?:@(?P<after>[^#]+))?)?(?:#(?P<branch>.+))?",
+    re.ASCII,
+)
+_PAGE = re.compile(
+    rf"{_REPO}(?::(?P<tag>[^/]+)|/(?:blob|resolve|raw|blame|tree)/{_REVISION}(?:/(?P<path>.*))?)?/?", re.ASCII
+)
 _PREFIX = re.compile(r"(?i)(?:hf|huggingface):(?://)?(?:models/(?=[^/]+/))?")
 _FORMS = "Write hf:OWNER/REPO, hf:OWNER/REPO:QUANT or hf:OWNER/REPO/FILE.gguf."
 
@@ -64,7 +69,9 @@ def _remote(text: str, endpoint: str) -> Reference | None:
     lower = text.lower()
     if prefix := _PREFIX.match(text):
         rest = text[prefix.end() :]
-        return _remote(rest, endpoint) if _on_hub_host(rest) else _hub(_SHORT, rest, decode="://" in prefix[0])
+        return (
+            _remote(rest, endpoint) if _on_hub_host(rest) else _hub(_SHORT, rest, decode="://" in prefix[0])
+        )
     if lower.startswith("lmstudio:"):
         query = {name: values[0] for name, values in parse_qs(urlsplit(text).query).items()}
         return _hub(_SHORT, f"{query.get('model', '')}/{query.get('file', '')}")
@@ -88,7 +95,12 @@ def _remote(text: str, endpoint: str) -> Reference | None:
     if re.match(r"[a-z][a-z0-9+.-]+://", lower):
         raise _bad(f"Addresses that start with {text.partition('://')[0]}:// are not supported.")
     bare = _SHORT.fullmatch(text)
-    if bare and not bare["path"] and not bare["repo"].lower().endswith(".gguf") and not _is_folder(bare["repo"]):
+    if (
+        bare
+        and not bare["path"]
+        and not bare["repo"].lower().endswith(".gguf")
+        and not _is_folder(bare["repo"])
+    ):
         return _hub(_SHORT, text)
     return _hub(_SHORT, text) if bare and bare["tag"] else None
 

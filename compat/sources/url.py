@@ -21,6 +21,7 @@ def file(client: Client, url: str) -> File:
         name=unquote(name),
         open=partial(open_ranged, client, lambda: url, refusal),
         beside=lambda other: file(client, parts._replace(path=posixpath.join(folder, quote(other))).geturl()),
+        max_shards=2048,
     )
 
 

@@ -1,0 +1,15 @@
+"""A name and the builds that support it."""
+
+from dataclasses import dataclass
+
+from .capabilities import Span
+
+
+@dataclass(frozen=True)
+class Support:
+    """`spans` are the builds known to have it; `unsettled` lie between examined builds that differ."""
+
+    kind: str
+    name: str
+    spans: tuple[Span, ...]
+    unsettled: tuple[Span, ...]

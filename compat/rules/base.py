@@ -1,0 +1,66 @@
+"""What every rule takes and gives."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..model import Capabilities, Facts, Finding, Launch
+
+
+@dataclass(frozen=True)
+class Case:
+    """What would be loaded. `projector_named`: the user chose the projector, rather than a repo's listing."""
+
+    facts: Facts
+    launch: Launch = field(default_factory=Launch)
+    projector: Facts | None = None
+    projector_named: bool = False
+
+    @property
+    def has_model_keys(self) -> bool:
+        """Whether the file claims to describe a language model, so that judging its keys makes sense."""
+        first = (
+            not self.facts.header.integer("split.no") or (self.facts.header.integer("split.count") or 0) < 2
+        )
+        return first and self.facts.summary.kind in ("model", "vocabulary")
+
+
+class Unchecked(NamedTuple):
+    """Something that the verdict does not cover, and why."""
+
+    reason: str
+
+
+Findings = Iterator[Finding | Unchecked]
+Check = Callable[[Case, Capabilities], Findings]
+
+
+class Explanation(NamedTuple):
+    code: str
+    what: str
+    why: str
+    fix: str
+
+
+_PLACEHOLDER = re.compile(r"%(\d*)(?:z|ll?)?([sdu])")
+
+
+def printed(build: Capabilities, behaviour: str, *values: str | int) -> str | None:
+    """The line that a build prints for a check, or None if it has none."""
+    wording = build.get("behaviour", behaviour)
+    return render(build, wording, *values) if isinstance(wording, str) else None
+
+
+def render(build: Capabilities, wording: str, *values: str | int) -> str:
+    """Fill a printf format. Wordings differ in what they mention, so texts and numbers are used up apart."""
+    if wording.startswith("assert: "):
+        wording, values = (
+            build.get("behaviour", "assertion") or "GGML_ASSERT: %s",
+            (wording[len("assert: ") :],),
+        )
+    texts = (value for value in values if isinstance(value, str))
+    numbers = (value for value in values if not isinstance(value, str))
+    return _PLACEHOLDER.sub(
+        lambda spot: str(next(texts if spot[2] == "s" else numbers, "...")).rjust(int(spot[1] or 0)), wording
+    )

@@ -1,0 +1,72 @@
+"""The multimodal projector that is loaded beside the model."""
+
+from dataclasses import replace
+
+from ..model import Capabilities, Facts, Finding
+from ..model.text import quote
+from . import container, names
+from .base import Case, Explanation, Findings, Unchecked, printed
+
+EXPLANATIONS = [
+    Explanation(
+        "unknown-projector",
+        "The build does not know the projector's type, although it may know the language model.",
+        "The server stops after loading the model. With -hf it fetches a repo's projector unasked.",
+        "Update, or run text-only with --no-mmproj.",
+    ),
+    Explanation(
+        "projector-mismatch",
+        "The file given as the projector is none, or its output is not as wide as the model's input.",
+        "A projector fits one model size only.",
+        "Take the mmproj file from the model's own repo.",
+    ),
+]
+
+
+def projector(case: Case, build: Capabilities) -> Findings:
+    if not case.projector or not case.has_model_keys:
+        return
+    name = case.projector.shards[0].name
+    for item in _faults(case, case.projector, build):
+        if isinstance(item, Finding):
+            item = replace(item, message=f"Projector {name}: {item.message}")
+            if not case.projector_named:
+                fix = "-hf would fetch it from the repo and stop on it; the model loads without it."
+                item = replace(item, effect="warns", fix=fix, flags=("--no-mmproj",))
+        yield item
+
+
+def _faults(case: Case, facts: Facts, build: Capabilities) -> Findings:
+    alone = Case(facts)
+    for check in (container.structure, names.tensor_types, container.bounds):
+        yield from check(alone, build)
+    if facts.summary.kind != "projector":
+        fix = "Give the repo's mmproj file."
+        yield Finding(
+            "projector-mismatch",
+            "fails",
+            f"It is no projector but a GGUF of kind '{facts.summary.kind}'.",
+            fix=fix,
+            blame="file",
+        )
+        return
+    if not facts.summary.projector_types:
+        yield Unchecked("The projector states no type, so whether this build runs it is not checked.")
+        return
+    yield Unchecked("The projector's own keys and tensors are not checked.")
+    for kind in dict.fromkeys(facts.summary.projector_types):
+        if not build.has("projector", kind):
+            line = printed(build, "unknown-projector", kind)
+            yield names.unknown_name(
+                "unknown-projector",
+                "projector",
+                kind,
+                f"This build has no projector type {quote(kind)}.",
+                line,
+                build,
+            )
+        elif not any(facts.header.text(key) == kind for key in build.all("projector_key")):
+            message = "It states its type per modality, in a key that this build does not read."
+            yield Finding(
+                "unknown-projector", "fails", message, (kind,), fix="Get another conversion of the projector."
+            )
