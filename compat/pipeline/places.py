@@ -1,0 +1,28 @@
+"""Where ggufcheck keeps things."""
+
+import os
+from pathlib import Path
+
+from ..runtimes.table import NAME
+
+
+def _folder(kind: str) -> Path:
+    """The XDG variables count on every system, so that a test or a container can redirect everything."""
+    if given := os.environ.get(f"XDG_{kind.upper()}_HOME", "").strip():
+        return Path(given, "ggufcheck")
+    import platformdirs
+
+    find = platformdirs.user_data_path if kind == "data" else platformdirs.user_cache_path
+    return find("ggufcheck", appauthor=False)
+
+
+def default_database() -> Path:
+    return Path(os.environ.get("GGUFCHECK_DB") or _folder("data") / "ggufcheck.db").expanduser()
+
+
+def updated_table() -> Path:
+    return _folder("data") / "table" / NAME
+
+
+def clone() -> Path:
+    return _folder("cache") / f"{NAME}.git"

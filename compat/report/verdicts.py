@@ -1,0 +1,124 @@
+"""A check for a person: the verdict, the cause, the way out."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from ..model import Finding, Report, Result, Runtime, Summary
+from ..model.text import builds, size, some
+from .terminal import COLOURS, Page
+
+_SAYS = {
+    "ok": "will load on",
+    "warns": "will load, with warnings, on",
+    "unknown": "may or may not load on",
+    "fails": "will not load on",
+}
+_SEVERITY = list(_SAYS)
+
+
+def write(page: Page, report: Report) -> None:
+    if len(report.models) > 1:
+        _table(page, report.results)
+    else:
+        for result in report.results:
+            _single(page, result)
+    write_companions(page, report)
+    notes = {note for result in report.results for note in result.runtime.notes}
+    for reason in dict.fromkeys(
+        reason for result in report.results for reason in result.unchecked if reason not in notes
+    ):
+        page.line(reason, "Not checked: ", dim=True)
+    write_traffic(page, report)
+
+
+def write_companions(page: Page, report: Report) -> None:
+    if report.companions:
+        listed = (
+            f"{model.files[0]} ({'draft' if model.kind == 'model' else model.kind})"
+            for model in report.companions
+        )
+        page.line(some(listed, 8), "Companions: ")
+
+
+def write_traffic(page: Page, report: Report) -> None:
+    if files := (*report.models, *report.companions):
+        total = sum(model.size_bytes or 0 for model in files)
+        page.line(
+            f"Read {size(report.bytes_read)}"
+            + (f" of {size(total)}." if total >= report.bytes_read else "."),
+            dim=True,
+        )
+
+
+def runtime_name(runtime: Runtime) -> str:
+    also = f" (b{runtime.build})" if runtime.build and runtime.version != f"b{runtime.build}" else ""
+    return f"{runtime.name} {runtime.version}{also}"
+
+
+def _size(model: Summary) -> str:
+    return "size unknown" if model.size_bytes is None else size(model.size_bytes)
+
+
+def _single(page: Page, result: Result) -> None:
+    verdict, model = result.verdict, result.model
+    headline = f"{model.files[0]} ({_size(model)}) {_SAYS[verdict]} {runtime_name(result.runtime)}"
+    page.line(headline, f"{page.mark(verdict)} ", COLOURS[verdict])
+    _runtime_notes(page, result.runtime)
+    for finding in result.findings:
+        _finding(page, finding)
+    page.line(builds(result.loads_on) or "no upstream build in the table", "  loads on: ")
+    if result.model.mtp_layers and result.mtp_drafting and verdict in ("ok", "warns"):
+        page.line("this build can draft with the model's MTP block (--spec-type draft-mtp)", "  drafting: ")
+
+
+def _runtime_notes(page: Page, runtime: Runtime) -> None:
+    for note in runtime.notes if runtime.build else ():  # else a finding says them
+        page.line(note, "  runtime: ")
+
+
+def _finding(page: Page, finding: Finding, where: str = "") -> None:
+    page.line(
+        finding.message + " (harmless)" * (finding.effect == "note" and bool(finding.prints)),
+        f"  {finding.code}  ",
+        COLOURS[finding.effect],
+    )
+    if where:
+        page.line(where, "    affects:    ")
+    if finding.prints:
+        page.line(finding.prints, "    it prints:  ", wrap=False)
+    if finding.fix:
+        page.line(finding.fix, "    fix:        ")
+
+
+def _table(page: Page, results: Sequence[Result]) -> None:
+    by_model = [list(group) for _, group in groupby(results, key=lambda result: id(result.model))]
+    runtimes = [result.runtime for result in by_model[0]]
+    names = [row[0].model.files[0] for row in by_model]
+    names = names if len(set(names)) == len(names) else [row[0].model.ref for row in by_model]
+    rows, colours = (
+        [[" ", "file", "quant", "size", *map(runtime_name, runtimes)]],
+        [None, *[""] * len(by_model)],
+    )
+    for index, (name, row) in enumerate(zip(names, by_model, strict=True), 1):
+        worst, model = max((result.verdict for result in row), key=_SEVERITY.index), row[0].model
+        rows.append(
+            [page.mark(worst), name, model.quant or "-", _size(model), *(result.verdict for result in row)]
+        )
+        colours[index] = COLOURS[worst]
+    page.table(rows, colours)
+
+    for column, runtime in enumerate(runtimes):
+        affected: dict[Finding, list[str]] = {}
+        for name, row in zip(names, by_model, strict=True):
+            for finding in row[column].findings:
+                affected.setdefault(finding, []).append(name)
+        if affected or runtime.notes:
+            page.line(f"On {runtime_name(runtime)}:")
+            _runtime_notes(page, runtime)
+        for finding, files in affected.items():
+            _finding(page, finding, f"all {len(names)} files" if len(files) == len(names) else some(files))
+    spans: dict[str, list[str]] = {}
+    for name, row in zip(names, by_model, strict=True):
+        spans.setdefault(builds(row[0].loads_on) or "no upstream build in the table", []).append(name)
+    for text, files in spans.items():
+        page.line(text if len(spans) == 1 else f"{text}: {some(files)}", "  loads on: ")
