@@ -32,9 +32,18 @@ _LOADER = {
     "missing-key": r"^key not found in model",
     "key-type": r"^key %s has wrong type",
     "array-length": r"wrong array length",
+    "array-type": r"is not a .*int32.* array",
+    "missing-array": r"^array key not found",
     "missing-tensor": r"^tensor '%s' not found",
     "tensor-shape": r"has wrong shape",
     "tensor-count": r"^wrong number of tensors",
+}
+_LOADER_TRAITS = {
+    "reads-gguf": r"gguf_init_from_file",
+    "checks-extra-dimensions": r"i >= ne\.size\(\) && cur->ne\[i\] != 1",
+    "checks-skipped-tensors": r"check_tensor_dims\(tn\b(?s:.*)buft_for_tensor\(",
+    "bool-arrays": r"case GGUF_TYPE_BOOL:\s*case GGUF_TYPE_UINT32",
+    "unsigned-arrays": r"case GGUF_TYPE_UINT32:\s*case GGUF_TYPE_INT32",
 }
 _MODEL = {
     "unknown-architecture": r"unknown model architecture: '",
@@ -68,8 +77,6 @@ def container(tree: Tree) -> Found:
 def loader(tree: Tree) -> Found:
     own = tree["loader.h"] + tree["loader"] or cpp.block(tree["main"], "struct llama_model_loader")
     found: dict[str, object] = dict(recorded(own, _LOADER))
-    if "gguf_init_from_file" in own:
-        found["reads-gguf"] = True
     for name, pattern in _LOADER.items():  # older builds keep the key checks outside the loader
         if (
             "key" in name
@@ -83,8 +90,12 @@ def loader(tree: Tree) -> Found:
                 f'"({alternative})"', tree["main"]
             ):
                 found.setdefault(name, match[1] + "%s'" * match[1].endswith("'"))
-    if any("missing tensor '%s'" in text for text in (own, tree["model"], tree["main"])):
+    everywhere = own + tree["model"] + tree["main"]
+    found |= {name: True for name, pattern in _LOADER_TRAITS.items() if re.search(pattern, own)}
+    if "missing tensor '%s'" in everywhere and "checks-skipped-tensors" not in found:
         found["missing-tensor"] = "missing tensor '%s'"  # where it exists, it comes before the other
+    if width := re.search(r'"%(\d)" PRId64, ne\.at\(0\)', everywhere + tree["utilities"]):
+        found["shape-width"] = int(width[1])
     overrides = re.findall(r"LLAMA_KV_OVERRIDE_(?:TYPE_)?(INT|FLOAT|BOOL|STR)\b", tree["llama.h"])
     return {"behaviour": found, "override_type": {name.lower(): True for name in overrides}}
 

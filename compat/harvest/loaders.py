@@ -20,6 +20,7 @@ _BASE = "llama_model_base"
 class Function(NamedTuple):
     parameters: str
     body: str
+    returns: str = ""
 
 
 class Architecture(NamedTuple):
@@ -71,7 +72,7 @@ def _split(body: str) -> tuple[str, dict[str, str]]:
 def _by_class(tree: Tree, named: dict[str, str]) -> Loaders:
     parents: dict[str, str] = {}
     methods: dict[tuple[str, str], Function] = {}
-    for text in (tree["model"], *tree.models()):
+    for text in (tree["model.h"], tree["model"], *tree.models()):
         declared, defined = _classes(text)
         parents |= declared
         methods |= defined
@@ -106,8 +107,12 @@ def _classes(text: str) -> tuple[dict[str, str], dict[tuple[str, str], Function]
         for method in _INLINE_METHOD.finditer(body):
             methods[match[1], method[1]] = Function(method[2], _body(body, method))
     for match in _METHOD.finditer(text):
-        methods[match[1], match[2]] = Function(match[3], _body(text, match))
+        methods[match[1], match[2]] = Function(match[3], _body(text, match), _returns(text, match))
     return parents, methods
+
+
+def _returns(text: str, head: re.Match[str]) -> str:
+    return "".join(re.findall(r"(\w+)\s*$", text[max(0, head.start() - 80) : head.start()]))
 
 
 def _body(text: str, head: re.Match[str]) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ..model.capabilities import Changes
-from . import behaviours
+from . import behaviours, templates
 from .git import failed
+from .layout import Layouts
 from .loaders import architectures
 from .projectors import projectors
 from .tree import MODELS, Found, Tree
@@ -34,6 +35,9 @@ class Miner:
             behaviours.container,
             behaviours.loader,
             behaviours.release,
+            templates.templates,
+            templates.drafting,
+            Layouts(),
         ]
         self._last: dict[int, tuple[set[str], Found]] = {}
 

@@ -22,6 +22,7 @@ ROLES: dict[str, tuple[str, ...]] = {  # the first path that exists counts
     "hparams.h": ("src/llama-hparams.h", *_MONOLITH),
     "loader": ("src/llama-model-loader.cpp",),
     "loader.h": ("src/llama-model-loader.h",),
+    "utilities": ("src/llama-impl.cpp",),
     "vocab": ("src/llama-vocab.cpp",),
     "llama.h": ("include/llama.h", "llama.h"),
     "ggml.h": ("ggml/include/ggml.h", "ggml.h"),
@@ -36,6 +37,15 @@ ROLES: dict[str, tuple[str, ...]] = {  # the first path that exists counts
     ),
     "projector": ("tools/mtmd/mtmd-model.cpp", *(f"{folder}/clip.cpp" for folder in _MULTIMODAL)),
     "projector-graph": ("tools/mtmd/mtmd-graph.cpp", *(f"{folder}/clip.cpp" for folder in _MULTIMODAL)),
+    "minja": ("vendor/minja/minja.hpp", "common/minja/minja.hpp", "common/minja.hpp"),
+    "jinja-values": ("common/jinja/value.cpp",),
+    "jinja-parser": ("common/jinja/parser.cpp",),
+    "jinja-runtime": ("common/jinja/runtime.cpp",),
+    "chat": ("common/chat.cpp",),
+    "common": ("common/common.cpp",),
+    "common.h": ("common/common.h",),
+    "speculative": ("common/speculative.cpp",),
+    "server": ("tools/server/server-context.cpp",),
     "multimodal": tuple(f"{folder}/mtmd.cpp" for folder in _MULTIMODAL),
 }
 MODELS = "src/models"
