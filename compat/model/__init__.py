@@ -1,6 +1,7 @@
 """The types that every other part shares. Imports nothing from the rest of the package."""
 
 from .capabilities import Capabilities, Runtime, Span, Timeline
+from .chat import Rendering
 from .errors import InputError
 from .facts import Facts, Summary, TensorType, Token, Tokenizer, TypeShare
 from .header import Header, Shard, Stream, Strings, Tensor, Value
@@ -16,6 +17,7 @@ __all__ = [
     "Header",
     "InputError",
     "Launch",
+    "Rendering",
     "Report",
     "Result",
     "Runtime",

@@ -50,6 +50,10 @@ class Launch:
     spec_type: str | None = None
     overrides: dict[str, tuple[str, Any]] = field(default_factory=dict)
 
+    @property
+    def drafts_with_mtp(self) -> bool:
+        return bool({"draft-mtp", "mtp"}.intersection((self.spec_type or "").split(",")))
+
     @classmethod
     def parse(cls, flags: Sequence[str]) -> "Launch":
         """Read pasted flags; those that do not bear on loading are ignored."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
-from ..model import Facts, InputError, Launch, Report, Result, Runtime, Summary
+from ..model import Facts, InputError, Launch, Rendering, Report, Result, Runtime, Summary
 from ..model.names import is_draft_name
 from ..rules import Case, Judge
 from ..runtimes import load_table, resolve
@@ -38,13 +38,17 @@ def check(
             launch = Launch.parse(flags)
             named = mmproj or launch.mmproj
             projector = run.single(named, "projector") if named and resolved else None
+            draft = run.single(launch.draft, "model") if launch.draft and resolved else None
+            template = _given_template(launch)
         except InputError as error:
             run.errors.append(error)
             return run.report()
 
         def judge(file: File, facts: Facts) -> list[Result]:
             picked = run.projector_of(file) if not projector and launch.mmproj_auto else None
-            case = Case(facts, launch, projector or picked, projector_named=bool(projector))
+            case = Case(
+                facts, launch, projector or picked, bool(projector), draft, _rendering(facts, template)
+            )
             judge = Judge(case, run.table.timeline, run.table.reported_to_run)
             return [judge.result(runtime) for runtime in resolved]
 
@@ -181,6 +185,28 @@ class _Run:
                     f"Nothing was stored in the database {self._store.path}: {error}. Name another with --db."
                 )
                 self._store = None
+
+
+def _given_template(launch: Launch) -> str | None:
+    if not launch.template_file:
+        return launch.template
+    try:
+        with Path(launch.template_file).open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(2 << 20)
+    except (OSError, ValueError) as error:
+        message = f"The template file cannot be read: {getattr(error, 'strerror', error)}."
+        raise InputError("unreadable", message, "Check the path.", launch.template_file) from None
+
+
+def _rendering(facts: Facts, given: str | None) -> Rendering | None:
+    """None also for the name of one of llama.cpp's built-in templates."""
+    source, tokenizer = given or facts.summary.chat_template, facts.summary.tokenizer
+    if not source or "{" not in source or not tokenizer:
+        return None
+    from ..chat import render
+
+    bos, eos = (token.text or "" if (token := tokenizer.special.get(role)) else "" for role in ("bos", "eos"))
+    return render(source, bos, eos)
 
 
 def _is_companion(file: File, facts: Facts) -> bool:

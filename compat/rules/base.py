@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..model import Capabilities, Facts, Finding, Launch
+from ..model import Capabilities, Facts, Finding, Launch, Rendering
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,8 @@ class Case:
     launch: Launch = field(default_factory=Launch)
     projector: Facts | None = None
     projector_named: bool = False
+    draft: Facts | None = None
+    rendering: Rendering | None = None
 
     @property
     def has_model_keys(self) -> bool:
@@ -43,7 +45,7 @@ class Explanation(NamedTuple):
     fix: str
 
 
-_PLACEHOLDER = re.compile(r"%(\d*)(?:z|ll?)?([sdu])")
+_PLACEHOLDER = re.compile(r"%(\d*)(?:\.\d+)?(?:z|ll?)?([sdufgi])")
 
 
 def printed(build: Capabilities, behaviour: str, *values: str | int) -> str | None:
@@ -52,7 +54,7 @@ def printed(build: Capabilities, behaviour: str, *values: str | int) -> str | No
     return render(build, wording, *values) if isinstance(wording, str) else None
 
 
-def render(build: Capabilities, wording: str, *values: str | int) -> str:
+def render(build: Capabilities, wording: str, *values: str | float) -> str:
     """Fill a printf format. Wordings differ in what they mention, so texts and numbers are used up apart."""
     if wording.startswith("assert: "):
         wording, values = (

@@ -8,7 +8,9 @@ from typing import NamedTuple
 from ..model import Capabilities, Finding, Result, Runtime, Span, Timeline
 from .advice import advise
 from .base import Case, Unchecked
+from .mtp import drafts
 from .registry import GATE, RULES, Rule
+from .stops import special_tokens
 
 _UPDATE = "Run `ggufcheck runtimes update`."
 _ALWAYS_UNCHECKED = "The weights themselves: only the header is read."
@@ -82,6 +84,8 @@ class Judge:
         return _Opinion(
             tuple(item for item in items if isinstance(item, Finding)),
             tuple(item.reason for item in items if isinstance(item, Unchecked)),
+            tuple(sorted(special.stops)) if (special := special_tokens(case, build)) else None,
+            drafts(case, build) and not any(isinstance(item, Finding) and item.blocks for item in items),
         )
 
     def _upstream(self, number: int) -> _Opinion:

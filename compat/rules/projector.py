@@ -6,6 +6,7 @@ from ..model import Capabilities, Facts, Finding
 from ..model.text import quote
 from . import container, names
 from .base import Case, Explanation, Findings, Unchecked, printed
+from .layout import input_width
 
 EXPLANATIONS = [
     Explanation(
@@ -70,3 +71,24 @@ def _faults(case: Case, facts: Facts, build: Capabilities) -> Findings:
             yield Finding(
                 "unknown-projector", "fails", message, (kind,), fix="Get another conversion of the projector."
             )
+        else:
+            yield from _width(case, facts, kind, build)
+
+
+def _width(case: Case, facts: Facts, kind: str, build: Capabilities) -> Findings:
+    widths, output = input_width(case, build), build.get("projector_width", kind)
+    tensor = output and facts.tensors.get(output["tensor"])
+    if not tensor or not widths:
+        yield Unchecked("Whether the projector's width matches the model's.")
+    elif (width := (*tensor.shape, 1, 1, 1, 1)[output["axis"]]) not in widths:
+        message = f"Its output is {width} wide, but the model's input is {min(widths)}: it belongs to another model."
+        line = printed(build, "projector-width", max(widths), width)
+        yield Finding(
+            "projector-mismatch",
+            "fails",
+            message,
+            (tensor.name,),
+            line,
+            "Take the mmproj file from this model's own repo.",
+            "file",
+        )

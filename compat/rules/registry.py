@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from . import container, names, projector, shards
+from . import container, layout, mtp, names, projector, shards, template, tokenizer, tokens
 from .base import Check, Explanation
 
 
@@ -23,9 +23,22 @@ RULES = [
     Rule(shards.shards),
     Rule(names.kind),
     Rule(names.architecture),
+    Rule(layout.hyperparameters),
+    Rule(tokenizer.required_keys),
     Rule(names.tokenizer),
+    Rule(tokens.pre_tokenizer, may_block=False),
+    Rule(tokenizer.lists),
+    Rule(tokens.id_ranges),
+    Rule(tokens.special, may_block=False),
+    Rule(tokenizer.needed_tokens),
+    Rule(layout.tensors),
     Rule(container.mapping),
+    Rule(mtp.asked),
+    Rule(mtp.idle, may_block=False),
+    Rule(mtp.draft_file),
     Rule(projector.projector),
+    Rule(template.engine),
+    Rule(template.conversation, may_block=False),
 ]
 
 _RUNTIME = [
@@ -42,7 +55,7 @@ _RUNTIME = [
         "Run `ggufcheck runtimes update`.",
     ),
 ]
-_TOPICS = (container, shards, names, projector)
+_TOPICS = (container, shards, names, layout, tokenizer, tokens, template, mtp, projector)
 EXPLANATIONS: dict[str, Explanation] = {
     explanation.code: explanation
     for explanation in (*(e for topic in _TOPICS for e in topic.EXPLANATIONS), *_RUNTIME)

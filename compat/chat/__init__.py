@@ -1,0 +1,34 @@
+"""Renders a chat template, which is a stranger's program, within bounds on time and size."""
+
+import json
+import subprocess
+import sys
+from functools import lru_cache
+
+from ..model import Rendering
+
+MAX_TEMPLATE = 1 << 20
+SECONDS = 4
+
+
+@lru_cache(maxsize=16)
+def render(source: str, bos: str, eos: str) -> Rendering:
+    """In a child process, because Jinja's sandbox limits what a template reaches but not what it consumes."""
+    if len(source) > MAX_TEMPLATE:
+        return Rendering(source, problem="it is larger than 1 MiB")
+    request = json.dumps(
+        {"source": source, "bos": bos, "eos": eos, "path": [entry for entry in sys.path if entry]}
+    )
+    start = f"import json, sys; job = json.load(sys.stdin); sys.path[:] = job['path']; import {__name__}.sandbox as s; s.main(job)"
+    try:
+        done = subprocess.run(
+            [sys.executable, "-I", "-c", start], input=request.encode(), capture_output=True, timeout=SECONDS
+        )
+        answer = json.loads(done.stdout)
+    except subprocess.TimeoutExpired:
+        return Rendering(source, problem=f"it does not finish within {SECONDS} s")
+    except (OSError, ValueError):
+        return Rendering(source, problem="the process that renders it gave no answer")
+    return Rendering(
+        source, **{name: tuple(item) if isinstance(item, list) else item for name, item in answer.items()}
+    )

@@ -1,0 +1,5 @@
+"""Keys, tensors and shapes: the table's clauses for an architecture, evaluated on a header."""
+
+from .findings import EXPLANATIONS, hyperparameters, input_width, outcome_of, tensors
+
+__all__ = ["EXPLANATIONS", "hyperparameters", "input_width", "outcome_of", "tensors"]

@@ -1,0 +1,323 @@
+"""One build's clauses on one header: which keys, constraints and tensors are at fault."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+from math import prod
+from typing import Any, NamedTuple
+
+from ...model import Capabilities, Facts
+from ..base import Case
+from ..keys import Keys
+from .formulas import MAX_ROUNDS, Counters, formula
+from .world import Header, tensor_name
+
+_MAX_INSTANCES = 1 << 16
+_PLAIN_FIELDS = ("form", "type", "tensors")
+_TRAITS = ("checks-extra-dimensions", "checks-skipped-tensors", "bool-arrays", "unsigned-arrays")
+
+
+class KeyFault(NamedTuple):
+    problem: str  # missing, missing-array, type, item-type or length
+    key: str
+    wanted: Any
+
+
+class Refusal(NamedTuple):
+    wording: str
+    values: tuple[Any, ...]
+    keys: tuple[str, ...]
+
+
+class Absent(NamedTuple):
+    layer: int
+    name: str
+
+
+class Misshapen(NamedTuple):
+    layer: int
+    name: str
+    expected: tuple[int, ...]
+    by_vocabulary: bool
+
+
+@dataclass
+class Outcome:
+    faults: list[KeyFault | Refusal] = field(default_factory=list)
+    absent: list[Absent] = field(default_factory=list)
+    misshapen: list[Misshapen] = field(default_factory=list)
+    claimed: set[str] = field(default_factory=set)
+    doubts: list[str] = field(default_factory=list)
+    takes_any_tensor: bool = False
+    unused: list[str] = field(default_factory=list)
+
+    @property
+    def loads(self) -> bool:
+        return not (self.faults or self.absent or self.misshapen or self.unused)
+
+    def add(self, other: "Outcome") -> None:
+        self.faults += other.faults
+        self.absent += other.absent
+        self.misshapen += other.misshapen
+        self.claimed |= other.claimed
+        self.doubts += other.doubts
+        self.takes_any_tensor |= other.takes_any_tensor
+
+
+class Clause(NamedTuple):
+    kind: str
+    subject: str
+    details: dict[str, Any]
+
+
+def _family(name: str) -> str:
+    return re.sub(r"\d+|\{\}", "#", name)
+
+
+@cache
+def _parts(name: str) -> tuple[str, str, str]:
+    """A fact's name is its kind and subject, and a number where those repeat."""
+    kind, _, subject = re.sub(r" #\d+$", "", name).partition(" ")
+    return kind, subject, _family(subject)
+
+
+def _formulas(details: Any) -> Iterator[str]:
+    if isinstance(details, str):
+        yield details
+    else:
+        for item in details:
+            yield from _formulas(item)
+
+
+def evaluated(case: Case, build: Capabilities, architecture: str) -> tuple["Evaluation", Outcome]:
+    """Several rules ask for this on each build, so it is kept for as long as the facts behind it are the same."""
+    shared, own = build.all("layout/_shared"), build.all(f"layout/{architecture}")
+    traits = frozenset(trait for trait in _TRAITS if build.has("behaviour", trait))
+    overrides = (repr(case.launch.overrides), *build.all("override_type")) if case.launch.overrides else None
+
+    def work() -> tuple[Evaluation, Outcome]:
+        evaluation = Evaluation(case, Keys(case, build), architecture, {**shared, **own}, traits, overrides)
+        return evaluation, evaluation.outcome()
+
+    return case.facts.once(
+        ("outcome", id(shared), id(own), traits, overrides, case.launch.drafts_with_mtp), work
+    )
+
+
+class Evaluation:
+    def __init__(
+        self,
+        case: Case,
+        keys: Keys,
+        architecture: str,
+        stated: dict[str, Any],
+        traits: frozenset[str],
+        overrides: Hashable,
+    ) -> None:
+        self._facts: Facts = case.facts
+        self._stated = {name: value for name, value in stated.items() if value is not False}
+        self._traits = traits
+        self._definitions: dict[str, str] = {}
+        reads = {}
+        for name, value in self._stated.items():
+            kind, subject, _ = _parts(name)
+            if kind == "define":
+                self._definitions[subject] = value
+            elif kind == "key" and subject not in reads:
+                reads[subject] = (None, None) if value is True else (value.get("type"), value.get("form"))
+        situation = (
+            "layout",
+            architecture,
+            case.launch.drafts_with_mtp,
+            overrides and (overrides, *reads.items()),
+        )
+        self._shared: dict[Hashable, Any] = case.facts.once(situation, dict)
+        self.header = Header(
+            case.facts,
+            keys,
+            architecture,
+            reads,
+            self._definitions,
+            case.launch.drafts_with_mtp,
+            self._shared,
+        )
+
+    def knows(self, fragment: str) -> bool:
+        """Whether any clause's subject holds this text."""
+        return any(fragment in name for name in self._stated)
+
+    def outcome(self) -> Outcome:
+        families: dict[str, list[str]] = self._facts.once("tensor families", self._families)
+        whole = Outcome()
+        for name, value in self._stated.items():
+            kind, subject, family = _parts(name)
+            details = {} if value is True else value
+            if kind == "define" or (
+                kind == "tensor" and details.get("required") == "0" and family not in families
+            ):
+                continue
+            # The table keeps each clause alive, so its id stands for it.
+            if (names := self._shared.get(id(value))) is None:
+                texts = _formulas(item for field, item in details.items() if field not in _PLAIN_FIELDS)
+                names = tuple({name for text in texts for name in formula(text).names})
+                self._shared[id(value)] = names
+            recipe = (name, id(value), self._traits, *map(self.header.identity, names))
+            if recipe not in self._shared:
+                self._shared[recipe] = self._evaluate(
+                    Clause(kind, subject, details), families.get(family, [])
+                )
+            whole.add(self._shared[recipe])
+        if not whole.takes_any_tensor:
+            whole.unused = [name for name in self._facts.tensors if name not in whole.claimed]
+        if not self._facts.whole:  # the rule on shards says what is absent
+            whole.absent = []
+        whole.claimed = set()  # outcomes are kept, one for every change of the loader
+        return whole
+
+    def _families(self) -> dict[str, list[str]]:
+        families = defaultdict(list)
+        for name in self._facts.tensors:
+            families[_family(name)].append(name)
+        return dict(families)
+
+    def _value(self, text: str, counters: Counters) -> Any:
+        return formula(text).evaluate(self.header, counters)
+
+    def _instances(self, loops: list[list[str]], counters: Counters) -> Iterator[Counters | None]:
+        """Every combination of the loops' counters; None where a bound is unknown."""
+        if not loops:
+            yield counters
+            return
+        first, end = (self._value(bound, counters) for bound in loops[0])
+        if not isinstance(first, int) or not isinstance(end, int):
+            yield None
+            return
+        for number in range(first, min(end, first + MAX_ROUNDS)):
+            yield from self._instances(loops[1:], {**counters, "ijk"[len(counters)]: number})
+
+    def _evaluate(self, clause: Clause, relatives: list[str]) -> Outcome:
+        outcome, when = Outcome(), clause.details.get("when", "1")
+        if self._value(when, {}) == 0:  # whatever the counters are
+            return outcome
+        for counters in islice(self._instances(clause.details.get("over", []), {}), _MAX_INSTANCES):
+            applies = None if counters is None else self._value(when, counters)
+            if applies == 0:
+                continue
+            if clause.kind == "tensor":
+                self._tensor(clause, counters, applies is not None, relatives, outcome)
+            elif clause.kind == "key":
+                self._key(clause, counters or {}, applies is not None, outcome)
+            elif clause.kind == "refuse" and applies:
+                values = tuple(self._value(text, counters or {}) for text in clause.details.get("values", ()))
+                outcome.faults.append(Refusal(clause.subject, values, self._keys_in(when)))
+                break
+            else:
+                outcome.doubts.append(
+                    f"the check '{clause.subject}'" if clause.kind == "refuse" else clause.subject
+                )
+                outcome.takes_any_tensor = clause.details.get("tensors", False)
+                break
+        return outcome
+
+    def _keys_in(self, text: str) -> tuple[str, ...]:
+        keys = [
+            self.header.full_name(key)
+            for key in re.findall(r"(?:key|item|count|has|listed)\('([^']+)'", text)
+        ]
+        for name in sorted(formula(text).names & self._definitions.keys()):
+            keys += self._keys_in(self._definitions[name])
+        return tuple(dict.fromkeys(keys))
+
+    def _key(self, clause: Clause, counters: Counters, certain: bool, outcome: Outcome) -> None:
+        details, key = clause.details, self.header.full_name(clause.subject)
+        value, wanted, form = self.header.value(clause.subject), details.get("type"), details.get("form")
+        required = self._value(details.get("required", "1"), counters)
+        listed = value is not None and value.type == "arr"
+        fault = None
+        if value is None or (form == "array" and not listed):
+            certain &= required is not None
+            fault = (
+                KeyFault("missing-array" if form == "array" else "missing", key, wanted)
+                if required != 0
+                else None
+            )
+        elif not listed:
+            expected = "arr" if form == "length" else wanted
+            fault = KeyFault("type", key, expected) if expected not in (None, value.type) else None
+        elif not form or (form == "unless-array" and required):
+            fault = KeyFault("type", key, wanted or "a single value")
+        elif form == "each" and (length := self._value(details["length"], counters)) not in (
+            None,
+            len(value.data),
+        ):
+            fault = KeyFault("length", key, length)
+        elif form in ("each", "array") and wanted and value.item_type not in self._item_types(wanted):
+            fault = KeyFault("item-type", key, wanted)
+        if fault and certain:
+            outcome.faults.append(fault)
+        elif fault:
+            outcome.doubts.append(f"the key {key}")
+
+    def _item_types(self, wanted: str) -> set[str]:
+        if wanted not in ("u32", "i32", "bool"):
+            return {wanted}
+        return {
+            "i32",
+            *["u32"] * ("unsigned-arrays" in self._traits),
+            *["bool"] * ("bool-arrays" in self._traits),
+        }
+
+    def _tensor(
+        self, clause: Clause, counters: Counters | None, certain: bool, relatives: list[str], outcome: Outcome
+    ) -> None:
+        details = clause.details
+        texts = details.get("numbers") or "ijk"[: clause.subject.count("{}")]
+        numbers = tuple(self._value(text, counters or {}) for text in texts)
+        if counters is None or None in numbers:
+            outcome.claimed.update(relatives)
+            outcome.doubts.append(f"the tensors {clause.subject.replace('{}', 'N')}")
+            return
+        name, layer = tensor_name(clause.subject, numbers), numbers[0] if numbers else -1
+        tensor = self._facts.tensors.get(name)
+        if not tensor:
+            required = self._value(details.get("required", "1"), counters)
+            if required and certain:
+                outcome.absent.append(Absent(layer, name))
+            elif required != 0:
+                outcome.doubts.append(f"the tensor {name}")
+            return
+        outcome.claimed.add(name)
+        skipped = (
+            0
+            if "checks-skipped-tensors" in self._traits
+            else self._value(details.get("skipped", "0"), counters)
+        )
+        if skipped:
+            return
+        expected = tuple(self._value(text, counters) for text in details.get("shape", ()))
+        if not all(isinstance(extent, int) for extent in expected):
+            outcome.doubts.append(f"the shape of {name}")
+        elif wrong := self._wrong_axes(
+            expected, tensor.shape, self._value(details.get("reshaped", "0"), counters)
+        ):
+            if certain and skipped is not None:
+                by_vocabulary = all(
+                    axis < len(expected) and re.search("tokens|vocab", details["shape"][axis])
+                    for axis in wrong
+                )
+                outcome.misshapen.append(Misshapen(layer, name, expected, by_vocabulary))
+            else:
+                outcome.doubts.append(f"the shape of {name}")
+
+    def _wrong_axes(self, expected: tuple[int, ...], shape: tuple[int, ...], reshaped: Any) -> list[int]:
+        if expected == shape or (reshaped != 0 and prod(expected) == prod(shape)):
+            return []
+        compared = (*expected, 1, 1, 1)[:4] if "checks-extra-dimensions" in self._traits else expected
+        return [
+            axis
+            for axis, pair in enumerate(zip(compared, (*shape, 1, 1, 1, 1), strict=False))
+            if pair[0] != pair[1]
+        ]
