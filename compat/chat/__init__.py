@@ -19,7 +19,10 @@ def render(source: str, bos: str, eos: str) -> Rendering:
     request = json.dumps(
         {"source": source, "bos": bos, "eos": eos, "path": [entry for entry in sys.path if entry]}
     )
-    start = f"import json, sys; job = json.load(sys.stdin); sys.path[:] = job['path']; import {__name__}.sandbox as s; s.main(job)"
+    start = (
+        "import json, sys; job = json.load(sys.stdin); sys.path[:] = job['path']; "
+        f"import {__name__}.sandbox as s; s.main(job)"
+    )
     try:
         done = subprocess.run(
             [sys.executable, "-I", "-c", start], input=request.encode(), capture_output=True, timeout=SECONDS
@@ -29,6 +32,5 @@ def render(source: str, bos: str, eos: str) -> Rendering:
         return Rendering(source, problem=f"it does not finish within {SECONDS} s")
     except (OSError, ValueError):
         return Rendering(source, problem="the process that renders it gave no answer")
-    return Rendering(
-        source, **{name: tuple(item) if isinstance(item, list) else item for name, item in answer.items()}
-    )
+    features = {name: tuple(answer.get(name, ())) for name in ("features", "features_run")}
+    return Rendering(source, **(answer | features))

@@ -6,13 +6,14 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
+from itertools import pairwise, product
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, TemplateSyntaxError, Undefined, nodes
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 
-from ..model.chat import ANSWER, QUESTION
+from ..model.chat import ANSWER, CASTS, QUESTION
 
 MAX_MEMORY = 512 << 20
 MAX_OUTPUT = 1 << 20
@@ -21,12 +22,25 @@ _GENERATION_TAG = re.compile(r"\{%([-+]?)\s*(?:end)?generation\s*([-+]?)%\}")
 _PYTHON_METHODS = {name for kind in (str, list, dict) for name in dir(kind)}
 
 
+class _Blank(Undefined):
+    """llama.cpp's engines join an undefined value to text as nothing."""
+
+    def __add__(self, other: Any) -> Any:
+        return other
+
+    __radd__ = __add__
+
+
 class _Environment(SandboxedEnvironment):
     """Notes which filters, tests and methods a rendering really runs."""
 
     def __init__(self) -> None:
         super().__init__(
-            trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=["jinja2.ext.loopcontrols"]
+            trim_blocks=True,
+            lstrip_blocks=True,
+            optimized=False,
+            undefined=_Blank,
+            extensions=["jinja2.ext.loopcontrols"],
         )
         self.run: set[str] = set()
         self.filters["tojson"] = lambda value, *args, **options: json.dumps(
@@ -44,12 +58,15 @@ class _Environment(SandboxedEnvironment):
             subject = args[hasattr(original, "jinja_pass_arg")]
             if kind == "test" or not (subject is None or isinstance(subject, Undefined)):
                 self.run.add(feature)
+            if kind == "filter" and name in CASTS and type(subject).__name__ in CASTS:
+                self.run.add(f"{feature}({type(subject).__name__})")
             return original(*args, **options)
 
         table[name] = noted
 
-    def call(self, context: Context, callee: Any, /, *args: Any, **options: Any) -> Any:  # type: ignore[override]
-        if isinstance(getattr(callee, "__self__", None), str | list | dict):
+    def call(self, context: Context, callee: Any, /, *args: Any, **options: Any) -> Any:
+        method = getattr(callee, "__wrapped__", callee)  # the sandbox wraps str.format
+        if isinstance(getattr(method, "__self__", None), str | list | dict):
             self.run.add(f"method:{callee.__name__}")
         return super().call(context, callee, *args, **options)
 
@@ -60,9 +77,7 @@ def _refuse(message: str) -> NoReturn:
 
 def _features(environment: _Environment, source: str, tree: nodes.Template) -> set[str]:
     tokens = [(kind, text) for _, kind, text in environment.lex(source) if kind != "whitespace"]
-    tags = {
-        text for (before, _), (_, text) in zip(tokens, tokens[1:], strict=False) if before == "block_begin"
-    }  # noqa: RUF007
+    tags = {text for (before, _), (_, text) in pairwise(tokens) if before == "block_begin"}
     tags |= {"raw" for kind, _ in tokens if kind == "raw_begin"}
     called = {call.node.attr for call in tree.find_all(nodes.Call) if isinstance(call.node, nodes.Getattr)}
     return {
@@ -73,8 +88,11 @@ def _features(environment: _Environment, source: str, tree: nodes.Template) -> s
     }
 
 
-def _render(template: Template, turns: list[tuple[str, str]], job: dict[str, str]) -> str:
-    messages = [{"role": role, "content": content} for role, content in turns]
+def _render(template: Template, turns: list[tuple[str, str]], in_parts: bool, job: dict[str, str]) -> str:
+    messages = [
+        {"role": role, "content": [{"type": "text", "text": text}] if in_parts else text}
+        for role, text in turns
+    ]
     going_on, text = turns[-1][0] == "user", ""
     for piece in template.generate(
         messages=messages, add_generation_prompt=going_on, bos_token=job["bos"], eos_token=job["eos"]
@@ -97,20 +115,25 @@ def analyse(job: dict[str, str]) -> dict[str, Any]:
         if feature.startswith(("filter:", "test:")):
             environment.watch(feature)
     answer: dict[str, Any] = {"features": sorted(features)}
-    for turns in (_TURNS, _TURNS[1:]):  # many templates refuse a system message
-        environment.run.clear()
+    # Many templates refuse a system message, and some take content only in parts; llama.cpp adapts to both.
+    for in_parts, turns in product((False, True), (_TURNS, _TURNS[1:])):
         try:
             template = environment.from_string(tree)
+            environment.run.clear()  # compiling runs filters on constants, reached or not
             answer |= {
-                "prompt": _render(template, turns, job),
-                "features_run": sorted(environment.run & features),
+                "prompt": _render(template, turns, in_parts, job),
+                "features_run": sorted(
+                    name for name in environment.run if name.partition("(")[0] in features
+                ),
             }
-            answer |= {"finished": _render(template, turns[:-1], job), "problem": None}
+            answer |= {"finished": _render(template, turns[:-1], in_parts, job), "render_error": None}
             break
         except MemoryError:
             return {**answer, "problem": "it needs too much memory"}
         except Exception as error:  # a template can raise anything
-            answer["problem"] = f"it stops on a plain conversation with: {error}"[:200]
+            if "prompt" in answer:  # it only refuses a conversation that ends with an answer
+                return {**answer, "render_error": None}
+            answer.setdefault("render_error", str(error)[:200] or type(error).__name__)
     return answer
 
 

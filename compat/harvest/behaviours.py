@@ -8,7 +8,7 @@ from .tree import Found, Tree
 _CONTAINER = {
     "wrong-endianness": r"endianness",
     "duplicate-key": r"^duplicate key",
-    "nested-array": r"has invalid GGUF type|^invalid array type|^invalid type$|^assert: false && .invalid type",
+    "nested-array": r"has invalid GGUF type|^invalid array type|^invalid type$|false && .invalid type",
     "alignment-type": r"must be of type",
     "alignment-power": r"is not a power of 2",
     "tensor-name-length": r"^tensor .*name.* too long",
@@ -34,7 +34,7 @@ _LOADER = {
     "array-length": r"wrong array length",
     "array-type": r"is not a .*int32.* array",
     "missing-array": r"^array key not found",
-    "missing-tensor": r"^tensor '%s' not found",
+    "missing-tensor": r"^tensor '%s' not found$",
     "tensor-shape": r"has wrong shape",
     "tensor-count": r"^wrong number of tensors",
 }

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..model.capabilities import Changes
 from . import behaviours, templates
+from .drafting import drafting
 from .git import failed
 from .layout import Layouts
 from .loaders import architectures
@@ -22,6 +23,7 @@ _WATCHED = (
     "projector",
     "end_of_generation",
     "behaviour",
+    "template_feature",
 )
 
 
@@ -36,7 +38,8 @@ class Miner:
             behaviours.loader,
             behaviours.release,
             templates.templates,
-            templates.drafting,
+            templates.builtin_templates,
+            drafting,
             Layouts(),
         ]
         self._last: dict[int, tuple[set[str], Found]] = {}

@@ -45,7 +45,9 @@ ROLES: dict[str, tuple[str, ...]] = {  # the first path that exists counts
     "common": ("common/common.cpp",),
     "common.h": ("common/common.h",),
     "speculative": ("common/speculative.cpp",),
-    "server": ("tools/server/server-context.cpp",),
+    "server": ("tools/server/server-context.cpp", "tools/server/server.cpp", "examples/server/server.cpp"),
+    "arguments": ("common/arg.cpp",),
+    "builtin-chat": ("src/llama-chat.cpp", *_MONOLITH),
     "multimodal": tuple(f"{folder}/mtmd.cpp" for folder in _MULTIMODAL),
 }
 MODELS = "src/models"

@@ -103,7 +103,7 @@ def _defaults(branch: str) -> dict[str, Any]:
 
 
 def _tokenizers(body: str) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     by_type = {
         kind[1]: action
         for condition, action in cpp.chain(body, r"(?:vocab\.)?type == LLAMA_VOCAB_TYPE_BPE")

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 ANSWER = "ggufcheck sample answer"
 QUESTION = "ggufcheck sample question"
+CASTS = ("int", "float")
+"""Filters that an engine may have for text but not for numbers; a use on a number is 'filter:int(float)'."""
 
 
 @dataclass(frozen=True)
@@ -15,8 +17,9 @@ class Rendering:
 
     source: str
     syntax_error: str | None = None
+    render_error: str | None = None
     problem: str | None = None
-    """Why the template was not rendered, where that is no proof of a fault."""
+    """The bound that kept the template from being rendered."""
     prompt: str | None = None
     finished: str | None = None
     features: tuple[str, ...] = ()

@@ -52,7 +52,7 @@ class Launch:
 
     @property
     def drafts_with_mtp(self) -> bool:
-        return bool({"draft-mtp", "mtp"}.intersection((self.spec_type or "").split(",")))
+        return "draft-mtp" in (self.spec_type or "").split(",")
 
     @classmethod
     def parse(cls, flags: Sequence[str]) -> "Launch":

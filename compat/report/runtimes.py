@@ -40,7 +40,8 @@ def show(page: Page, runtime: Runtime, answer: Mapping[str, Any]) -> None:
         page.line(note)
     if answer["examined"] != [runtime.build]:
         page.line(
-            f"This build was not examined; shown is what {some(f'b{build}' for build in answer['examined'])} can do."
+            "This build was not examined; shown is what "
+            f"{some(f'b{build}' for build in answer['examined'])} can do."
         )
     _names(page, answer["supports"])
     _names(page, answer["unsettled"], "unsettled ")

@@ -29,9 +29,12 @@ def _by_build(finding: Finding, build: int, loads_on: Sequence[Span], cured_from
             f"b{later[0][0]} or later" if later[0][1] is None else f"a build that loads it: {builds(later)}"
         )
         return f"Update to {where}. The file is fine: no new download is needed."
-    if earlier:
+    if earlier and finding.code != "chat-template":  # older builds do not run it either, they ignore it
         back = f"Go back to {builds(earlier[-1:])}: support for this file was removed after that."
         return f"{back} Or: {finding.fix}" if finding.fix else back
     if cured_from:
-        return f"b{cured_from} cures this, but no build loads the file as it is: see `--runtime b{cured_from}` for the rest."
+        return (
+            f"b{cured_from} cures this, but no build loads the file as it is: "
+            f"see `--runtime b{cured_from}` for the rest."
+        )
     return finding.fix

@@ -75,7 +75,7 @@ def _keys(header: Header, build: Capabilities) -> Findings:
         line = printed(build, "alignment-type", key, "u32", alignment.type)
         yield _invalid(f"The alignment is stored as {alignment.type}, not u32.", (key,), line)
     elif alignment and alignment.data.bit_count() != 1:
-        # Builds without the check pad with a bit mask, so that where they look for the data is anyone's guess.
+        # Builds without the check pad with a bit mask, so they may look for the data anywhere.
         line = printed(build, "alignment-power", alignment.data)
         yield _invalid(
             f"The alignment, {alignment.data}, is not a power of two.",
@@ -190,7 +190,10 @@ def _table_finding(fault: str, found: list[_Faulty], facts: Facts, build: Capabi
         )
         if foreign := foreign_types(facts):
             (type_id,) = foreign
-            message += f" Its tensors of type {type_id} do not have the size of upstream's {facts.types[type_id].name}."
+            message += (
+                f" Its tensors of type {type_id} do not have the size of upstream's "
+                f"{facts.types[type_id].name}."
+            )
             yield Finding(
                 "invalid-container",
                 "fails",
@@ -217,7 +220,10 @@ def _ragged(found: list[_Faulty], types: Mapping[int, TensorType], build: Capabi
         check, count = ("row-blocks", row) if by_row else ("total-blocks", tensor.elements)
         numbers = (tensor.type,) * ("of type" in (build.get("behaviour", check) or ""))
         line = printed(build, check, tensor.name, runtime_type_name(kind.name), *numbers, count, kind.block)
-        message = f"A row of {quote(tensor.name)} has {row} elements: not a multiple of {kind.name}'s block size, {kind.block}."
+        message = (
+            f"A row of {quote(tensor.name)} has {row} elements: not a multiple of {kind.name}'s block size, "
+            f"{kind.block}."
+        )
         yield _invalid(message, tuple(t.name for t in tensors), line)
 
 
@@ -269,18 +275,19 @@ def bounds(case: Case, build: Capabilities) -> Findings:
 
 def mapping(case: Case, build: Capabilities) -> Findings:
     headers = (shard.header for shard in case.facts.shards if shard.header and shard.header.tensors)
-    if case.launch.mmap and any(
-        h.alignment.bit_count() == 1 and h.data_start % _MAPPED_ALIGNMENT for h in headers
-    ):
-        if line := printed(build, "mapped-alignment"):
-            message = f"With its small alignment the data does not start on a multiple of {_MAPPED_ALIGNMENT} bytes, which mapping needs."
-            yield Finding(
-                "invalid-container",
-                "fails",
-                message,
-                ("general.alignment",),
-                line,
-                _REWRITE,
-                "file",
-                ("--no-mmap",),
-            )
+    askew = any(h.alignment.bit_count() == 1 and h.data_start % _MAPPED_ALIGNMENT for h in headers)
+    if askew and case.launch.mmap and (line := printed(build, "mapped-alignment")):
+        message = (
+            f"With its small alignment the data does not start on a multiple of {_MAPPED_ALIGNMENT} bytes, "
+            "which mapping needs."
+        )
+        yield Finding(
+            "invalid-container",
+            "fails",
+            message,
+            ("general.alignment",),
+            line,
+            _REWRITE,
+            "file",
+            ("--no-mmap",),
+        )

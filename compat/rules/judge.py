@@ -105,7 +105,10 @@ class Judge:
                 if any(not finding.subjects or set(finding.subjects) & set(twin.subjects) for twin in twins):
                     findings += [finding] if own is newer else []
                 elif finding.blocks:
-                    doubt = f"On b{here}: {finding.message} That is not so on b{there}, and the builds between were not examined."
+                    doubt = (
+                        f"On b{here}: {finding.message} That is not so on b{there}, "
+                        "and the builds between were not examined."
+                    )
                     findings.append(replace(finding, effect="unknown", message=doubt))
                 else:
                     unchecked.append(

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from ..model import Capabilities, Facts, Finding
-from ..model.text import builds, decode, plural, quote
+from ..model.text import builds, decode, plural, quote, some
 from . import container, names
-from .base import Case, Explanation, Findings, Unchecked
+from .base import Case, Explanation, Findings, Unchecked, printed
 from .layout import outcome_of
 
 _SIZE_TOLERANCE = 128  # llama.cpp's own, for the padding of vocabularies
@@ -15,14 +15,16 @@ EXPLANATIONS = [
     Explanation(
         "mtp-unsupported",
         "The file has an MTP block that this build cannot draft with.",
-        "Some builds load the file and ignore the block, which is harmless. Older ones take it for an ordinary "
+        "Some builds load the file and ignore the block, which is harmless. "
+        "Older ones take it for an ordinary "
         "layer and report a missing tensor, although the file is whole.",
         "Update to a build that drafts with it.",
     ),
     Explanation(
         "mtp-tensors-missing",
         "The header declares an MTP block whose tensors the file lacks.",
-        "A tool stripped the block but left the keys. Builds that need the block stop; others load but cannot draft.",
+        "A tool stripped the block but left the keys. Builds that need the block stop; "
+        "others load but cannot draft.",
         "Use the --override-kv flags that the finding gives, or get another conversion.",
     ),
     Explanation(
@@ -30,6 +32,12 @@ EXPLANATIONS = [
         "--spec-type draft-mtp is asked for, but the model has no MTP block and no draft file is given.",
         "The server stops while it sets up drafting.",
         "Drop the flag, or get a conversion that keeps the block.",
+    ),
+    Explanation(
+        "invalid-flags",
+        "A runtime flag is malformed, or names a kind of drafting that this build lacks.",
+        "The server stops while it reads its command line.",
+        "Correct the flag, or use a build in loads_on.",
     ),
     Explanation(
         "draft-mismatch",
@@ -54,6 +62,17 @@ def drafts(case: Case, build: Capabilities) -> bool:
 def asked(case: Case, build: Capabilities) -> Findings:
     summary, architecture = case.facts.summary, names.architecture_of(case, build)
     if not case.launch.drafts_with_mtp or case.draft or not architecture or drafts(case, build):
+        for name in filter(None, (case.launch.spec_type or "").split(",")):
+            if not build.has("speculative_type", name):
+                known = some(build.all("speculative_type"), 12)
+                fix = f"It has {known}." if known else "Drop --spec-type."
+                yield Finding(
+                    "invalid-flags",
+                    "fails",
+                    f"This build has no --spec-type {quote(name)}.",
+                    (name,),
+                    fix=fix,
+                )
         return
     drop = "Drop --spec-type draft-mtp"
     if not summary.mtp_layers:
@@ -86,7 +105,10 @@ def idle(case: Case, build: Capabilities) -> Findings:
     if not (evaluated := outcome_of(case, build)) or not evaluated[1].loads:
         return
     if not summary.mtp_layers_present:
-        message = f"The header declares {plural(summary.mtp_layers, 'MTP block')} that the file lacks: it loads, but cannot draft by itself."
+        message = (
+            f"The header declares {plural(summary.mtp_layers, 'MTP block')} that the file lacks: it loads, "
+            "but cannot draft by itself."
+        )
         yield Finding("mtp-tensors-missing", "note", message)
     else:
         able = build.timeline.spans("mtp_drafting", architecture)
@@ -120,21 +142,9 @@ def draft_file(case: Case, build: Capabilities) -> Findings:
     draft = case.draft
     if difference := case.facts.once(("draft", draft.summary.ref), lambda: _difference(case.facts, draft)):
         message = f"The vocabulary of the draft {name} does not match the model's: {difference}."
-        effect = (
-            "fails"
-            if build.has("behaviour", "draft-vocabulary") and not case.launch.drafts_with_mtp
-            else "warns"
-        )
-        line = build.get("behaviour", "draft-vocabulary") if effect == "fails" else None
-        yield Finding(
-            "draft-mismatch",
-            effect,
-            message,
-            (name,),
-            line,
-            "Use a draft from the same model family.",
-            "file",
-        )  # type: ignore[arg-type]
+        line = printed(build, "draft-vocabulary", name, case.facts.shards[0].name)
+        fix = "Use a draft from the same model family."
+        yield Finding("draft-mismatch", "fails" if line else "warns", message, (name,), line, fix, "file")
 
 
 def _difference(model: Facts, draft: Facts) -> str | None:
@@ -147,5 +157,8 @@ def _difference(model: Facts, draft: Facts) -> str | None:
         return f"it has {len(draft.tokens):,} tokens, not {len(model.tokens):,}"
     for token in range(_FIRST_COMPARED, min(len(model.tokens), len(draft.tokens))):
         if model.tokens[token] != draft.tokens[token]:
-            return f"token {token} is {quote(decode(draft.tokens[token]))}, not {quote(decode(model.tokens[token]))}"
+            return (
+                f"token {token} is {quote(decode(draft.tokens[token]))}, "
+                f"not {quote(decode(model.tokens[token]))}"
+            )
     return None

@@ -31,7 +31,8 @@ _NOT_MODELS = {
 EXPLANATIONS = [
     Explanation(
         "not-a-model",
-        "The file is a GGUF, but a projector, an adapter, an importance matrix, a bare vocabulary or an image model.",
+        "The file is a GGUF, but a projector, an adapter, an importance matrix, "
+        "a bare vocabulary or an image model.",
         "Given as the model, it shows up as an unknown architecture, a missing key or a missing tensor.",
         "Give the language model, and pass this file with its own flag or to its own runtime.",
     ),
@@ -49,7 +50,8 @@ EXPLANATIONS = [
     ),
     Explanation(
         "unknown-pre-tokenizer",
-        "The build does not know the file's tokenizer.ggml.pre, the rule that cuts text before BPE merges it.",
+        "The build does not know the file's tokenizer.ggml.pre, "
+        "the rule that cuts text before BPE merges it.",
         "Loading stops. The key counts only for BPE vocabularies, and builds older than the key ignore it.",
         "Update. Overriding it with another name loads the model, but tokenizes some text wrongly.",
     ),
@@ -88,7 +90,8 @@ def unknown_name(
         return Finding(code, "fails", message, (name,), line, "Get a newer conversion of the model.")
     close = difflib.get_close_matches(name[:100].lower(), timeline.kind(kind), n=1, cutoff=0.9)
     fix = (
-        f"No upstream build has this, up to b{timeline.newest}{f' (the nearest name is {quote(close[0])})' if close else ''}. "
+        "No upstream build has this, up to "
+        f"b{timeline.newest}{f' (the nearest name is {quote(close[0])})' if close else ''}. "
         "Use the fork that its publisher names, or look for newer builds with `ggufcheck runtimes update`."
     )
     return Finding(code, "fails", message, (name,), line, fix, "fork")
@@ -145,7 +148,10 @@ def kind(case: Case, build: Capabilities) -> Findings:
             "file",
         )
     elif _is_for_other_runtimes(case, build):
-        message = "This has no tokenizer and no architecture of llama.cpp's: an image, audio or other kind of model."
+        message = (
+            "This has no tokenizer and no architecture of llama.cpp's: an image, "
+            "audio or other kind of model."
+        )
         line = printed(build, "unknown-architecture", summary.architecture or "")
         yield Finding(
             "not-a-model",
@@ -230,7 +236,7 @@ def tokenizer(case: Case, build: Capabilities) -> Findings:
             )
         return
     pre = known.get("pre") or keys.get(PRE_TOKENIZER, "str")
-    if known["type"] == "BPE" and pre and (line := printed(build, "unknown-pre-tokenizer", pre)):
-        if not build.has("pre_tokenizer", pre):
-            message = f"This build has no pre-tokenizer {quote(pre)}."
-            yield unknown_name("unknown-pre-tokenizer", "pre_tokenizer", pre, message, line, build)
+    line = printed(build, "unknown-pre-tokenizer", pre) if known["type"] == "BPE" and pre else None
+    if line and not build.has("pre_tokenizer", pre):
+        message = f"This build has no pre-tokenizer {quote(pre)}."
+        yield unknown_name("unknown-pre-tokenizer", "pre_tokenizer", pre, message, line, build)

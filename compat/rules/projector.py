@@ -81,7 +81,10 @@ def _width(case: Case, facts: Facts, kind: str, build: Capabilities) -> Findings
     if not tensor or not widths:
         yield Unchecked("Whether the projector's width matches the model's.")
     elif (width := (*tensor.shape, 1, 1, 1, 1)[output["axis"]]) not in widths:
-        message = f"Its output is {width} wide, but the model's input is {min(widths)}: it belongs to another model."
+        message = (
+            f"Its output is {width} wide, but the model's input is {min(widths)}: "
+            "it belongs to another model."
+        )
         line = printed(build, "projector-width", max(widths), width)
         yield Finding(
             "projector-mismatch",

@@ -44,7 +44,8 @@ RULES = [
 _RUNTIME = [
     Explanation(
         "unknown-runtime",
-        "The runtime's commit is not upstream's: a fork, a changed tree, a repackaged build, or one newer than the table.",
+        "The runtime's commit is not upstream's: a fork, a changed tree, a repackaged build, "
+        "or one newer than the table.",
         "A fork counts its own build numbers, so upstream's build of that number says little about it.",
         "Give the upstream build that it is based on, or run `ggufcheck runtimes update`.",
     ),

@@ -14,7 +14,8 @@ _SAME_SET = "Download all shards again, from one revision."
 EXPLANATIONS = [
     Explanation(
         "missing-shard",
-        "The model is split, and a shard is absent, misnamed, from another set, or given in place of the first.",
+        "The model is split, and a shard is absent, misnamed, from another set, "
+        "or given in place of the first.",
         "The runtime finds the others by the first one's name, NAME-00001-of-0000N.gguf, in the same folder.",
         "Put all shards side by side under their own names, and load the first.",
     ),
@@ -109,11 +110,12 @@ def _siblings(facts: Facts, build: Capabilities) -> Findings:
             yield Finding(
                 "truncated-file", "fails", message, (shard.name,), line, "Download it again.", "file"
             )
-        elif shard.header and (number := shard.header.integer("split.no")) != position and position:
-            if line := printed(build, "shard-number", number or 0, shard.name, position):
-                yield _fault(
-                    f"{shard.name} does not hold shard {position + 1}.", (shard.name,), line, _SAME_SET
-                )
+        elif (
+            shard.header
+            and (number := shard.header.integer("split.no") or 0) != position
+            and (line := printed(build, "shard-number", number, shard.name, position))
+        ):
+            yield _fault(f"{shard.name} does not hold shard {position + 1}.", (shard.name,), line, _SAME_SET)
     declared, found = facts.header.integer("split.tensors.count"), len(facts.tensors)
     if facts.whole and declared not in (None, found):
         line = printed(build, "shard-total", declared or 0, found)

@@ -14,7 +14,7 @@ _ANNOUNCED_ROLES = ("eos", "eot", "eom")
 
 @dataclass
 class Special:
-    """A role has several ids where the build takes the first that it meets in a hash table, in no fixed order."""
+    """A role has several ids where the build takes the first that a hash table happens to give."""
 
     ids: dict[str, list[int]] = field(default_factory=dict)
     stops: set[int] = field(default_factory=set)

@@ -1,6 +1,7 @@
 """The chat template: whether the build can run it, and whether the model then stops."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..model import Capabilities, Facts, Finding, Rendering
 from ..model.chat import ANSWER, QUESTION
@@ -23,8 +24,10 @@ _TWO_BOS = (
 EXPLANATIONS = [
     Explanation(
         "chat-template",
-        "The chat template does not parse, or uses a filter, test, method or tag that the build's engine lacks.",
-        "Newer servers refuse to start. Older ones fall back on ChatML, a format that the model may not know. "
+        "The chat template does not parse, or uses a filter, test, "
+        "method or tag that the build's engine lacks.",
+        "Newer servers refuse to start. Older ones fall back on ChatML, "
+        "a format that the model may not know. "
         "What only tool calls reach fails on those requests alone.",
         "Update, or pass --chat-template-file or --chat-template.",
     ),
@@ -52,39 +55,61 @@ def engine(case: Case, build: Capabilities) -> Findings:
     rendering = case.rendering
     if not rendering or not case.has_model_keys:
         return
-    in_use, refuses = _uses_jinja(case, build), build.has("behaviour", "template-refused")
-    if not in_use:
-        yield Unchecked(
-            "Whether this build recognises the chat template: without --jinja it only looks for known markers in it."
-        )
-    if not build.has("behaviour", "template-engine") or not (in_use or refuses):
-        return
-    lacking = tuple(feature for feature in rendering.features if not build.has("template_feature", feature))
+    in_use = _uses_jinja(case, build)
+    lacking = tuple(name for name in rendering.features if not build.has("template_feature", name))
     unparsed = tuple(feature for feature in lacking if feature.startswith("statement:"))
-    reached = tuple(feature for feature in lacking if feature in rendering.features_run and in_use)
-    if rendering.syntax_error or unparsed or reached:
-        cause = (
-            f"does not parse ({rendering.syntax_error})"
-            if rendering.syntax_error
-            else _lacks(unparsed + reached)
+    reached = tuple(name for name in rendering.features_run if not build.has("template_feature", name))
+    # Builds that refuse a template parse it even when told not to use it.
+    thrown = printed(build, "template-refused") or printed(build, "template-throws")
+    if (in_use or thrown) and (rendering.syntax_error or unparsed):
+        cause = _lacks(unparsed) if unparsed else f"does not parse ({rendering.syntax_error})"
+        yield _broken(cause, unparsed, thrown, printed(build, "template-fallback"))
+    elif not in_use:
+        yield from _recognised(rendering, lacking, build)
+    elif reached:
+        yield _broken(_lacks(reached), reached, printed(build, "template-refused"))
+    elif rendering.render_error:
+        finding = _broken(
+            f"fails on a plain conversation ({rendering.render_error})",
+            (),
+            printed(build, "template-refused"),
         )
-        if refuses:
-            line = printed(build, "template-refused")
-            yield Finding(
-                "chat-template",
-                "fails",
-                f"The chat template {cause}.",
-                unparsed + reached,
-                line,
-                _OTHER_TEMPLATE,
-            )
-        else:
-            line = None if reached and not unparsed else printed(build, "template-fallback")
-            message = f"The chat template {cause}, so the server falls back on ChatML or fails chat requests."
-            yield Finding("chat-template", "warns", message, unparsed + reached, line, _OTHER_TEMPLATE)
-    elif lacking and in_use:
-        message = f"The chat template {_lacks(lacking)}. Plain chat does not reach that; other requests, such as tool calls, may."
-        yield Finding("chat-template", "note", message, lacking, None, None)
+        # The runtime's engine is more lenient than Jinja about undefined values, so this is no proof.
+        yield replace(finding, effect="unknown") if finding.blocks else finding
+    elif lacking:
+        message = f"The chat template {_lacks(lacking)}. Plain chat does not reach that; tool calls may."
+        yield Finding("chat-template", "note", message, lacking)
+    else:
+        yield Unchecked("Quirks of the build's own template engine: the chat template was run by Jinja.")
+
+
+def _broken(
+    cause: str, subjects: tuple[str, ...], refusal: str | None, fallback: str | None = None
+) -> Finding:
+    if refusal:
+        message = f"The chat template {cause}."
+        return Finding(
+            "chat-template",
+            "fails",
+            message,
+            subjects,
+            refusal,
+            _OTHER_TEMPLATE,
+            "build" if subjects else "file",
+        )
+    message = f"The chat template {cause}, so the server falls back on ChatML."
+    return Finding("chat-template", "warns", message, subjects, fallback, _OTHER_TEMPLATE)
+
+
+def _recognised(rendering: Rendering, lacking: tuple[str, ...], build: Capabilities) -> Findings:
+    known = build.all("builtin_template").values()
+    if not known:
+        yield Unchecked("The chat template: this build does not read it.")
+    elif not any(all(marker in rendering.source for marker in markers) for markers in known):
+        cause = "is none that this build recognises without Jinja"
+        finding = _broken(cause, (), printed(build, "template-refused"))
+        runs = build.has("behaviour", "template-engine") and rendering.prompt and not lacking
+        yield replace(finding, flags=("--jinja",), fix=None) if runs else finding
 
 
 def _lacks(features: tuple[str, ...]) -> str:
@@ -99,15 +124,22 @@ def conversation(case: Case, build: Capabilities) -> Findings:
     if not rendering or not special:
         return
     if rendering.prompt is None:
-        yield Unchecked(f"What the chat template produces: {rendering.problem or 'it does not parse'}.")
+        yield Unchecked(f"What the chat template produces: {rendering.problem or 'it cannot be rendered'}.")
         return
     facts, keys = case.facts, Keys(case, build)
     ends = facts.once(("turn ends", rendering.source), lambda: _turn_ends(facts, rendering))
     if ends and not (special.stops | special.possible_stops).intersection(ends):
         (text,) = describe(facts, ends[:1])
-        role = "eot" if "eot" in build.get("behaviour", "stop-roles") and "eot" not in special.ids else "eos"
-        key = f"tokenizer.ggml.{role}_token_id"
-        message = f"The chat template ends an answer with {quote(text)} (token {ends[0]}), on which this build does not stop."
+        spare = (
+            f"tokenizer.ggml.{role}_token_id"
+            for role in ("eot", "eom")
+            if role in build.get("behaviour", "stop-roles")
+        )
+        key = next((key for key in spare if not keys.find(key, "u32")), "tokenizer.ggml.eos_token_id")
+        message = (
+            f"The chat template ends an answer with {quote(text)} (token {ends[0]}), "
+            "on which this build does not stop."
+        )
         flags = keys.cure(key, "u32", ends[0])
         fix = None if flags else f"Pass {quote(text)} as a stop string in each request."
         yield Finding("stop-token-mismatch", "warns", message, (text,), None, fix, flags=flags)
@@ -119,7 +151,10 @@ def conversation(case: Case, build: Capabilities) -> Findings:
     added = special.adds_bos and not (written and build.has("behaviour", "strips-bos"))
     if written + added > 1:
         flags = keys.cure("tokenizer.ggml.add_bos_token", "bool", False) if written == 1 else ()
-        message = f"Prompts start with two BOS tokens: the chat template writes {quote(text)} {'twice' if written > 1 else 'and the build adds another'}."
+        message = (
+            f"Prompts start with two BOS tokens: the chat template writes {quote(text)} "
+            f"{'twice' if written > 1 else 'and the build adds another'}."
+        )
         fix = None if flags else "Pass --chat-template-file with a template that writes it once."
         yield Finding(
             "double-bos", "warns", message, (text,), _TWO_BOS if special.adds_bos else None, fix, flags=flags
@@ -127,7 +162,7 @@ def conversation(case: Case, build: Capabilities) -> Findings:
 
 
 def _turn_ends(facts: Facts, rendering: Rendering) -> list[int]:
-    """The special tokens after an answer; none if it ends in plain text, where the model falls back on EOS."""
+    """The special tokens after an answer; none if it ends in plain text, so that EOS ends it."""
     finished, going_on = (
         (text or "").partition(ANSWER)[2].partition(QUESTION)[0]
         for text in (rendering.finished, rendering.prompt)

@@ -28,8 +28,10 @@ EXPLANATIONS = [
     ),
     Explanation(
         "missing-token",
-        "The build looks up a token by its text for models of this name, architecture or tokenizer, and it is absent.",
-        "The runtime stops with only 'unordered_map::at'. A model that merely has 'phi-3' in its name is enough.",
+        "The build looks up a token by its text for models of this name, architecture or tokenizer, "
+        "and it is absent.",
+        "The runtime stops with only 'unordered_map::at'. "
+        "A model that merely has 'phi-3' in its name is enough.",
         "Where the name is the trigger, override general.name; otherwise convert again.",
     ),
 ]
@@ -157,7 +159,10 @@ def needed_tokens(case: Case, build: Capabilities) -> Findings:
             continue
         if absent := tuple(text for text in rule["tokens"] if text.encode() not in facts.token_ids):
             key, word = triggers[0]
-            message = f"Because {key} holds {quote(word)}, this build looks for {some(map(quote, absent))}, which the vocabulary lacks."
+            message = (
+                f"Because {key} holds {quote(word)}, this build looks for {some(map(quote, absent))}, "
+                "which the vocabulary lacks."
+            )
             if warning := rule.get("warning"):
                 yield Finding(
                     "missing-token",

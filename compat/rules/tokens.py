@@ -8,7 +8,7 @@ from ..model.facts import token_type
 from ..model.text import decode, quote, some
 from .base import Case, Explanation, Findings, Unchecked, printed
 from .keys import RECONVERT, Keys
-from .names import PRE_TOKENIZER, tokenizer_of
+from .names import PRE_TOKENIZER, architecture_of, tokenizer_of
 from .stops import Special, special_tokens
 from .tokenizer import TOKENS
 
@@ -21,19 +21,23 @@ EXPLANATIONS = [
     Explanation(
         "missing-pre-tokenizer",
         "A BPE vocabulary does not say which pre-tokenizer it needs.",
-        "The build uses a default, which cuts digits, spaces and contractions differently: answers get worse.",
-        "Get a newer conversion, or name the model's pre-tokenizer with --override-kv tokenizer.ggml.pre=str:NAME.",
+        "The build uses a default, which cuts digits, spaces and contractions differently: "
+        "answers get worse.",
+        "Get a newer conversion, or name the model's pre-tokenizer with --override-kv "
+        "tokenizer.ggml.pre=str:NAME.",
     ),
     Explanation(
         "special-token-out-of-range",
         "A special token's id is past the end of the vocabulary.",
-        "The build falls back on a default id, which for EOS means that the model may not stop. The oldest builds crash.",
+        "The build falls back on a default id, which for EOS means that the model may not stop. "
+        "The oldest builds crash.",
         "Give the right id with --override-kv, or convert again.",
     ),
     Explanation(
         "eos-not-eog",
         "The EOS token's text is not on the build's list of stop texts.",
-        "It prints that the tokenizer config may be incorrect, then stops on that token all the same. Healthy models get this.",
+        "It prints that the tokenizer config may be incorrect, then stops on that token all the same. "
+        "Healthy models get this.",
         "Nothing.",
     ),
     Explanation(
@@ -52,7 +56,8 @@ EXPLANATIONS = [
         "special-token-mismatch",
         "Tokens that look special are typed as ordinary text, or the other way round.",
         "Older builds print two counts and go on; it is never why a run died. Newer builds print nothing, "
-        "but cut a chat marker typed as text into pieces, so the model sees a prompt that it was not trained on.",
+        "but cut a chat marker typed as text into pieces, "
+        "so the model sees a prompt that it was not trained on.",
         "If chat markers are affected, get a newer conversion.",
     ),
 ]
@@ -109,6 +114,20 @@ def special(case: Case, build: Capabilities) -> Findings:
     facts = case.facts
     if not (found := special_tokens(case, build)):
         return
+    if architecture_of(case, build):  # or else loading ends before any of these lines
+        yield from _remarks(facts, found, build)
+    if found.possible_stops:
+        texts = describe(facts, sorted(found.possible_stops))
+        yield Unchecked(
+            f"Whether this build also stops on {some(map(quote, texts))}: "
+            "it picks one candidate in no fixed order."
+        )
+    yield from (
+        _counted(facts, build) if build.has("behaviour", "special-token-count") else _markers(case, found)
+    )
+
+
+def _remarks(facts: Facts, found: Special, build: Capabilities) -> Findings:
     texts = describe(facts, found.retyped)
     if texts and (line := printed(build, "control-looking-token", texts[0], found.retyped[0])):
         message = f"Not typed as control tokens, which the build corrects itself: {some(map(quote, texts))}."
@@ -116,16 +135,11 @@ def special(case: Case, build: Capabilities) -> Findings:
     for role in found.added_stops:
         if line := printed(build, f"{role}-not-eog"):
             texts = describe(facts, found.ids[role])
-            message = f"The {role.upper()} token {quote(texts[0])} is not on this build's list, but it stops on it all the same."
+            message = (
+                f"The {role.upper()} token {quote(texts[0])} is not on this build's list, "
+                "but it stops on it all the same."
+            )
             yield Finding("eos-not-eog" if role == "eos" else "eot-not-eog", "note", message, texts, line)
-    if found.possible_stops:
-        texts = describe(facts, sorted(found.possible_stops))
-        yield Unchecked(
-            f"Whether this build also stops on {some(map(quote, texts))}: it picks one candidate in no fixed order."
-        )
-    yield from (
-        _counted(facts, build) if build.has("behaviour", "special-token-count") else _markers(case, found)
-    )
 
 
 def _counted(facts: Facts, build: Capabilities) -> Findings:
@@ -140,7 +154,10 @@ def _counted(facts: Facts, build: Capabilities) -> Findings:
     count, texts = len(facts.tokens), describe(facts, as_text or sorted(set(typed) - set(whole)))
     line = printed(build, "special-token-count", len(whole), count, len(typed), count)
     affected = "typed as ordinary text" if as_text else "typed special, though they look like ordinary words"
-    message = f"{len(whole)} tokens look special and {len(typed)} are typed so; {len(texts)} are {affected}: {some(map(quote, texts))}."
+    message = (
+        f"{len(whole)} tokens look special and {len(typed)} are typed so; {len(texts)} are {affected}: "
+        f"{some(map(quote, texts))}."
+    )
     markers = as_text and any(_is_chat_marker(facts.tokens[token], facts) for token in as_text)
     fix = (
         "Loading goes on, so this is not why a run dies."
@@ -182,7 +199,10 @@ def _markers(case: Case, found: Special) -> Findings:
     if texts := describe(
         facts, (t for t in ids if token_type(facts.header, t) == "normal" and t not in found.retyped)
     ):
-        message = f"Chat markers are typed as ordinary text, so prompts will spell them in pieces: {some(map(quote, texts))}."
+        message = (
+            "Chat markers are typed as ordinary text, so prompts will spell them in pieces: "
+            f"{some(map(quote, texts))}."
+        )
         yield Finding(
             "special-token-mismatch",
             "warns",

@@ -104,7 +104,7 @@ class Client:
         )
         if "?" in url and re.fullmatch(r"[!-~]+", url) and "@" not in urlsplit(url).netloc:
             prepared.url = url  # a signed address must go byte for byte, not requoted
-        options = self._session.merge_environment_settings(url, {}, True, None, None)
+        options: Any = self._session.merge_environment_settings(url, {}, True, None, None)
         # The adapter, since the session would read a redirect's whole body even when not following it.
         return self._session.get_adapter(url).send(prepared, timeout=TIMEOUT, **options)
 

@@ -71,7 +71,8 @@ class Repo:
         name = self._ref.repo.partition("/")[2]
         return InputError(
             "no-gguf",
-            f"The {'folder' if self._ref.path else 'repo'} holds no GGUF file{', only safetensors' * weights}.",
+            f"The {'folder' if self._ref.path else 'repo'} holds no GGUF "
+            f"file{', only safetensors' * weights}.",
             f"Search the hub for {name}-GGUF, or convert it with llama.cpp's convert_hf_to_gguf.py.",
         )
 
@@ -106,7 +107,7 @@ class Repo:
 
     def _list(self) -> list[str]:
         page: str | None = f"{self._api}/tree/{quote(self.commit, safe='')}?recursive=true"
-        paths = []
+        paths: list[str] = []
         for _ in range(_MAX_PAGES):
             if not page:
                 return paths

@@ -1,4 +1,4 @@
-"""A check's own writes, through sqlite3 so that SQLAlchemy need not be imported. A test holds it to the schema."""
+"""A check's writes, through sqlite3 to spare the import of SQLAlchemy. A test holds it to the schema."""
 
 import json
 import shlex

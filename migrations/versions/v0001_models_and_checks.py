@@ -9,7 +9,8 @@ down_revision = None
 _VIEWS = {
     "models": """SELECT ref, repo, file, revision, architecture, quant, size_bytes, parameters, block_count,
         context_length, mtp_layers, tokenizer_model, pre_tokenizer, vocab_size, kind, read_at FROM model""",
-    "tensor_types": "SELECT m.ref, t.type, t.tensors, t.bytes FROM model_type t JOIN model m ON m.id = t.model_id",
+    "tensor_types": """SELECT m.ref, t.type, t.tensors, t.bytes
+        FROM model_type t JOIN model m ON m.id = t.model_id""",
     "metadata": "SELECT m.ref, k.key, k.value FROM model_key k JOIN model m ON m.id = k.model_id",
     "checks": """SELECT m.ref, v.runtime, v.verdict, v.checked_at, v.build, v.flags, v.revision
         FROM verdict v JOIN model m ON m.id = v.model_id""",

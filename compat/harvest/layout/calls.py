@@ -38,6 +38,8 @@ _READS_ONLY = (
     "front",
     "back",
 )
+_GRAPH_MEMBERS = ("n_rot", "n_embd_head_k", "n_embd_head_v")
+_TENSOR_MAKERS = ("create_tensor", "create_tensor_as_view")
 _KEY_READERS = ("get_key", "get_key_or_arr", "get_arr", "get_arr_n")
 
 
@@ -50,6 +52,21 @@ class Run(Executor):
         self.own_part = own.replace("LLAMA_LOAD_LOCALS;", self.source.ask("macro", "LLAMA_LOAD_LOCALS"))
         with self.catching("return"):
             self.run(parse(shared)[1])
+
+    def graph(self, opening: str) -> None:
+        """Only the assertions that depend on the header alone are kept."""
+        emitted = len(self.clauses)
+        self.path, self.scope = Path(), {}
+        for name in _GRAPH_MEMBERS:
+            value = self.accessor(name)
+            self.declare(name, "", self.variable(None, HPARAMS + name) if value is UNKNOWN else value)
+        self.run(parse(opening)[1])
+        kept = (
+            c
+            for c in self.clauses[emitted:]
+            if isinstance(c.when, terms.Node) and "unknown" not in c.when.names
+        )
+        self.clauses[emitted:] = kept
 
     def accessor(self, name: str) -> Value:
         """What one of the hyperparameters' methods gives."""
@@ -85,11 +102,8 @@ class Run(Executor):
         name, _, template = name.partition("<")
         if _WITHOUT_BEARING.fullmatch(name):
             return UNKNOWN
-        if name.startswith("create_tensor") and any(
-            argument.kind == "initializer_list" for argument in arguments
-        ):
-            if name in ("create_tensor", "create_tensor_as_view", "create_tensor_for"):
-                return self._tensor(arguments, view="view" in name)
+        if name in _TENSOR_MAKERS and any(argument.kind == "initializer_list" for argument in arguments):
+            return self._tensor(arguments, view="view" in name)
         if owner and owner.text in ("ml", "(*ml)"):
             return self._loader(name, arguments)
         if owner and (place := self.place(owner)) and place.path in ("hparams", "vocab", ""):
@@ -137,9 +151,7 @@ class Run(Executor):
         if any(argument.text == "ml" for argument in arguments) or "create_tensor" in name:
             self.emit("opaque", f"a call of {name}", tensors=self.settled is not None)
         for part in (part for argument in arguments for part in argument.walk()):
-            if part.kind == "pointer_expression" and part.text.startswith("&"):
-                self.forget(part["argument"])
-            elif (
+            if (part.kind == "pointer_expression" and part.text.startswith("&")) or (
                 part.kind == "field_expression"
                 and part["field"].text in ("begin", "data")
                 and not name.endswith("_of")
@@ -335,11 +347,10 @@ class Run(Executor):
         name, shape = self.value(arguments[at - 1]), [self.term(part) for part in arguments[at].parts]
         name = TensorName(name) if isinstance(name, str) else name
         rest = [part for part in arguments[at + 1 + view :] if not re.search("(?i)backend", part.text)]
-        required, flags = (
-            (self.term(rest[0]), 0)
-            if rest and rest[0].kind in ("true", "false")
-            else (1, self.term(rest[0]) if rest else 0)
-        )
+        # The last argument said 'required' before there were flags; since then, `false` is 'no flags'.
+        has_flags = self.source.ask("number", "TENSOR_NOT_REQUIRED")
+        flags = self.term(rest[0]) if rest and has_flags else 0
+        required = self.term(rest[0]) if rest and not has_flags and rest[0].kind in ("true", "false") else 1
 
         def flagged(constant: str) -> Term:
             bit = self.source.ask("number", constant)

@@ -11,6 +11,7 @@ from ..loaders import OWN_PART, Architecture, loaders
 from ..tree import Found, Tree
 from . import terms
 from .calls import Run
+from .graphs import Graphs
 from .source import Source
 from .state import Clause
 from .terms import Node, Term
@@ -37,11 +38,12 @@ class Layouts:
 
     def __call__(self, tree: Tree) -> Found:
         found = loaders(tree)
-        source = Source(tree, found)
+        source, graphs = Source(tree, found), Graphs(tree)
         shared = _squeezed(found.hparams), _tensor_block(found.tensors)
         mined = {}
         for name, architecture in found.loadable.items():
-            code = (*shared, architecture._replace(graph=""))
+            architecture = architecture._replace(graph=graphs.opening(architecture))
+            code = (*shared, architecture)
             last = self._mined.get(name)
             fresh = (
                 last
@@ -89,6 +91,7 @@ def _mine(
         run.settle()
         kept = [term for name in _ALWAYS_DEFINED if isinstance(term := run.accessor(name), Node)]
         run.part(shared[1], architecture.tensors)
+        run.graph(architecture.graph)
         facts = _facts(run.clauses, run.definitions, kept)
         own = list(facts)[: run.own_clauses_end]
     except _UNDERSTOOD_FAULTS:  # syntax of a shape that the executor does not expect
@@ -132,7 +135,7 @@ def _facts(clauses: list[Clause], definitions: dict[str, Term], kept: list[Node]
 
 
 def _factored(mined: dict[str, _Mined]) -> Found:
-    """What most architectures have in common is stated once; the others override it, or cancel it with false."""
+    """What most architectures share is stated once; the others override it, or cancel it with false."""
     counts = Counter(item for own in mined.values() for item in own.spelt.items())
     common = {name: text for (name, text), count in counts.items() if 2 * count > len(mined)}
     found: Found = {SHARED: {name: json.loads(text) for name, text in common.items()}} if mined else {}

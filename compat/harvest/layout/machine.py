@@ -137,7 +137,7 @@ class Machine:
         self.path, self.scope, self._defaults = Path(), {}, {}
 
     def name_layers(self) -> None:
-        """From here on refer to the layers' tensors by name, so that what follows is alike for all architectures."""
+        """Refer to the layers' tensors by name, so that what follows is alike for all architectures."""
         variables = self.path.variables if self.path else {}
         self._layers = {
             name: variables.pop(name) for name in list(variables) if name.startswith(f"{LAYERS}.")

@@ -66,7 +66,8 @@ def _without_directives(text: str) -> str:
     """As a plain build sees it: with no macro defined."""
     if "#" not in text:
         return text
-    kept, active = [], []
+    kept: list[str] = []
+    active: list[bool] = []
     for line in text.replace("\\\n", " ").splitlines():
         directive = re.match(r"\s*#\s*(\w+)\s*(.*)", line)
         if not directive:

@@ -171,7 +171,7 @@ def apply(op: str, a: Term, b: Term) -> Term:
             value = _FOLD[op](a, b)
         except (ArithmeticError, KeyError, TypeError, ValueError):
             return UNKNOWN
-        return int(value) if isinstance(value, bool) else value  # type: ignore[no-any-return]
+        return int(value) if isinstance(value, bool) else value
     if a is UNKNOWN or b is UNKNOWN:
         return UNKNOWN
     if op in ("|", "&", *_COMPARISONS) and _is_choice_of_constants(a) and _is_choice_of_constants(b):
@@ -215,7 +215,7 @@ def largest(variable: Node, first: Term, end: Term, term: Term) -> Term:
 
 
 def accumulated(before: Term, carried: Node, after: Term, over: tuple[Node, Term, Term]) -> Term:
-    """A variable after a loop each round of which takes it from `carried` to `after`: a maximum, or a flag."""
+    """A maximum or a flag after a loop, each round of which takes it from `carried` to `after`."""
     if isinstance(after, Node) and after.op == "max" and carried in after.args:
         return apply("max", before, largest(*over, after.args[after.args[0] is carried]))
     if (

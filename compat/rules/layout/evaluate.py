@@ -93,7 +93,7 @@ def _formulas(details: Any) -> Iterator[str]:
 
 
 def evaluated(case: Case, build: Capabilities, architecture: str) -> tuple["Evaluation", Outcome]:
-    """Several rules ask for this on each build, so it is kept for as long as the facts behind it are the same."""
+    """Several rules ask for this on each build, so it is kept while the facts behind it hold."""
     shared, own = build.all("layout/_shared"), build.all(f"layout/{architecture}")
     traits = frozenset(trait for trait in _TRAITS if build.has("behaviour", trait))
     overrides = (repr(case.launch.overrides), *build.all("override_type")) if case.launch.overrides else None

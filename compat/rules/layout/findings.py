@@ -17,7 +17,8 @@ EXPLANATIONS = [
     Explanation(
         "missing-key",
         "The build needs a metadata key that the file lacks.",
-        "Keys become required, and optional again, from build to build; other runtimes' converters leave some out.",
+        "Keys become required, and optional again, from build to build; "
+        "other runtimes' converters leave some out.",
         "Use a build in loads_on, get a newer conversion, or give the model's value with --override-kv.",
     ),
     Explanation(
@@ -28,20 +29,23 @@ EXPLANATIONS = [
     ),
     Explanation(
         "invalid-hyperparameter",
-        "The file's values break a condition that the loader tests, or a per-layer array has the wrong length.",
+        "The file's values break a condition that the loader tests, "
+        "or a per-layer array has the wrong length.",
         "The runtime stops, often on a bare assertion.",
         "Use a build in loads_on if there is one; otherwise the conversion is wrong.",
     ),
     Explanation(
         "missing-tensor",
         "The build asks for a tensor that the file lacks.",
-        "It looks like a broken file, but mostly the model is a variant (tied output, no biases, fused QKV) that the build predates.",
+        "It looks like a broken file, but mostly the model is a variant (tied output, no biases, "
+        "fused QKV) that the build predates.",
         "Update if loads_on has later builds; otherwise get another conversion.",
     ),
     Explanation(
         "unused-tensor",
         "The file has tensors that the build never asks for.",
-        "The runtime says only 'wrong number of tensors'. They belong to a newer variant, or to another runtime's format.",
+        "The runtime says only 'wrong number of tensors'. They belong to a newer variant, "
+        "or to another runtime's format.",
         "Update if loads_on has later builds; otherwise get a conversion made for llama.cpp.",
     ),
     Explanation(
@@ -103,7 +107,10 @@ def tensors(case: Case, build: Capabilities) -> Findings:
 def _key(fault: KeyFault, case: Case, keys: Keys, build: Capabilities) -> Finding:
     key, value = fault.key, case.facts.header.metadata.get(fault.key)
     if fault.problem == "missing" and fault.wanted and keys.cure(key, fault.wanted, 0):
-        fix = f"{RECONVERT} If you know the model's value, pass --override-kv {key}={override_type(fault.wanted)}:VALUE."
+        fix = (
+            f"{RECONVERT} If you know the model's value, "
+            f"pass --override-kv {key}={override_type(fault.wanted)}:VALUE."
+        )
         return replace(keys.missing(key), fix=fix)
     if fault.problem.startswith("missing"):
         finding = keys.missing(key)

@@ -46,7 +46,7 @@ class Header:
         return self._keys.find(name, wanted) if wanted and overridable else stored
 
     def identity(self, name: str) -> Hashable:
-        """A defined name's values, so that a clause need not be evaluated again on a build where they are the same."""
+        """Stands for a defined name's values: where they are the same, a clause's outcome is too."""
         if name not in self._definitions:
             return None
         if name not in self._identities:
