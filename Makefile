@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test lint bench conformance
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# The first build lacks the model's architecture, so ggufcheck rightly exits with 1.
+demo: setup
+	$(BIN)/python docs/examples/make_demo_model.py build/demo.gguf
+	$(BIN)/ggufcheck build/demo.gguf --runtime b5000 --runtime latest --db build/demo.db || test $$? -eq 1
+
+test: setup
+	$(BIN)/pytest -q
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict -p ggufcheck
+	$(BIN)/mypy --strict cli.py migrations bench docs/examples
+
+bench: setup
+	$(BIN)/python bench/local_check.py
+
+conformance: setup
+	cd tests && ../$(BIN)/python -m conformance $(ARGS)

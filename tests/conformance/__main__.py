@@ -1,0 +1,164 @@
+"""Usage: python -m conformance [OPTIONS] [BUILD...], from tests/."""
+
+import argparse
+import re
+import resource
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from ggufcheck import pipeline
+from ggufcheck.model import Capabilities
+from support import recipe as recipes
+from support.facts import TABLE
+
+from . import real
+from .damage import damaged
+from .miniature import candidates
+
+TARGETS = {
+    "names agree": 1.0,
+    "healthy passed": 1.0,
+    "failures caught": 0.97,
+    "cause named": 0.95,
+    "warnings exact": 0.97,
+}
+
+
+def _write(recipe, path):
+    recipes.build(recipe, path)
+    return path
+
+
+def compare(name, build, path, seen):
+    """(measure, holds, detail) for one file."""
+    (result,) = pipeline.check([str(path)], [f"b{build}"]).results
+    fatal = [finding for finding in result.findings if finding.effect == "fails"]
+    detail = (
+        f"{name} on b{build}: {result.verdict} {[f.code for f in fatal]}; the runtime: {seen.line[-200:]!r}"
+    )
+    if seen.loads:
+        yield "healthy passed", result.verdict in ("ok", "warns"), detail
+        warned = {finding.code for finding in result.findings if finding.prints} & real.WARNINGS.keys()
+        yield (
+            "warnings exact",
+            warned == seen.warnings,
+            f"{name} on b{build}: {warned}; the runtime: {seen.warnings}",
+        )
+        yield (
+            "stop tokens exact",
+            list(result.stop_tokens or ()) == seen.stops,
+            f"{name} on b{build}: {result.stop_tokens}; {seen.stops}",
+        )
+        if name.endswith(" healthy"):
+            partial = [reason for reason in result.unchecked if "not modelled" in reason]
+            yield "layout checked in full", not partial, f"{name} on b{build}: {partial}"
+        return
+    yield "failures caught", result.verdict == "fails", detail
+    if seen.causes:
+        yield "cause named", bool(seen.causes & {finding.code for finding in fatal}), detail
+    if fatal:
+        lines = [finding.prints for finding in fatal if finding.prints]
+        yield "line quoted", any(line in seen.log for line in lines), f"{detail}; ours: {lines[:1]}"
+
+
+def examine(job):
+    architecture, build, programs, seed = job
+    with tempfile.TemporaryDirectory() as work:
+        path = Path(work, "model.gguf")
+        for recipe in candidates(architecture, Capabilities(TABLE.timeline, build), path):
+            if (seen := real.observe(programs, _write(recipe, path))).loads:
+                break
+        else:
+            return [("miniature built", False, f"{architecture} on b{build}")]
+        rows = [
+            ("miniature built", True, architecture),
+            *compare(f"{architecture} healthy", build, path, seen),
+        ]
+        for name, changed in damaged(recipe, f"{seed} {architecture} {build}"):
+            rows += compare(
+                f"{architecture} {name}", build, path, real.observe(programs, _write(changed, path))
+            )
+    return rows
+
+
+def names(job):
+    """Every name that any build has, asked of this one."""
+    build, programs = job
+    capabilities, rows = Capabilities(TABLE.timeline, build), []
+    with tempfile.TemporaryDirectory() as work:
+        for kind, key in (("architecture", "general.architecture"), ("pre_tokenizer", "tokenizer.ggml.pre")):
+            for name in sorted({*TABLE.timeline.kind(kind), *TABLE.timeline.kind(f"{kind}_without_loader")}):
+                path = _write({"base": "tiny-bpe", "metadata": {key: name}}, Path(work, "model.gguf"))
+                log = real.load(programs, path)[1]
+                refused = re.search(
+                    r"(unknown|unsupported) (model )?(architecture|pre-tokenizer)|CLIP cannot", log
+                )
+                # A name without a loader may trip over a key before the build notices.
+                excused = capabilities.has(f"{kind}_without_loader", name) and "error loading model" in log
+                rows.append(
+                    (
+                        "names agree",
+                        excused or capabilities.has(kind, name) != bool(refused),
+                        f"{name} on b{build}",
+                    )
+                )
+    return rows
+
+
+def template(job):
+    """One chat template on the tiny model, against the server."""
+    file, build, programs = job
+    with tempfile.TemporaryDirectory() as work:
+        recipe = {"base": "tiny-bpe", "metadata": {"tokenizer.chat_template": file.read_text("utf-8")}}
+        path = _write(recipe, Path(work, "model.gguf"))
+        starts = real.serve(programs, path).loads
+        verdict = pipeline.check([str(path)], [f"b{build}"]).results[0].verdict
+    detail = f"{file.stem} on b{build}: {verdict}; the server {'starts' if starts else 'stops'}"
+    rows = [("template settled", verdict != "unknown", detail)]
+    return rows + [("template verdict right", starts == (verdict != "fails"), detail)] * (
+        verdict != "unknown"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Compare verdicts with real llama.cpp builds.")
+    parser.add_argument("builds", nargs="*", type=int, default=real.BUILDS)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--folder", type=Path, default=Path.home() / ".cache" / "ggufcheck" / "builds")
+    parser.add_argument("--only", default="", metavar="REGEX", help="architectures to try")
+    parser.add_argument("--templates", type=Path, metavar="DIR", help="also try the .jinja files here")
+    options = parser.parse_args()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    programs = {build: real.install(options.folder, build) for build in options.builds}
+    jobs = [
+        (name, build, folder, options.seed)
+        for build, folder in programs.items()
+        for name in Capabilities(TABLE.timeline, build).all("architecture")
+        if re.search(options.only, name)
+    ]
+    templates = sorted(options.templates.glob("*.jinja")) if options.templates else []
+    right, total, built = Counter(), Counter(), set()
+    with ProcessPoolExecutor() as pool:
+        batches = (
+            pool.map(names, () if options.only else programs.items()),
+            pool.map(template, [(file, *build) for file in templates for build in programs.items()]),
+            pool.map(examine, jobs),
+        )
+        for measure, holds, detail in (row for batch in batches for rows in batch for row in rows):
+            total[measure] += 1
+            right[measure] += holds
+            if not holds:
+                print(f"{measure}: {detail}", flush=True)
+            elif measure == "miniature built":
+                built.add(detail)
+    print(f"\n{len(built)} architectures on {len(programs)} builds, seed {options.seed}")
+    for measure, count in total.items():
+        print(f"{measure:24}{right[measure]:6} / {count:<6}{right[measure] / count:7.1%}")
+    return any(right[measure] < target * total[measure] for measure, target in TARGETS.items())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,96 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from ggufcheck import pipeline
+from ggufcheck.commands import cli
+from support import hub as hubs
+from support.recipe import build
+
+CASES = Path(__file__).parent / "cases"
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the user's token, table or database, or any host but its own."""
+    for name in list(os.environ):
+        if name.startswith(("HF_", "HUGGING", "GGUFCHECK_", "TRANSFORMERS_")) or name.lower().endswith(
+            "_proxy"
+        ):
+            monkeypatch.delenv(name)
+    for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME", "HF_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("GGUFCHECK_DEBUG", "1")
+    monkeypatch.setattr("ggufcheck.sources.http.pause", lambda attempt: None)
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write a recipe, by default the tiny BPE model with changes, and give its path."""
+
+    def write(name="model.gguf", base="tiny-bpe", **recipe):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        build({"base": base, **recipe} if base else recipe, path)
+        return str(path)
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def real_header(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("headers")
+
+    def path_of(name):
+        if not (path := folder / f"{name}.gguf").exists():
+            build(json.loads((CASES / "headers" / f"{name}.json").read_text("utf-8")), path)
+        return str(path)
+
+    return path_of
+
+
+@pytest.fixture(scope="session")
+def recipes():
+    return {case["id"]: case["recipe"] for case in json.loads((CASES / "loads.json").read_text("utf-8"))}
+
+
+@pytest.fixture
+def judge():
+    def judge(path, runtime="b9222", *flags, **options):
+        report = pipeline.check([str(path)], [runtime], flags=flags, **options)
+        assert not report.errors
+        (result,) = report.results
+        return result
+
+    return judge
+
+
+@pytest.fixture
+def run():
+    def run(*args):
+        return CliRunner().invoke(cli, [str(arg) for arg in args], catch_exceptions=False)
+
+    return run
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Start a loopback hub that serves tmp_path/hub, and point ggufcheck at it."""
+    (tmp_path / "hub").mkdir()
+    running = []
+
+    def start(**options):
+        running.append(hubs.serve(tmp_path / "hub", **options))
+        url = running[-1].__enter__()
+        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+        monkeypatch.setenv("HF_ENDPOINT", url)
+        monkeypatch.setenv("GGUFCHECK_OLLAMA_REGISTRY", url)
+        return url
+
+    yield start
+    for server in running:
+        server.__exit__(None, None, None)

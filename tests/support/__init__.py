@@ -1,0 +1,1 @@
+"""Makers of test files, and a stand-in for the hub."""

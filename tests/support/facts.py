@@ -1,0 +1,19 @@
+"""A recipe's facts, without the pipeline."""
+
+from ggufcheck.pipeline.reading import Reader
+from ggufcheck.runtimes import Table
+from ggufcheck.runtimes.table import shipped_folder
+from ggufcheck.sources import local
+
+from .recipe import build
+
+TABLE = Table(shipped_folder())
+
+
+def read(path):
+    return Reader(TABLE, None).facts(local.select(path).files[0])
+
+
+def facts_of(recipe, path):
+    build(recipe, path)
+    return read(path)

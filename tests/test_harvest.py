@@ -1,0 +1,149 @@
+import json
+
+import pytest
+
+from ggufcheck.harvest import update
+from ggufcheck.harvest.miner import Miner
+from ggufcheck.harvest.tree import Tree
+from ggufcheck.model import InputError, Runtime
+from ggufcheck.rules import Case, Judge
+from support.facts import facts_of
+from support.runtime_tree import PLAIN, commit, git, write_tree
+
+ONE, TWO = {"alpha": PLAIN}, {"alpha": PLAIN, "beta": PLAIN}
+
+
+@pytest.fixture
+def mine(tmp_path):
+    def mine(base=None, source=tmp_path / "repo", snapshots=None):
+        return update(base, str(source), snapshots or {}, tmp_path / "table", tmp_path / "cache")
+
+    return mine
+
+
+def test_names_need_a_loader_and_a_graph_and_comments_do_not_count(tmp_path):
+    found = Miner().examine(Tree.on_disk(write_tree(tmp_path, TWO, without_graph=["beta"])))
+    assert list(found["architecture"]) == ["alpha"]
+    assert list(found["architecture_without_loader"]) == ["beta", "ghost"]
+    assert found["tensor_type"] == {"0": "F32", "1": "F16", "8": "Q8_0"}
+    assert (found["tokenizer"], list(found["pre_tokenizer"])) == (
+        {"gpt2": {"type": "BPE", "ids": {"eos": 11}}},
+        ["one"],
+    )
+
+
+def test_support_has_gaps_and_a_merge_skips_build_numbers(tmp_path, mine):
+    repo = tmp_path / "repo"
+    for loaders in (None, ONE, TWO, ONE):
+        commit(repo, loaders)
+    git(repo, "switch", "--create", "side")
+    commit(repo, TWO)
+    git(repo, "switch", "master")
+    git(repo, "merge", "--no-ff", "--no-edit", "side")
+    git(repo, "tag", "v1.0.0")
+    table = mine()
+    assert table.timeline.spans("architecture", "beta") == [(3, 4), (6, None)]
+    assert table.builds_of(git(repo, "rev-parse", "HEAD").strip()) == [6]
+    assert table.releases["v1.0.0"] == 6
+
+
+def test_snapshots_keep_both_bounds_until_the_history_overtakes_them(tmp_path, mine):
+    commit(tmp_path / "repo", ONE)
+    first = mine(
+        snapshots={3: write_tree(tmp_path / "a", TWO), 9: write_tree(tmp_path / "b", {**TWO, "gamma": PLAIN})}
+    )
+    entries = {
+        e["name"]: e
+        for e in json.loads((tmp_path / "table/support.json").read_text())
+        if e["kind"] == "architecture"
+    }
+    assert (entries["beta"]["spans"], entries["beta"]["evidence"]) == ([[[2, 3], None]], "snapshot")
+    for loaders in (TWO, None, None):
+        commit(tmp_path / "repo", loaders)
+    timeline = mine(first).timeline
+    assert (timeline.history_end, timeline.snapshots) == (4, (9,))
+    assert [timeline.spans("architecture", name) for name in ("beta", "gamma")] == [[(2, None)], [(9, None)]]
+
+
+def test_from_a_git_url(tmp_path, mine):
+    commit(repo := tmp_path / "repo", ONE)
+    git(repo, "config", "uploadpack.allowFilter", "true")
+    git(repo, "config", "uploadpack.allowAnySHA1InWant", "true")
+    first = mine(source=repo.as_uri())
+    commit(repo, TWO)
+    assert mine(first, repo.as_uri()).timeline.spans("architecture", "beta") == [(2, None)]
+
+
+@pytest.mark.parametrize("kept", [0, 2])
+def test_a_table_that_empties_or_shrinks_sharply_fails_and_leaves_the_old_one(tmp_path, mine, kept):
+    many = {f"a{number}": PLAIN for number in range(12)}
+    commit(tmp_path / "repo", many)
+    first = mine()
+    before = (tmp_path / "table/support.json").read_bytes()
+    commit(tmp_path / "repo", dict(list(many.items())[:kept]))
+    with pytest.raises(InputError, match=f"architecture table goes from 12 entries to {kept}"):
+        mine(first)
+    assert (tmp_path / "table/support.json").read_bytes() == before
+
+
+def test_sources_that_are_not_upstream_are_refused(tmp_path, run):
+    commit(repo := tmp_path / "repo", ONE)
+    commit(repo)
+    git(tmp_path, "clone", "--depth=1", repo.as_uri(), "shallow")
+    commit(tmp_path / "other")
+    for args, said in (
+        ([repo], "not upstream's history"),
+        ([tmp_path / "shallow"], "shallow"),
+        ([tmp_path / "other", "--rebuild"], "not llama.cpp"),
+        ([tmp_path / "absent"], "neither a folder nor"),
+        ([repo, "--rebuild", "--output", repo], "something other than a runtime table"),
+    ):
+        done = run("runtimes", "update", *args)
+        assert (done.exit_code, done.stderr.count("\n")) == (2, 1)
+        assert said in done.stderr
+
+
+LAYERS = """
+auto shape_of = [&](int il) { return hparams.head_width(il) * 2; };
+GGML_ASSERT(hparams.experts <= 4);
+for (int i = 0; i < hparams.depth; ++i) {
+    auto & layer = model.layers[i];
+    const int flags = hparams.local[i] ? TENSOR_NOT_REQUIRED : 0;
+    layer.up = create_tensor(tn(LLM_TENSOR_UP, "weight", i), {shape_of(i)}, flags);
+    if (hparams.experts == 0) { continue; }
+    if (layer.up) { create_tensor(tn(LLM_TENSOR_GATE, "weight", i), {mystery(i)}, 0); }
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("experts", "tensors", "expected", "doubtful"),
+    [
+        (0, {"blk.0.up.weight": [32]}, {}, False),
+        (0, {"blk.0.up.weight": [32], "blk.1.up.weight": [16]}, {}, False),
+        (
+            0,
+            {"blk.1.up.weight": [32]},
+            {"missing-tensor": ("blk.0.up.weight",), "tensor-shape": ("blk.1.up.weight",)},
+            False,
+        ),
+        (0, {"blk.0.{up,gate}.weight": [32]}, {"unused-tensor": ("blk.0.gate.weight",)}, False),
+        (2, {"blk.0.up.weight": [32]}, {"missing-tensor": ("blk.0.gate.weight",)}, False),
+        (2, {"blk.0.{up,gate}.weight": [32]}, {}, True),
+        (5, {"blk.0.{up,gate}.weight": [32]}, {"invalid-hyperparameter": ("alpha.expert_count",)}, False),
+    ],
+)
+def test_a_mined_loader_judges_files_and_doubts_only_what_it_cannot_follow(
+    tmp_path, mine, experts, tensors, expected, doubtful
+):
+    commit(tmp_path / "repo", {"alpha": LAYERS})
+    keys = {"embedding_length": 64, "block_count": 2, "attention.head_count": [4, 8], "expert_count": experts}
+    metadata = {
+        "general.architecture": "alpha",
+        "tokenizer.ggml.model": "gpt2",
+        **{f"alpha.{k}": v for k, v in keys.items()},
+    }
+    facts = facts_of({"metadata": metadata, "tensors": tensors}, tmp_path / "model.gguf")
+    result = Judge(Case(facts), mine().timeline, {}).result(Runtime("llama.cpp", "b1", 1, None))
+    assert {finding.code: finding.subjects for finding in result.findings} == expected
+    assert any("the shape of blk.0.gate.weight" in reason for reason in result.unchecked) == doubtful

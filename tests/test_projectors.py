@@ -1,0 +1,42 @@
+import pytest
+
+from ggufcheck import pipeline
+from support.results import codes, only
+
+
+@pytest.fixture
+def projector(write):
+    def make(kind="gemma3", width=256, name="mmproj.gguf"):
+        metadata = {
+            "general.architecture": "clip",
+            "clip.has_vision_encoder": True,
+            "clip.projector_type": kind,
+        }
+        return write(name, None, metadata=metadata, tensors={"mm.input_projection.weight": [width, 64]})
+
+    return make
+
+
+def test_a_fitting_projector(write, projector, judge):
+    assert codes(judge(write(), mmproj=projector())) == {}
+
+
+def test_a_projector_of_another_width(write, projector, judge):
+    finding = only(judge(write(), "b9222", "--mmproj", projector(width=512)), "projector-mismatch")
+    assert finding.prints == "mismatch between text model (n_embd = 256) and mmproj (n_embd = 512)"
+
+
+def test_a_model_given_as_the_projector(write, judge):
+    assert codes(judge(write(), mmproj=write("other.gguf"))) == {"projector-mismatch": "fails"}
+
+
+def test_a_repos_projector_only_warns_and_a_named_one_fails(hub, write, projector, judge):
+    write("hub/o/r/m-Q4_K_M.gguf")
+    named = projector("acme", name="hub/o/r/mmproj-F16.gguf")
+    hub()
+    finding = only(judge("hf:o/r:Q4_K_M"), "unknown-projector")
+    assert (finding.effect, finding.flags) == ("warns", ("--no-mmproj",))
+    assert codes(judge("hf:o/r:Q4_K_M", "b9222", "--no-mmproj")) == {}
+    assert codes(judge("hf:o/r:Q4_K_M", mmproj=named)) == {"unknown-projector": "fails"}
+    report = pipeline.check(["hf:o/r"])
+    assert ([model.kind for model in report.companions], report.exit_code()) == (["projector"], 0)
