@@ -70,6 +70,17 @@ def test_any_chunking_gives_the_same_header(step, sized):
     assert pieces.metadata["tokenizer.ggml.tokens"].data.raw == make_inputs.TOKENS
 
 
+@pytest.mark.parametrize("step", [100, 1 << 20])
+def test_long_lists_of_strings_of_any_length(step):
+    tokens = [
+        *make_inputs.TOKENS,
+        *(b"\0\n" * (number % 7 if number % 401 else number) for number in range(3000)),
+    ]
+    header = parse(Chunks(make_inputs.header(*make_inputs.llama(tokens))[0], step))
+    assert header.metadata["tokenizer.ggml.tokens"].data.raw == tokens
+    assert len(header.tensors) == 11
+
+
 @pytest.mark.parametrize("sized", [True, False])
 def test_every_cut_inside_the_header_is_called_incomplete(sized):
     for end in range(4, parse(Chunks(make_inputs.MODEL)).length, 13):

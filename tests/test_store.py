@@ -8,7 +8,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import create_engine
 
 from ggufcheck import pipeline
-from ggufcheck.store import schema, writer
+from ggufcheck.store import migrate, schema, writer
 
 
 def query(path, sql):
@@ -48,6 +48,16 @@ def test_migrations_writer_and_schema_agree(write, tmp_path):
         assert context.get_current_revision() == writer.REVISIONS[-1]
         assert all(connection.execute(table.select()).first() for table in schema.metadata.sorted_tables)
     engine.dispose()
+
+
+def test_a_new_database_is_what_the_migrations_make(write, tmp_path):
+    pipeline.check([write()], database=tmp_path / "new.db")
+    migrate.upgrade(tmp_path / "migrated.db", timeout=1)
+    sql = "SELECT sql FROM sqlite_master WHERE sql NOT NULL UNION SELECT version_num FROM alembic_version"
+    new, migrated = (
+        sorted(text.split() for (text,) in query(tmp_path / name, sql)) for name in ("new.db", "migrated.db")
+    )
+    assert new == migrated
 
 
 @pytest.mark.parametrize("kind", ["text", "foreign", "newer", "under a file"])

@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from functools import lru_cache
+from threading import Thread
 
 from ..model import Rendering
 
@@ -12,6 +14,19 @@ SECONDS = 4
 
 
 @lru_cache(maxsize=16)
+def start_rendering(source: str, bos: str, eos: str) -> Callable[[], Rendering]:
+    """Render in the background; the function returned waits for the result."""
+    done: list[Rendering] = []
+    thread = Thread(target=lambda: done.append(render(source, bos, eos)))
+    thread.start()
+
+    def wait() -> Rendering:
+        thread.join()
+        return done[0]
+
+    return wait
+
+
 def render(source: str, bos: str, eos: str) -> Rendering:
     """In a child process, because Jinja's sandbox limits what a template reaches but not what it consumes."""
     if len(source) > MAX_TEMPLATE:

@@ -1,6 +1,8 @@
 """A position in a stream that fetches bytes as they are needed and never past the limits."""
 
+import re
 import struct
+from functools import cache
 from typing import Any
 
 from ..model import InputError, Stream, Strings
@@ -8,6 +10,8 @@ from ..model.text import size
 
 MAX_HEADER = 256 << 20
 MAX_STRING = 128 << 20
+_RUN = 256
+_USUAL_LENGTHS = sorted(range(1, 49), key=lambda length: abs(length - 8))
 _USUAL_STRING = 16  # with its length
 REDOWNLOAD = "Download it again and compare its SHA-256 with the publisher's."
 
@@ -20,6 +24,13 @@ def within(count: int, limit: int, what: str) -> int:
     if count > limit:
         raise damaged(f"it declares {count:,} {what}, over the limit of {limit:,}")
     return count
+
+
+@cache
+def _short_strings() -> re.Pattern[bytes]:
+    """Matches a run of strings of usual lengths, about twice as fast as a loop steps over them."""
+    one = b"|".join(re.escape(struct.pack("<Q", length)) + b".{%d}" % length for length in _USUAL_LENGTHS)
+    return re.compile(b"(?:%s){%d}+" % (one, _RUN), re.DOTALL)
 
 
 class Cursor:
@@ -76,12 +87,15 @@ class Cursor:
         self.expect(end + 8 * count)
         while left:
             self.reach(end + 8, likely=left * _USUAL_STRING)
-            last = len(buffer) - 8
-            while left and end <= last:
+            while left >= _RUN and self.order == "<" and (run := _short_strings().match(buffer, end)):
+                end, left = run.end(), left - _RUN
+            last, stop = len(buffer) - 8, max(left - _RUN, 0)
+            while left > stop and end <= last:
                 (length,) = length_at(buffer, end)
                 end += 8 + length
                 left -= 1
-            within(length, MAX_STRING, "bytes in one string")
+                if length > MAX_STRING:
+                    within(length, MAX_STRING, "bytes in one string")
         return Strings(self.take(end - self.position), count, self.order)
 
 

@@ -198,15 +198,15 @@ def _given_template(launch: Launch) -> str | None:
         raise InputError("unreadable", message, "Check the path.", launch.template_file) from None
 
 
-def _rendering(facts: Facts, given: str | None) -> Rendering | None:
+def _rendering(facts: Facts, given: str | None) -> Callable[[], Rendering] | None:
     """None also for the name of one of llama.cpp's built-in templates."""
     source, tokenizer = given or facts.summary.chat_template, facts.summary.tokenizer
     if not source or "{" not in source or not tokenizer:
         return None
-    from ..chat import render
+    from ..chat import start_rendering
 
     bos, eos = (token.text or "" if (token := tokenizer.special.get(role)) else "" for role in ("bos", "eos"))
-    return render(source, bos, eos)
+    return start_rendering(source, bos, eos)
 
 
 def _is_companion(file: File, facts: Facts) -> bool:

@@ -17,7 +17,8 @@ class Case:
     projector: Facts | None = None
     projector_named: bool = False
     draft: Facts | None = None
-    rendering: Rendering | None = None
+    render: Callable[[], Rendering] | None = None
+    """Waits for the chat template, which is rendered while the other rules run."""
 
     @property
     def has_model_keys(self) -> bool:

@@ -39,13 +39,14 @@ class Judge:
         self._reported = reported
 
     def result(self, runtime: Runtime) -> Result:
+        loads_on = self.loads_on  # first, since it takes as long as the template does
         opinion = self._foreign(runtime) if runtime.build is None else self._upstream(runtime.build)
         build = runtime.build or self._timeline.newest
         findings = tuple(replace(finding, fix=self._fix(finding, build)) for finding in opinion.findings)
         unchecked = tuple(dict.fromkeys((*runtime.notes, *opinion.unchecked, _ALWAYS_UNCHECKED)))
         summary = self._case.facts.summary
         return Result(
-            summary, runtime, findings, unchecked, self.loads_on, opinion.stop_tokens, opinion.mtp_drafting
+            summary, runtime, findings, unchecked, loads_on, opinion.stop_tokens, opinion.mtp_drafting
         )
 
     @cached_property

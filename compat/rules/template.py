@@ -52,7 +52,7 @@ def _uses_jinja(case: Case, build: Capabilities) -> bool:
 
 
 def engine(case: Case, build: Capabilities) -> Findings:
-    rendering = case.rendering
+    rendering = case.render and case.render()
     if not rendering or not case.has_model_keys:
         return
     in_use = _uses_jinja(case, build)
@@ -120,7 +120,7 @@ def _lacks(features: tuple[str, ...]) -> str:
 
 
 def conversation(case: Case, build: Capabilities) -> Findings:
-    rendering, special = case.rendering, special_tokens(case, build)
+    rendering, special = case.render and case.render(), special_tokens(case, build)
     if not rendering or not special:
         return
     if rendering.prompt is None:

@@ -1,4 +1,4 @@
-"""Creates or upgrades a database. Imported only then, since Alembic is slow to import."""
+"""Upgrades a database that an older release wrote. Imported only then, since Alembic is slow to import."""
 
 from importlib import resources
 from pathlib import Path

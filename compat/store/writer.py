@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
 from datetime import UTC, datetime
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -29,13 +30,15 @@ class Store:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self.path, timeout=_LOCK_WAIT, isolation_level=None)) as db:
-                if _is_behind(db):
+                if _revision(db) not in (None, REVISIONS[-1]):
                     from .migrate import upgrade
 
                     upgrade(self.path, _LOCK_WAIT)
                 db.execute("PRAGMA foreign_keys = ON")
                 with db:
                     db.execute("BEGIN IMMEDIATE")
+                    if _revision(db) is None:
+                        _create(db)
                     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
                     model_id = _save_model(db, model, now)
                     for result in results:
@@ -44,16 +47,23 @@ class Store:
             raise StoreError(getattr(error, "strerror", None) or str(error)) from error
 
 
-def _is_behind(db: sqlite3.Connection) -> bool:
+def _revision(db: sqlite3.Connection) -> str | None:
+    """The database's format version; None if it is empty."""
     tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
     if not tables:
-        return True
+        return None
     if not {"alembic_version", "verdict_finding"} <= tables:
         raise StoreError("it is another program's database")
     (revision,) = db.execute("SELECT max(version_num) FROM alembic_version").fetchone()
     if revision not in REVISIONS:
         raise StoreError("it was written by a newer ggufcheck")
-    return bool(revision != REVISIONS[-1])
+    return str(revision)
+
+
+def _create(db: sqlite3.Connection) -> None:
+    script = (resources.files("ggufcheck.migrations") / "current.sql").read_text("utf-8")
+    for statement in script.split(";"):  # executescript would end the transaction
+        db.execute(statement)
 
 
 def _insert(db: sqlite3.Connection, table: str, rows: list[dict[str, Any]], tail: str = "") -> int:

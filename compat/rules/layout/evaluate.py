@@ -120,6 +120,7 @@ class Evaluation:
         self._facts: Facts = case.facts
         self._stated = {name: value for name, value in stated.items() if value is not False}
         self._traits = traits
+        self._fixed: dict[str, Any] = {}  # the values of formulas that no counter changes
         self._definitions: dict[str, str] = {}
         reads = {}
         for name, value in self._stated.items():
@@ -184,7 +185,13 @@ class Evaluation:
         return dict(families)
 
     def _value(self, text: str, counters: Counters) -> Any:
-        return formula(text).evaluate(self.header, counters)
+        if text in self._fixed:
+            return self._fixed[text]
+        compiled = formula(text)
+        value = compiled.evaluate(self.header, counters)
+        if not compiled.counters:
+            self._fixed[text] = value
+        return value
 
     def _instances(self, loops: list[list[str]], counters: Counters) -> Iterator[Counters | None]:
         """Every combination of the loops' counters; None where a bound is unknown."""
