@@ -24,10 +24,10 @@ def write(page: Page, report: Report) -> None:
             _single(page, result)
     write_companions(page, report)
     notes = {note for result in report.results for note in result.runtime.notes}
-    for reason in dict.fromkeys(
-        reason for result in report.results for reason in result.unchecked if reason not in notes
-    ):
-        page.line(reason, "Not checked: ", dim=True)
+    unsettled = (result for result in report.results if result.verdict != "fails")
+    reasons = dict.fromkeys(reason for result in unsettled for reason in result.unchecked if reason not in notes)
+    for index, reason in enumerate(reasons):
+        page.line(reason, "             " if index else "Not checked: ", dim=True)
     write_traffic(page, report)
 
 

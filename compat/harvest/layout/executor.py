@@ -32,7 +32,7 @@ class Executor(Machine):
 
     def initial(self, text: str) -> Value:
         body = parse(f"({text});")[1]
-        return self.value(body.parts[0].parts[0]) if body.kind != "ERROR" else UNKNOWN
+        return self.value(body.parts[-1].parts[0]) if body.kind != "ERROR" else UNKNOWN
 
     def run(self, syntax: Syntax | None) -> None:
         if syntax and self.path:

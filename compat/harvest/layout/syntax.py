@@ -3,12 +3,9 @@
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING
 
-from ..git import failed
-
-if TYPE_CHECKING:
-    import tree_sitter
+import tree_sitter
+import tree_sitter_cpp
 
 
 class Syntax:
@@ -16,7 +13,7 @@ class Syntax:
 
     __slots__ = ("fields", "kind", "parts", "text")
 
-    def __init__(self, source: "tree_sitter.Node") -> None:
+    def __init__(self, source: tree_sitter.Node) -> None:
         self.kind = source.type
         self.text = (source.text or b"").decode()
         self.parts: list[Syntax] = []
@@ -39,21 +36,14 @@ class Syntax:
 
 
 @cache
-def _parser() -> "tree_sitter.Parser":
-    try:
-        import tree_sitter
-        import tree_sitter_cpp
-    except ImportError:
-        raise failed(
-            "Mining needs the C++ parser tree-sitter.", "Install it: pip install 'ggufcheck[mine]'."
-        ) from None
+def _parser() -> tree_sitter.Parser:
     return tree_sitter.Parser(tree_sitter.Language(tree_sitter_cpp.language()))
 
 
 @lru_cache(maxsize=1024)
 def parse(statements: str, parameters: str = "") -> tuple[list[Syntax], Syntax]:
     """A function's parameters and body."""
-    source = f"void f({parameters}) {{\n{_without_directives(statements)}\n}}"
+    source = f"void f({parameters}) {{;\n{_without_directives(statements)}\n}}"  # `{{}}` would be a value
     root = Syntax(_parser().parse(source.encode()).root_node)
     function = root.parts[0]
     if function.kind != "function_definition" or len(root.parts) > 1:
