@@ -21,7 +21,7 @@ def isolated(tmp_path, monkeypatch):
             "_proxy"
         ):
             monkeypatch.delenv(name)
-    for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME", "HF_HOME"):
+    for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME", "HF_HOME", "OLLAMA_MODELS"):
         monkeypatch.setenv(name, str(tmp_path / name))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("GGUFCHECK_DEBUG", "1")

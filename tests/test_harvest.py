@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from ggufcheck.harvest import update
+from ggufcheck.harvest import Repository, update
 from ggufcheck.harvest.miner import Miner
 from ggufcheck.harvest.tree import Tree
-from ggufcheck.model import InputError, Runtime
+from ggufcheck.model import InputError, Runtime, Target
 from ggufcheck.rules import Case, Judge
 from support.facts import facts_of
 from support.runtime_tree import PLAIN, commit, git, write_tree
@@ -16,7 +16,9 @@ ONE, TWO = {"alpha": PLAIN}, {"alpha": PLAIN, "beta": PLAIN}
 @pytest.fixture
 def mine(tmp_path):
     def mine(base=None, source=tmp_path / "repo", snapshots=None):
-        return update(base, str(source), snapshots or {}, tmp_path / "table", tmp_path / "cache")
+        return update(
+            base, Repository.open(str(source), tmp_path / "cache"), snapshots or {}, tmp_path / "table"
+        )
 
     return mine
 
@@ -86,17 +88,25 @@ def test_a_table_that_empties_or_shrinks_sharply_fails_and_leaves_the_old_one(tm
     assert (tmp_path / "table/support.json").read_bytes() == before
 
 
+def test_a_loader_that_cannot_be_followed_fails_the_update(tmp_path, mine, monkeypatch):
+    commit(tmp_path / "repo", TWO)
+    monkeypatch.setattr("ggufcheck.harvest.layout.calls.Run.settle", lambda run: [][0])
+    with pytest.raises(InputError, match="cannot be followed"):
+        mine()
+
+
 def test_sources_that_are_not_upstream_are_refused(tmp_path, run):
     commit(repo := tmp_path / "repo", ONE)
     commit(repo)
     git(tmp_path, "clone", "--depth=1", repo.as_uri(), "shallow")
     commit(tmp_path / "other")
+    write_tree(tmp_path / "taken/llama.cpp", ONE)
     for args, said in (
         ([repo], "not upstream's history"),
         ([tmp_path / "shallow"], "shallow"),
         ([tmp_path / "other", "--rebuild"], "not llama.cpp"),
         ([tmp_path / "absent"], "neither a folder nor"),
-        ([repo, "--rebuild", "--output", repo], "something other than a runtime table"),
+        ([repo, "--rebuild", "--output", tmp_path / "taken"], "something other than a runtime table"),
     ):
         done = run("runtimes", "update", *args)
         assert (done.exit_code, done.stderr.count("\n")) == (2, 1)
@@ -144,6 +154,8 @@ def test_a_mined_loader_judges_files_and_doubts_only_what_it_cannot_follow(
         **{f"alpha.{k}": v for k, v in keys.items()},
     }
     facts = facts_of({"metadata": metadata, "tensors": tensors}, tmp_path / "model.gguf")
-    result = Judge(Case(facts), mine().timeline, {}).result(Runtime("llama.cpp", "b1", 1, None))
+    result = Judge(Case(facts), mine().timeline, {}).result(
+        Target(Runtime("llama.cpp", "b1", 1, None), builds=(1, 1))
+    )
     assert {finding.code: finding.subjects for finding in result.findings} == expected
     assert any("the shape of blk.0.gate.weight" in reason for reason in result.unchecked) == doubtful

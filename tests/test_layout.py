@@ -51,7 +51,7 @@ def test_every_formula_in_the_table_parses():
             else [value] * isinstance(value, str)
         )
 
-    kinds = [kind for kind in TABLE.kinds() if kind.startswith("layout/")]
+    kinds = [kind for kind in TABLE.folder.kinds() if kind.startswith("layout/")]
     found = {
         t
         for kind in kinds
@@ -143,8 +143,10 @@ def test_an_assertion_of_the_graph_is_a_failure_too(write, judge, recipes):
 
 
 def test_a_check_loads_only_its_own_architecture(write, judge, monkeypatch):
-    loaded, load = [], type(TABLE)._json
-    monkeypatch.setattr(type(TABLE), "_json", lambda table, name: loaded.append(name) or load(table, name))
+    loaded, load = [], type(TABLE.folder).json
+    monkeypatch.setattr(
+        type(TABLE.folder), "json", lambda table, name: loaded.append(name) or load(table, name)
+    )
     judge(write())
     assert {name for name in loaded if "/" in name} == {"layout/_shared.json", "layout/llama.json"}
 

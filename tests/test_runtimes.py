@@ -104,7 +104,7 @@ def test_supports(run):
 
 
 def test_list_show_and_diff(run):
-    assert "v0.9.0" in run("runtimes", "list").stdout
+    assert "v0.9.0" in run("runtimes", "list", "llama.cpp").stdout
     assert "gpt-oss" in run("runtimes", "show", "b6096").stdout
     assert (
         "xing4_0"

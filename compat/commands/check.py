@@ -31,7 +31,8 @@ class _WithRuntimeFlags(click.Command):
     "runtimes",
     multiple=True,
     metavar="RUNTIME",
-    help="A build (b9894), commit, release (v0.9.0) or pasted --version line; may be repeated. "
+    help="A build (b9894), commit, release (v0.9.0), --version line, NAME:VERSION (ollama:0.12.8), "
+    "the path of a program or source tree, `installed` or `all`; may be repeated. "
     "Default: $GGUFCHECK_RUNTIME, or latest.",
 )
 @click.option("--mmproj", metavar="REF", help="The multimodal projector to load with the model.")

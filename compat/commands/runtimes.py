@@ -1,5 +1,7 @@
 """`runtimes`: the table, asked without a model."""
 
+import os
+import re
 from dataclasses import asdict
 from pathlib import Path
 
@@ -21,21 +23,23 @@ def runtimes() -> None:
 
 
 @runtimes.command("list")
+@click.argument("name", required=False)
 @options.output
-def list_() -> None:
-    """Show which builds and releases the table covers.
+def list_(name: str | None) -> None:
+    """Show the runtimes that the table covers, or one's releases.
 
     \b
-      ggufcheck runtimes list
+      ggufcheck runtimes list ollama
     """
-    tables = pipeline.list_runtimes()
+    tables = pipeline.list_runtimes(name)
     if options.wants_json():
         click.echo(document.dumps({"runtimes": tables}))
         return
     with console.page() as page:
         for table in tables:
             text.extent(page, table)
-            text.releases(page, table)
+            if name:
+                text.releases(page, table)
 
 
 @runtimes.command()
@@ -100,43 +104,82 @@ def _snapshots(context: click.Context, parameter: click.Parameter, given: tuple[
 
 
 @runtimes.command()
-@click.argument("source", required=False)
+@click.argument("sources", metavar="[RUNTIME[=SOURCE]]...", nargs=-1)
 @click.option(
     "--snapshot",
     "snapshots",
     multiple=True,
     metavar="BUILD=FOLDER",
     callback=_snapshots,
-    help="The source tree of a build newer than the history; may be repeated.",
+    help="The source tree of an upstream build newer than the history; may be repeated.",
 )
-@click.option(
-    "--rebuild", is_flag=True, help="Mine the whole history, not only the builds that the table lacks."
-)
+@click.option("--rebuild", is_flag=True, help="Mine everything, not only what the table lacks.")
 @click.option(
     "--output", type=click.Path(path_type=Path), help="Write the table here, not to your data folder."
 )
 @options.output
-def update(source: str | None, snapshots: dict[int, Path], rebuild: bool, output: Path | None) -> None:
-    """Mine new builds from llama.cpp's history. Needs git.
+@click.pass_context
+def update(
+    context: click.Context,
+    sources: tuple[str, ...],
+    snapshots: dict[int, Path],
+    rebuild: bool,
+    output: Path | None,
+) -> None:
+    """Mine new builds and releases: of every runtime, or of those named. Needs git.
 
-    SOURCE is a git URL or a checkout with full history; by default, upstream.
+    SOURCE is a git URL or a checkout with full history; given alone, it is llama.cpp's.
 
     \b
       ggufcheck runtimes update
-      ggufcheck runtimes update ~/src/llama.cpp
+      ggufcheck runtimes update ollama
+      ggufcheck runtimes update ~/src/llama.cpp koboldcpp=~/src/koboldcpp
     """
-    with console.progress("Mining builds", in_bytes=False) as progress:
-        table = pipeline.update_table(
-            source, snapshots=snapshots, output=output, rebuild=rebuild, progress=progress
+    with console.progress("Mining", in_bytes=False) as progress:
+        done, errors = pipeline.update_table(
+            dict(map(_source, sources)),
+            snapshots=snapshots,
+            output=output,
+            rebuild=rebuild,
+            progress=progress,
         )
     if options.wants_json():
-        click.echo(document.dumps({"runtimes": [table]}))
-        return
+        click.echo(document.dumps({"runtimes": done, "errors": [document.error(error) for error in errors]}))
+    else:
+        with console.page() as page:
+            for table in done:
+                text.extent(page, table)
+    for error in errors:
+        console.complain(error)
+    context.exit(2 if errors else 0)
+
+
+def _source(given: str) -> tuple[str, str | None]:
+    if (named := re.fullmatch(r"([\w.-]+)(?:=(.+))?", given)) and (named[2] or not Path(given).is_dir()):
+        return named[1], named[2] and os.path.expanduser(named[2])  # noqa: PTH111 (leaves a URL as it is)
+    return "llama.cpp", given
+
+
+@runtimes.command()
+@click.argument("name")
+@click.argument("source", metavar="PATH_OR_GIT_URL")
+def add(name: str, source: str) -> None:
+    """Give a fork or an installed runtime a name for --runtime.
+
+    \b
+      ggufcheck runtimes add mine ~/src/llama.cpp/build/bin
+    """
+    runtime = pipeline.add_runtime(name, source)
     with console.page() as page:
-        text.extent(page, table)
-        unused = (
-            ""
-            if table["in_use"] or output
-            else " The shipped table reaches further, so checks keep using that."
-        )
-        page.line(f"Written to {table['folder']}.{unused}")
+        page.line(" ".join([f"Added. Use it with --runtime {name}.", *runtime.notes]))
+
+
+@runtimes.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Forget a name that `add` gave.
+
+    \b
+      ggufcheck runtimes remove mine
+    """
+    pipeline.remove_runtime(name)

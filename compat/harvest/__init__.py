@@ -1,5 +1,16 @@
 """Makes the table: mines llama.cpp's git history and source trees."""
 
+from .downstreams import SOURCES, update_downstream
+from .git import Repository
+from .sourcetree import copy_sources, is_source_tree, mine_tree
 from .update import update
 
-__all__ = ["update"]
+__all__ = [
+    "SOURCES",
+    "Repository",
+    "copy_sources",
+    "is_source_tree",
+    "mine_tree",
+    "update",
+    "update_downstream",
+]

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from ..model import InputError
 from .tree import PATHS, Tree
 
 _ABSENT = "0" * 40
-_BRANCHES = ("master", "origin/master", "upstream/master")
+_BRANCHES = ("master", "main", "origin/master", "upstream/master")
 _ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
 
 
@@ -40,7 +41,8 @@ class Repository:
         clone.git("init", "--quiet", "--bare", ".")
         for setting in (("url", source), ("promisor", "true"), ("partialclonefilter", "blob:none")):
             clone.git("config", f"remote.origin.{setting[0]}", setting[1])
-        refs = ("+refs/heads/master:refs/heads/master", "+refs/tags/v*:refs/tags/v*")
+        # Releases only: upstream has a tag for nearly every build too.
+        refs = ("+HEAD:refs/heads/master", "+refs/tags/v*:refs/tags/v*", "+refs/tags/0*:refs/tags/0*")
         clone.git("fetch", "--quiet", "--no-tags", "--filter=blob:none", "origin", *refs)
         return clone
 
@@ -86,17 +88,38 @@ class Repository:
         rows = (line.split() for line in listed.splitlines())
         return {row[0]: builds[row[-1]] for row in rows if row[-1] in builds}
 
+    def tree_ids(self) -> dict[str, str]:
+        return dict(map(str.split, self.git("log", "--all", "--format=%H %T").splitlines()))
+
     def date(self, commit: Commit) -> str:
         return self.git("log", "-1", "--format=%cs", commit.id).strip()
 
+    def files(self, revision: str, *paths: str) -> dict[str, str]:
+        """Content ids by path; for a submodule, its commit."""
+        rows = (line.split(maxsplit=3) for line in self.git("ls-tree", "-r", revision, *paths).splitlines())
+        return {path: blob for _, _, blob, path in rows}
+
+    @contextmanager
+    def patched(self, revision: str, patches: list[str]) -> Iterator[Path]:
+        """A folder with the mined files of a revision, and what the patches do to them."""
+        files = self.files(revision, *PATHS)
+        with tempfile.TemporaryDirectory() as work, self.contents(files) as tree:
+            for path, blob in files.items():
+                Path(work, path).parent.mkdir(parents=True, exist_ok=True)
+                Path(work, path).write_bytes(tree.read(blob))
+            scratch = Repository(Path(work))
+            scratch.git("init", "--quiet")
+            for patch in patches:
+                only = [f"--include={path}" for path in files if path in patch and path != "CMakeLists.txt"]
+                if only:
+                    scratch.git("apply", "-C1", "--ignore-whitespace", *only, stdin=patch)
+            yield Path(work)
+
     def trees(self, commits: list[Commit]) -> Iterator[tuple[Commit, Tree, set[str]]]:
         """The first commit's tree, then that of each commit that changes a mined path, with the paths."""
-        rows = (
-            line.split(maxsplit=3) for line in self.git("ls-tree", "-r", commits[0].id, *PATHS).splitlines()
-        )
-        steps = {commits[0].id: {path: blob for _, _, blob, path in rows}, **self._changes(commits)}
+        steps = {commits[0].id: self.files(commits[0].id, *PATHS), **self._changes(commits)}
         self._prefetch({blob for step in steps.values() for blob in step.values()} - {_ABSENT})
-        with self._contents() as tree:
+        with self.contents({}) as tree:
             for commit in commits:
                 if (step := steps.get(commit.id)) is not None:
                     tree.files = {
@@ -124,7 +147,8 @@ class Repository:
             self.git(*quick, "fetch", *options, "origin", stdin="\n".join(sorted(blobs)) + "\n")
 
     @contextmanager
-    def _contents(self) -> Iterator[Tree]:
+    def contents(self, files: dict[str, str]) -> Iterator[Tree]:
+        self._prefetch(set(files.values()))
         command = ["git", "-C", str(self.folder), "cat-file", "--batch"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
 
@@ -137,4 +161,4 @@ class Repository:
                     raise failed(f"The repository lacks the content of file {blob}.")
                 return process.stdout.read(int(answer[2]) + 1)[:-1]
 
-            yield Tree({}, read)
+            yield Tree(files, read)

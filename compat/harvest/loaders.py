@@ -47,9 +47,11 @@ def loaders(tree: Tree) -> Loaders:
     }
     if "llama_model_mapping" in tree["model"]:
         return _by_class(tree, named)
-    text = f"{tree['model']}\n{tree['main']}\n"
+    text = "\n".join(tree[role] for role in ("tensor-loader", "graph-builder", "model", "main"))
     hparams, own_hparams = _split(cpp.function(text, "llama_model::load_hparams", "llm_load_hparams"))
-    tensors, own_tensors = _split(cpp.function(text, "llama_model::load_tensors", "llm_load_tensors"))
+    tensors, own_tensors = _split(
+        cpp.function(text, "llama_model::load_tensors", "::create_tensors", "llm_load_tensors")
+    )
     graphs = _split(cpp.function(text, "llama_model::build_graph", "llama_build_graph"))[1]
     loadable = {
         name: Architecture(constant, own_hparams.get(constant, ""), own_tensors[constant], graphs[constant])

@@ -60,19 +60,18 @@ class Miner:
 
 
 class Recorder:
-    """Appends builds' facts to a history, refusing what looks like a miner that has lost its way."""
+    """Appends builds' facts to a history."""
 
     def __init__(self, history: History) -> None:
         self.history = history
-        self._state: Found = {
+        self.state: Found = {
             kind: {name: changes[-1][1] for name, changes in facts.items() if changes[-1][1] is not None}
             for kind, facts in history.items()
         }
 
     def record(self, build: int, found: Found) -> None:
-        self._check(build, found)
-        for kind in {**self._state, **found}:
-            before, now = self._state.get(kind, {}), found.get(kind, {})
+        for kind in {**self.state, **found}:
+            before, now = self.state.get(kind, {}), found.get(kind, {})
             if now is before or now == before:
                 continue
             facts = self.history.setdefault(kind, {})
@@ -80,15 +79,17 @@ class Recorder:
                 value: Any = now.get(name)
                 if value != before.get(name):
                     facts.setdefault(name, []).append((build, value))
-        self._state = found
+        self.state = found
 
-    def _check(self, build: int, found: Found) -> None:
-        for kind in _WATCHED:
-            before, now = len(self._state.get(kind, {})), len(found.get(kind, {}))
-            emptied = not now and (before or (found and kind in ("architecture", "tokenizer", "tensor_type")))
-            if emptied or before - now > max(6, before // 4):
-                raise failed(
-                    f"At b{build} the {kind} table goes from {before} entries to {now}: "
-                    "llama.cpp has probably moved or reshaped the code that the miner reads.",
-                    "The table in use is unchanged. Update ggufcheck, or report this line.",
-                )
+
+def check_plausible(where: str, before: Found, after: Found) -> None:
+    """Refuse what looks like a miner that has lost its way."""
+    for kind in _WATCHED:
+        was, now = len(before.get(kind, {})), len(after.get(kind, {}))
+        emptied = not now and (was or (after and kind in ("architecture", "tokenizer", "tensor_type")))
+        if emptied or was - now > max(6, was // 4):
+            raise failed(
+                f"At {where} the {kind} table goes from {was} entries to {now}: "
+                "the code that the miner reads has probably been moved or reshaped.",
+                "The table in use is unchanged. Update ggufcheck, or report this line.",
+            )

@@ -11,7 +11,7 @@ Found = dict[str, dict[str, Any]]
 """What a miner finds: kind, then name, then value."""
 
 _MONOLITH = ("src/llama.cpp", "llama.cpp")
-_MULTIMODAL = ("tools/mtmd", "tools/llava", "examples/llava")
+_MULTIMODAL = ("tools/mtmd", "examples/mtmd", "tools/llava", "examples/llava")
 ROLES: dict[str, tuple[str, ...]] = {  # the first path that exists counts
     "main": _MONOLITH,
     "arch": ("src/llama-arch.cpp", *_MONOLITH),
@@ -22,6 +22,8 @@ ROLES: dict[str, tuple[str, ...]] = {  # the first path that exists counts
     "hparams.h": ("src/llama-hparams.h", *_MONOLITH),
     "loader": ("src/llama-model-loader.cpp",),
     "loader.h": ("src/llama-model-loader.h",),
+    "tensor-loader": ("src/llama-load-tensors.cpp",),  # this and the next are ik_llama.cpp's
+    "graph-builder": ("src/llama-build-context.cpp",),
     "utilities": ("src/llama-impl.cpp",),
     "vocab": ("src/llama-vocab.cpp",),
     "llama.h": ("include/llama.h", "llama.h"),
@@ -33,7 +35,7 @@ ROLES: dict[str, tuple[str, ...]] = {  # the first path that exists counts
     "cmake": ("CMakeLists.txt",),
     "projector.h": (
         "tools/mtmd/mtmd-impl.h",
-        *(f"{folder}/{name}" for name in ("clip-impl.h", "clip.cpp") for folder in _MULTIMODAL),
+        *(f"{folder}/{name}" for folder in _MULTIMODAL for name in ("clip-impl.h", "clip.cpp")),
     ),
     "projector": ("tools/mtmd/mtmd-model.cpp", *(f"{folder}/clip.cpp" for folder in _MULTIMODAL)),
     "projector-graph": ("tools/mtmd/mtmd-graph.cpp", *(f"{folder}/clip.cpp" for folder in _MULTIMODAL)),
@@ -63,7 +65,7 @@ class Tree:
     def __init__(self, files: dict[str, str], read: Callable[[str], bytes]) -> None:
         self.files = files
         self.consulted: set[str] = set()
-        self._read = read
+        self.read = read
         self._texts: dict[str, tuple[str, str]] = {}
 
     @classmethod
@@ -87,6 +89,6 @@ class Tree:
     def _text(self, path: str) -> str:
         content = self.files[path]
         if self._texts.get(path, ("", ""))[0] != content:
-            text = self._read(content).decode("utf-8", "replace").replace("\r\n", "\n")
+            text = self.read(content).decode("utf-8", "replace").replace("\r\n", "\n")
             self._texts[path] = content, without_comments(text) if re.search(r"\.(c|cpp|h)$", path) else text
         return self._texts[path][1]

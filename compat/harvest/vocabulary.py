@@ -11,7 +11,8 @@ from .tree import Found, Tree
 _MESSAGES = {
     "unknown-tokenizer": r"^unknown tokenizer",
     "unknown-pre-tokenizer": r"^unknown pre-tokenizer",
-    "missing-pre-tokenizer": r"^missing pre-tokenizer",
+    "missing-pre-tokenizer": r"^missing (?:or unrecognized )?pre-tokenizer",
+    "pre-tokenizer-fallback": r"^missing or unrecognized pre-tokenizer",
     "missing-merges": r"^cannot find tokenizer merges",
     "missing-tokens": r"^cannot find tokenizer vocab",
     "missing-scores": r"^cannot find tokenizer scores",

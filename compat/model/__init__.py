@@ -8,6 +8,7 @@ from .header import Header, Shard, Stream, Strings, Tensor, Value
 from .launch import Launch
 from .results import Effect, Finding, Report, Result
 from .support import Support
+from .target import Target, Trial
 
 __all__ = [
     "Capabilities",
@@ -27,11 +28,13 @@ __all__ = [
     "Strings",
     "Summary",
     "Support",
+    "Target",
     "Tensor",
     "TensorType",
     "Timeline",
     "Token",
     "Tokenizer",
+    "Trial",
     "TypeShare",
     "Value",
 ]

@@ -15,12 +15,22 @@ Changes = list[tuple[int, Any]]
 class Timeline:
     """Every fact's changes over the examined builds, loaded one kind of fact at a time.
 
-    Examined are all builds up to `history_end`, and beyond it the `snapshots`.
+    Examined are all builds up to `history_end`, and beyond it the `snapshots`. For another runtime
+    a "build" is a release's position; `label` and `noun` say what to call it. `date` is the table's age.
     """
 
     def __init__(
-        self, load: Callable[[str], dict[str, Changes]], history_end: int, snapshots: tuple[int, ...]
+        self,
+        load: Callable[[str], dict[str, Changes]],
+        history_end: int,
+        snapshots: tuple[int, ...],
+        label: Callable[[int], str] = "b{}".format,
+        noun: str = "upstream build",
+        date: str | None = None,
     ) -> None:
+        self.label = label
+        self.noun = noun
+        self.date = date
         self._load = load
         self._kinds: dict[str, dict[str, Changes]] = {}
         self._turns: dict[str, list[int]] = {}

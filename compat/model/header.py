@@ -94,3 +94,5 @@ class Shard:
     size: int | None
     header: Header | None
     problem: str | None = None
+    raw: bytes | None = None
+    """The header's bytes, kept only where a runtime on disk will be shown them."""

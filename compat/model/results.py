@@ -28,6 +28,8 @@ class Finding:
     fix: str | None = None
     blame: Blame = "build"
     flags: tuple[str, ...] = ()
+    of_loading: bool = True
+    """False if it concerns something other than reading the model itself, such as its template."""
 
     @property
     def blocks(self) -> bool:
@@ -43,6 +45,10 @@ class Result:
     loads_on: tuple[Span, ...]
     stop_tokens: tuple[int, ...] | None
     mtp_drafting: bool | None
+    evidence: str = "table"
+    """table, source (a mined tree), binary (it tried this model), probes (it tried miniatures) or strings."""
+    loads_on_releases: str | None = None
+    """For a downstream, its own releases that load the file, in words."""
 
     @property
     def verdict(self) -> str:

@@ -13,3 +13,6 @@ class Support:
     name: str
     spans: tuple[Span, ...]
     unsettled: tuple[Span, ...]
+    runtime: str
+    builds: str
+    """`spans` in words. For a downstream, `spans` count its releases from 1."""

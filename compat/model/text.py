@@ -1,6 +1,6 @@
 """Wording shared by messages and reports."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from .capabilities import Span
 
@@ -33,12 +33,12 @@ def some(items: Iterable[str], shown: int = 3) -> str:
     return " and ".join(filter(None, [", ".join(listed[:-1]), *listed[-1:]]))
 
 
-def builds(spans: Iterable[Span]) -> str:
+def builds(spans: Iterable[Span], label: Callable[[int], str] = "b{}".format) -> str:
     """'b10 to b19, b30 and later'."""
 
     def one(first: int, without: int | None) -> str:
         if without is None:
-            return f"b{first} and later"
-        return f"b{first}" if without == first + 1 else f"b{first} to b{without - 1}"
+            return f"{label(first)} and later"
+        return label(first) if without == first + 1 else f"{label(first)} to {label(without - 1)}"
 
     return ", ".join(one(*span) for span in spans)

@@ -1,18 +1,19 @@
 """References and runtimes to a report."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
-from ..model import Facts, InputError, Launch, Rendering, Report, Result, Runtime, Summary
+from ..model import Facts, InputError, Launch, Rendering, Report, Result, Summary
 from ..model.names import is_draft_name
 from ..rules import Case, Judge
-from ..runtimes import load_table, resolve
+from ..runtimes import load_table
 from ..sources import File, Locator, Selection, public
 from ..store import Store, StoreError
-from . import places
+from . import places, targets
 from .reading import Progress, Reader, side_by_side
 
 _COMPANION_KINDS = ("projector", "imatrix", "adapter", "vocabulary")
@@ -50,7 +51,7 @@ def check(
                 facts, launch, projector or picked, bool(projector), draft, _rendering(facts, template)
             )
             judge = Judge(case, run.table.timeline, run.table.reported_to_run)
-            return [judge.result(runtime) for runtime in resolved]
+            return [judge.result(aim(facts, launch)) for aim in resolved]
 
         for ref in refs if resolved else ():
             run.read(ref, judge, launch.flags)
@@ -81,7 +82,7 @@ class _Run:
     """One command's connections, database and growing report."""
 
     def __init__(self, database: Path | None, offline: bool, progress: Progress | None) -> None:
-        self.table = load_table(places.updated_table())
+        self.table = load_table(places.updated_tables())
         self.errors: list[InputError] = []
         self._locator = Locator(offline)
         self._reader = Reader(self.table, progress)
@@ -94,14 +95,19 @@ class _Run:
     def close(self) -> None:
         self._locator.close()
 
-    def resolve(self, names: Sequence[str]) -> list[Runtime]:
-        runtimes = []
-        for name in names:
+    def resolve(self, names: Sequence[str]) -> list[targets.Aim]:
+        aims, pending = [], list(names)
+        while pending:
+            name = pending.pop(0)
             try:
-                runtimes.append(resolve(name, self.table))
+                if (several := targets.expand(name)) != [name]:
+                    pending[:0] = several
+                else:
+                    aims.append(targets.aim(name, self.table))
+                    self._reader.keeps_headers |= targets.is_on_disk(name) or os.path.lexists(name)
             except InputError as error:
                 self.errors.append(error)
-        return runtimes
+        return aims
 
     def single(self, ref: str, kind: str) -> Facts:
         """The one file that a reference names; of a repo or folder, the first of this kind."""

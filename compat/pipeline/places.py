@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-from ..runtimes.table import NAME
-
 
 def _folder(kind: str) -> Path:
     """The XDG variables count on every system, so that a test or a container can redirect everything."""
@@ -20,9 +18,13 @@ def default_database() -> Path:
     return Path(os.environ.get("GGUFCHECK_DB") or _folder("data") / "ggufcheck.db").expanduser()
 
 
-def updated_table() -> Path:
-    return _folder("data") / "table" / NAME
+def updated_tables() -> Path:
+    return _folder("data") / "table"
 
 
-def clone() -> Path:
-    return _folder("cache") / f"{NAME}.git"
+def registry() -> Path:
+    return _folder("data") / "runtimes.json"
+
+
+def cache() -> Path:
+    return _folder("cache")

@@ -39,6 +39,7 @@ class Reader:
         self._progress = progress
         self._lock = Lock()
         self.bytes_read = 0
+        self.keeps_headers = False
 
     def facts(self, file: File) -> Facts:
         try:
@@ -52,8 +53,10 @@ class Reader:
 
     def _shard(self, file: File) -> Shard:
         with file.open() as stream:
-            header = parse(_Counted(stream, self._count), file.name)
-            return Shard(file.name, stream.size, header)
+            kept: list[bytes] | None = [] if self.keeps_headers else None
+            header = parse(_Counted(stream, self._count, kept), file.name)
+            raw = b"".join(kept)[: header.length] if kept else None
+            return Shard(file.name, stream.size, header, raw=raw)
 
     def _sibling(self, file: File) -> Shard:
         """An absent or damaged shard is a fact about the model; a network fault is not."""
@@ -88,7 +91,8 @@ def _siblings(file: File, first: Shard) -> list[File]:
 
 
 class _Counted:
-    def __init__(self, stream: Stream, count: Callable[[int, int], None]) -> None:
+    def __init__(self, stream: Stream, count: Callable[[int, int], None], kept: list[bytes] | None) -> None:
+        self._kept = kept
         self._stream = stream
         self._count = count
 
@@ -99,4 +103,6 @@ class _Counted:
     def read(self, count: int) -> bytes:
         chunk = self._stream.read(count)
         self._count(len(chunk), count)
+        if self._kept is not None:
+            self._kept.append(chunk)
         return chunk

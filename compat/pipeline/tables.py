@@ -1,55 +1,65 @@
-"""Asking about the runtime table, and bringing it up to date. Answers are ready for JSON."""
+"""Asking about the runtime table. Answers are ready for JSON."""
 
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from ..model import Runtime, Support
-from ..runtimes import Table, load_table, resolve, survey
+from ..model import InputError, Launch, Runtime, Support
+from ..model.text import some
+from ..runtimes import Table, apps, load_table, survey
+from ..runtimes.downstream import PROFILES, load_downstream
 from ..runtimes.table import NAME
-from . import places
-from .reading import Progress
-
-UPSTREAM = "https://github.com/ggml-org/llama.cpp"
+from . import places, targets
 
 
 def _table() -> Table:
-    return load_table(places.updated_table())
+    return load_table(places.updated_tables())
 
 
-def _extent(table: Table) -> dict[str, Any]:
+def extent(table: Table) -> dict[str, Any]:
     timeline = table.timeline
     releases = sorted(table.releases.items(), key=lambda release: release[1])
     return {
         "name": NAME,
         "first_build": timeline.spans("behaviour", "reads-gguf")[0][0],
         "history_end": timeline.history_end,
-        "history_date": table.builds["history_date"],
+        "history_date": timeline.date,
         "snapshots": list(timeline.snapshots),
         "newest": timeline.newest,
         "releases": [
-            {
-                "version": version,
-                "build": build,
-                "commit": table.commit_of(build),
-                "examined": timeline.neighbours(build) == (build, build),
-            }
+            {"version": version, "build": build, "commit": table.commit_of(build)}
             for version, build in releases
         ],
     }
 
 
-def list_runtimes() -> list[dict[str, Any]]:
-    return [_extent(_table())]
+def list_runtimes(name: str | None = None) -> list[dict[str, Any]]:
+    """Upstream, each downstream, and each registered runtime; or the one named."""
+    table = _table()
+    downstreams = (load_downstream(known, places.updated_tables(), table) for known in PROFILES)
+    found = [
+        extent(table),
+        *({"name": runtime.name, "releases": runtime.releases} for runtime in downstreams),
+        *({"name": own, **entry} for own, entry in targets.registered().items()),
+    ]
+    wanted = name and (apps.split(name) or (name,))[0]
+    if not (chosen := [runtime for runtime in found if wanted in (None, runtime["name"])]):
+        raise InputError(
+            "unknown-runtime",
+            f"The table has no runtime {name}.",
+            f"It has {some((r['name'] for r in found), 20)}.",
+        )
+    return chosen
 
 
 def show_runtime(name: str) -> tuple[Runtime, dict[str, Any]]:
-    """The names that a build has, those that are `unsettled` for it, and the examined builds consulted."""
-    table = _table()
-    runtime = resolve(name, table)
-    has, unsettled = survey.supported(table.timeline, runtime)
-    examined = sorted(set(filter(None, table.timeline.neighbours(runtime.build or 0))))
-    return runtime, {"supports": has, "unsettled": unsettled, "examined": examined}
+    """The names that a runtime has, those that are `unsettled` for it, and the examined builds consulted."""
+    target = targets.aim(name, _table())(None, Launch())
+    if not target.timeline or not target.builds:
+        raise InputError("unknown-runtime", " ".join(target.runtime.notes), target.way_out)
+    timeline, (low, high) = target.timeline, target.builds
+    below, above = timeline.neighbours(low)[0], timeline.neighbours(high)[1]
+    has, unsettled = survey.supported(timeline, below, above or below)
+    examined = [] if below == above else [timeline.label(build) for build in (below, above) if build]
+    return target.runtime, {"supports": has, "unsettled": unsettled, "judged_by": examined}
 
 
 def diff_runtimes(old: str, new: str) -> tuple[Runtime, Runtime, dict[str, dict[str, list[str]]]]:
@@ -65,28 +75,6 @@ def diff_runtimes(old: str, new: str) -> tuple[Runtime, Runtime, dict[str, dict[
 
 
 def supports(name: str) -> list[Support]:
-    return survey.supports(_table().timeline, name)
-
-
-def update_table(
-    source: str | None = None,
-    *,
-    snapshots: Mapping[int, Path] | None = None,
-    output: Path | None = None,
-    rebuild: bool = False,
-    progress: Progress | None = None,
-) -> dict[str, Any]:
-    """Mine the builds that the table lacks, or with `rebuild` all of them, into the user's data folder."""
-    from ..harvest import update
-
-    base = None if rebuild else _table()
-    target = output or places.updated_table()
-    table = update(
-        base,
-        source or UPSTREAM,
-        snapshots or {},
-        target,
-        places.clone(),
-        progress or (lambda done, total: None),
-    )
-    return {**_extent(table), "folder": str(target), "in_use": _table().folder == target}
+    table = _table()
+    others = {known: load_downstream(known, places.updated_tables(), table).timeline for known in PROFILES}
+    return survey.supports({NAME: table.timeline, **others}, name)

@@ -1,35 +1,37 @@
 """Answers about the runtime table, for a person."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from ..model import Runtime, Support
-from ..model.text import builds, some
+from ..model.text import some
 from .terminal import Page
 from .verdicts import runtime_name
 
 
 def extent(page: Page, table: Mapping[str, Any]) -> None:
-    every = f"every build from b{table['first_build']} to b{table['history_end']} ({table['history_date']})"
-    later = (
-        f", then the sources of {some((f'b{build}' for build in table['snapshots']), 20)}"
-        if table["snapshots"]
-        else ""
-    )
-    page.line(f"{every}{later}. `latest` is b{table['newest']}.", f"{table['name']}: ", "blue")
+    if "path" in table:
+        text = table.get("url") or table["path"]
+    elif "history_end" in table:
+        every = (
+            f"every build from b{table['first_build']} to b{table['history_end']} ({table['history_date']})"
+        )
+        later = f", then the sources of {some((f'b{b}' for b in table['snapshots']), 20)}" * bool(
+            table["snapshots"]
+        )
+        text = f"{every}{later}. `latest` is b{table['newest']}."
+    else:
+        first, last = table["releases"][0], table["releases"][-1]
+        text = f"{len(table['releases']):,} versions, from {first['version']} to {last['version']}"
+    page.line(text, f"{table['name']}: ", "blue")
 
 
 def releases(page: Page, table: Mapping[str, Any]) -> None:
-    rows = [
-        [
-            release["version"],
-            f"b{release['build']}",
-            release["commit"] or "-",
-            "yes" if release["examined"] else "no",
-        ]
-        for release in table["releases"]
-    ]
-    page.table([["release", "build", "commit", "examined"], *rows])
+    if "releases" in table:
+        page.table(
+            [["  version", "build"], *([f"  {r['version']}", f"b{r['build']}"] for r in table["releases"])]
+        )
 
 
 def show(page: Page, runtime: Runtime, answer: Mapping[str, Any]) -> None:
@@ -38,11 +40,8 @@ def show(page: Page, runtime: Runtime, answer: Mapping[str, Any]) -> None:
     )
     for note in runtime.notes:
         page.line(note)
-    if answer["examined"] != [runtime.build]:
-        page.line(
-            "This build was not examined; shown is what "
-            f"{some(f'b{build}' for build in answer['examined'])} can do."
-        )
+    if answer["judged_by"]:
+        page.line(f"This build was not examined; shown is what {some(answer['judged_by'])} can do.")
     _names(page, answer["supports"])
     _names(page, answer["unsettled"], "unsettled ")
 
@@ -56,9 +55,12 @@ def diff(page: Page, old: Runtime, new: Runtime, changes: Mapping[str, Mapping[s
 
 
 def supports(page: Page, found: Sequence[Support]) -> None:
-    for support in found:
-        doubt = f" (not known for {builds(support.unsettled)})" if support.unsettled else ""
-        page.line(builds(support.spans) + doubt, f"{support.kind} {support.name}: ", "blue")
+    for (kind, name), group in groupby(
+        sorted(found, key=lambda s: (s.kind, s.name)), lambda s: (s.kind, s.name)
+    ):
+        page.line("", f"{kind} {name}", "blue")
+        for support in group:
+            page.line(support.builds.replace(f"{support.runtime}:", ""), f"  {support.runtime:<21}")
 
 
 def _names(page: Page, by_kind: Mapping[str, Sequence[str]], prefix: str = "") -> None:

@@ -14,18 +14,24 @@ _SAYS = {
     "fails": "will not load on",
 }
 _SEVERITY = list(_SAYS)
+_MOST_IN_FULL = 4
+_EVIDENCE = {"binary": "The runtime itself tried this model's header.", "source": "Judged by its sources."}
 
 
 def write(page: Page, report: Report) -> None:
     if len(report.models) > 1:
         _table(page, report.results)
+    elif len(report.results) > _MOST_IN_FULL:
+        _by_runtime(page, report.results)
     else:
         for result in report.results:
             _single(page, result)
     write_companions(page, report)
     notes = {note for result in report.results for note in result.runtime.notes}
     unsettled = (result for result in report.results if result.verdict != "fails")
-    reasons = dict.fromkeys(reason for result in unsettled for reason in result.unchecked if reason not in notes)
+    reasons = dict.fromkeys(
+        reason for result in unsettled for reason in result.unchecked if reason not in notes
+    )
     for index, reason in enumerate(reasons):
         page.line(reason, "             " if index else "Not checked: ", dim=True)
     write_traffic(page, report)
@@ -63,17 +69,43 @@ def _single(page: Page, result: Result) -> None:
     verdict, model = result.verdict, result.model
     headline = f"{model.files[0]} ({_size(model)}) {_SAYS[verdict]} {runtime_name(result.runtime)}"
     page.line(headline, f"{page.mark(verdict)} ", COLOURS[verdict])
-    _runtime_notes(page, result.runtime)
+    _runtime_notes(page, result)
     for finding in result.findings:
         _finding(page, finding)
-    page.line(builds(result.loads_on) or "no upstream build in the table", "  loads on: ")
+    upstream = builds(result.loads_on) or "no upstream build in the table"
+    page.line(
+        f"{result.loads_on_releases}; {upstream}" if result.loads_on_releases else upstream, "  loads on: "
+    )
     if result.model.mtp_layers and result.mtp_drafting and verdict in ("ok", "warns"):
         page.line("this build can draft with the model's MTP block (--spec-type draft-mtp)", "  drafting: ")
 
 
-def _runtime_notes(page: Page, runtime: Runtime) -> None:
-    for note in runtime.notes if runtime.build else ():  # else a finding says them
+def _runtime_notes(page: Page, result: Result) -> None:
+    said_by_finding = any(finding.code == "unknown-runtime" for finding in result.findings)
+    for note in filter(
+        None, (*(() if said_by_finding else result.runtime.notes), _EVIDENCE.get(result.evidence))
+    ):
         page.line(note, "  runtime: ")
+
+
+def _by_runtime(page: Page, results: Sequence[Result]) -> None:
+    model = results[0].model
+    page.line(f" ({_size(model)})", model.files[0], "blue", wrap=False)
+    rows = [
+        [
+            page.mark(r.verdict),
+            runtime_name(r.runtime),
+            r.verdict,
+            ", ".join(dict.fromkeys(f.code for f in r.findings if f.effect != "note")),
+        ]
+        for r in results
+    ]
+    page.table(rows, [COLOURS[result.verdict] for result in results])
+    for result in results:
+        if serious := [finding for finding in result.findings if finding.effect != "note"]:
+            page.line(f"On {runtime_name(result.runtime)}:")
+            for finding in serious:
+                _finding(page, finding)
 
 
 def _finding(page: Page, finding: Finding, where: str = "") -> None:
@@ -114,7 +146,7 @@ def _table(page: Page, results: Sequence[Result]) -> None:
                 affected.setdefault(finding, []).append(name)
         if affected or runtime.notes:
             page.line(f"On {runtime_name(runtime)}:")
-            _runtime_notes(page, runtime)
+            _runtime_notes(page, by_model[0][column])
         for finding, files in affected.items():
             _finding(page, finding, f"all {len(names)} files" if len(files) == len(names) else some(files))
     spans: dict[str, list[str]] = {}

@@ -112,7 +112,7 @@ def idle(case: Case, build: Capabilities) -> Findings:
         yield Finding("mtp-tensors-missing", "note", message)
     else:
         able = build.timeline.spans("mtp_drafting", architecture)
-        fix = f"To draft with it, use {builds(able)}." if able else None
+        fix = f"To draft with it, use {builds(able, build.timeline.label)}." if able else None
         yield Finding(
             "mtp-unsupported",
             "note",

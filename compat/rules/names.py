@@ -8,6 +8,7 @@ from ..model import Capabilities, Finding
 from ..model.text import builds, plural, quote
 from .base import Case, Explanation, Findings, printed
 from .container import foreign_types
+from .engines import is_translated
 from .keys import RECONVERT, Keys
 
 ARCHITECTURE = "general.architecture"
@@ -86,12 +87,12 @@ def unknown_name(
 ) -> Finding:
     """The finding for a name that this build lacks; whether another has it decides the advice."""
     timeline = build.timeline
-    if timeline.spans(kind, name):
+    if any(timeline.spans(known, name) for known in (kind, f"engine_{kind}", f"translated_{kind}")):
         return Finding(code, "fails", message, (name,), line, "Get a newer conversion of the model.")
     close = difflib.get_close_matches(name[:100].lower(), timeline.kind(kind), n=1, cutoff=0.9)
     fix = (
         "No upstream build has this, up to "
-        f"b{timeline.newest}{f' (the nearest name is {quote(close[0])})' if close else ''}. "
+        f"{timeline.label(timeline.newest)}{f' (the nearest name is {quote(close[0])})' if close else ''}. "
         "Use the fork that its publisher names, or look for newer builds with `ggufcheck runtimes update`."
     )
     return Finding(code, "fails", message, (name,), line, fix, "fork")
@@ -114,13 +115,19 @@ def tensor_types(case: Case, build: Capabilities) -> Findings:
                 if known
                 else "upstream has no such type"
             )
-            fix = "No upstream build has this. Use the fork that made the file, or take another quant."
+            fix = (
+                f"No {build.timeline.noun} has this. Use the fork that made the file, or take another quant."
+            )
             message = f"The file has {what}, probably a fork's: {reason}."
             yield Finding("unknown-tensor-type", "fails", message, (str(type_id),), line, fix, "fork")
             continue
         spans = build.timeline.spans("tensor_type", str(type_id), known.name)
         removed = not meaning and type_id < limit
-        state = f"was removed (it was in {builds(spans)})" if removed else "this build does not have"
+        state = (
+            f"was removed (it was in {builds(spans, build.timeline.label)})"
+            if removed
+            else "this build does not have"
+        )
         message = f"The file has {what}, {known.name}, which {state}."
         yield Finding(
             "unknown-tensor-type", "fails", message, (known.name, str(type_id)), line, "Take another quant."
@@ -178,6 +185,8 @@ def _is_for_other_runtimes(case: Case, build: Capabilities) -> bool:
 
 def architecture(case: Case, build: Capabilities) -> Findings:
     if not case.has_model_keys or architecture_of(case, build) or _is_for_other_runtimes(case, build):
+        return
+    if is_translated(case, build):
         return
     keys = Keys(case, build)
     value = keys.find(ARCHITECTURE, "str")
@@ -237,6 +246,14 @@ def tokenizer(case: Case, build: Capabilities) -> Findings:
         return
     pre = known.get("pre") or keys.get(PRE_TOKENIZER, "str")
     line = printed(build, "unknown-pre-tokenizer", pre) if known["type"] == "BPE" and pre else None
-    if line and not build.has("pre_tokenizer", pre):
+    fallback = printed(build, "pre-tokenizer-fallback") if known["type"] == "BPE" and pre else None
+    if fallback and not build.has("pre_tokenizer", pre):
+        message = (
+            f"This build has no pre-tokenizer {quote(pre)}, and uses a default that may cut text wrongly."
+        )
+        has = build.timeline.spans("pre_tokenizer", pre)
+        fix = f"It is in {builds(has, build.timeline.label)}." if has else None
+        yield Finding("unknown-pre-tokenizer", "warns", message, (pre,), fallback, fix)
+    elif line and not build.has("pre_tokenizer", pre):
         message = f"This build has no pre-tokenizer {quote(pre)}."
         yield unknown_name("unknown-pre-tokenizer", "pre_tokenizer", pre, message, line, build)

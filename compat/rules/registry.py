@@ -1,27 +1,50 @@
 """Every rule, in the order in which the loader meets what it checks."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
-from . import container, layout, mtp, names, projector, shards, template, tokenizer, tokens
-from .base import Check, Explanation
+from ..model import Capabilities, Finding
+from . import container, engines, layout, mtp, names, projector, shards, template, tokenizer, tokens, trial
+from .base import Case, Check, Explanation, Unchecked
 
 
 class Rule(NamedTuple):
-    """`may_block` is False for rules that only warn, which `loads_on` then need not run on every build."""
+    """`may_block` is False for rules that only warn, which `loads_on` then need not run on every build.
+
+    `stage` is its subject: the "file", the "model" as llama.cpp loads it, or the "launch" around it.
+    """
 
     check: Check
+    stage: Literal["file", "model", "launch"] = "model"
     may_block: bool = True
 
+    def apply(self, case: Case, build: Capabilities) -> list[Finding | Unchecked]:
+        if self.stage != "file" and engines.in_own_engine(case, build):
+            return []
+        items = list(self.check(case, build))
+        doubtful = self.stage == "model" and engines.is_translated(case, build)
+        for index, item in enumerate(items):
+            if isinstance(item, Finding) and self.stage == "launch":
+                items[index] = replace(item, of_loading=False)
+            elif isinstance(item, Finding) and doubtful and item.blocks and item.code != "mtp-unsupported":
+                message = (
+                    f"{item.message} The runtime rewrites its own conversions of this architecture, "
+                    "which may mend that."
+                )
+                items[index] = replace(item, effect="unknown", message=message)
+        return items
 
-GATE = Rule(container.version)
+
+GATE = Rule(container.version, "file")
 """If this finds anything, the build cannot read the file and no other rule applies."""
 
 RULES = [
-    Rule(container.structure),
-    Rule(names.tensor_types),
-    Rule(container.bounds),
-    Rule(shards.shards),
-    Rule(names.kind),
+    Rule(container.structure, "file"),
+    Rule(names.tensor_types, "file"),
+    Rule(container.bounds, "file"),
+    Rule(shards.shards, "file"),
+    Rule(names.kind, "file"),
+    Rule(engines.own_engine, "file"),
     Rule(names.architecture),
     Rule(layout.hyperparameters),
     Rule(tokenizer.required_keys),
@@ -32,13 +55,13 @@ RULES = [
     Rule(tokens.special, may_block=False),
     Rule(tokenizer.needed_tokens),
     Rule(layout.tensors),
-    Rule(container.mapping),
-    Rule(mtp.asked),
+    Rule(container.mapping, "launch"),
+    Rule(mtp.asked, "launch"),
     Rule(mtp.idle, may_block=False),
-    Rule(mtp.draft_file),
-    Rule(projector.projector),
-    Rule(template.engine),
-    Rule(template.conversation, may_block=False),
+    Rule(mtp.draft_file, "launch"),
+    Rule(projector.projector, "launch"),
+    Rule(template.engine, "launch"),
+    Rule(template.conversation, "launch", may_block=False),
 ]
 
 _RUNTIME = [
@@ -47,7 +70,7 @@ _RUNTIME = [
         "The runtime's commit is not upstream's: a fork, a changed tree, a repackaged build, "
         "or one newer than the table.",
         "A fork counts its own build numbers, so upstream's build of that number says little about it.",
-        "Give the upstream build that it is based on, or run `ggufcheck runtimes update`.",
+        "Give the path of its program or sources, or the upstream build that it is based on.",
     ),
     Explanation(
         "table-older-than-build",
@@ -56,7 +79,7 @@ _RUNTIME = [
         "Run `ggufcheck runtimes update`.",
     ),
 ]
-_TOPICS = (container, shards, names, layout, tokenizer, tokens, template, mtp, projector)
+_TOPICS = (container, shards, names, layout, tokenizer, tokens, template, mtp, projector, trial)
 EXPLANATIONS: dict[str, Explanation] = {
     explanation.code: explanation
     for explanation in (*(e for topic in _TOPICS for e in topic.EXPLANATIONS), *_RUNTIME)

@@ -1,14 +1,16 @@
 """Questions about the table that need no model."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
-from ..model import InputError, Runtime, Support, Timeline
-from ..model.text import quote, some
+from ..model import InputError, Support, Timeline
+from ..model.text import builds, quote, some
 
 KINDS = (
     "architecture",
+    "engine_architecture",
+    "translated_architecture",
     "tokenizer",
     "pre_tokenizer",
     "tensor_type",
@@ -18,12 +20,11 @@ KINDS = (
 )
 
 
-def supported(timeline: Timeline, runtime: Runtime) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-    """By kind: the names that a build has, and those on which the examined builds around it differ."""
-    if runtime.build is None:
-        raise InputError("unknown-runtime", " ".join(runtime.notes), "Give an upstream build.")
-    below, above = timeline.neighbours(runtime.build)
-    sides = {kind: (_names(timeline, kind, below), _names(timeline, kind, above or below)) for kind in KINDS}
+def supported(
+    timeline: Timeline, below: int, above: int
+) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """By kind: the names that two examined builds both have, and those on which they differ."""
+    sides = {kind: (_names(timeline, kind, below), _names(timeline, kind, above)) for kind in KINDS}
     return (
         {kind: sorted(older & newer) for kind, (older, newer) in sides.items()},
         {kind: sorted(older ^ newer) for kind, (older, newer) in sides.items() if older != newer},
@@ -35,9 +36,9 @@ def _names(timeline: Timeline, kind: str, build: int) -> set[str]:
     return set(state.values() if kind == "tensor_type" else state)
 
 
-def supports(timeline: Timeline, wanted: str) -> list[Support]:
+def supports(timelines: Mapping[str, Timeline], wanted: str) -> list[Support]:
     """Every kind of thing that has this name, in any case; a tensor type also by its id."""
-    entries = list(_entries(timeline))
+    entries = [entry for runtime, timeline in timelines.items() for entry in _entries(runtime, timeline)]
     found = [support for key, support in entries if wanted.lower() in (support.name.lower(), key.lower())]
     if not found:
         close = difflib.get_close_matches(wanted, {support.name for _, support in entries})
@@ -46,13 +47,12 @@ def supports(timeline: Timeline, wanted: str) -> list[Support]:
             if close
             else "It may be a fork's, or need `ggufcheck runtimes update`."
         )
-        raise InputError(
-            "unknown-name", f"No upstream build up to b{timeline.newest} has {quote(wanted)}.", fix
-        )
+        raise InputError("unknown-name", f"No runtime in the table has {quote(wanted)}.", fix)
     return found
 
 
-def _entries(timeline: Timeline) -> Iterator[tuple[str, Support]]:
+def _entries(runtime: str, timeline: Timeline) -> Iterator[tuple[str, Support]]:
+    unexamined = _gaps(timeline)
     for kind in KINDS:
         for key, changes in timeline.kind(kind).items():
             meanings = (
@@ -60,11 +60,12 @@ def _entries(timeline: Timeline) -> Iterator[tuple[str, Support]]:
             )
             for meaning in meanings:
                 spans = timeline.spans(kind, key, meaning)
-                edges = [edge for span in spans for edge in span if edge]
-                gaps = [
-                    (below + 1, above) for below, above in _gaps(timeline) if {below + 1, above} & set(edges)
-                ]
-                yield key, Support(kind, meaning or key, tuple(spans), tuple(gaps))
+                edges = {edge for span in spans for edge in span if edge}
+                gaps = [(below + 1, above) for below, above in unexamined if {below + 1, above} & edges]
+                words = builds(
+                    spans, timeline.label
+                ) + f" (not known for {builds(gaps, timeline.label)})" * bool(gaps)
+                yield key, Support(kind, meaning or key, tuple(spans), tuple(gaps), runtime, words)
 
 
 def _gaps(timeline: Timeline) -> list[tuple[int, int]]:

@@ -1,42 +1,35 @@
 """The table of upstream builds: the one shipped, or a newer one from `runtimes update`."""
 
-import json
-from collections import defaultdict
 from functools import cached_property
-from importlib import resources
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
-from ..model import InputError, TensorType, Timeline
-from ..model.capabilities import Changes
-from . import entries
+from ..model import TensorType, Timeline
+from .folder import Folder
 
 NAME = "llama.cpp"
-FORMAT = 1
-"""Raised whenever the miner records more or differently, so that an older user table is set aside."""
-
-
-def shipped_folder() -> Traversable:
-    return resources.files("ggufcheck.data") / NAME
 
 
 class Table:
-    def __init__(self, folder: Traversable) -> None:
+    def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self.builds: dict[str, Any] = self._json("builds.json")
-        snapshots = tuple(self.builds["snapshots"])
-        self.timeline = Timeline(self._load, self.builds["history_end"], snapshots)
+        self.builds: dict[str, Any] = folder.json("builds.json")
+        self.timeline = Timeline(
+            folder.load,
+            self.builds["history_end"],
+            tuple(self.builds["snapshots"]),
+            date=self.builds["history_date"],
+        )
 
     @cached_property
     def commits(self) -> list[str]:
         """Abbreviated commit ids; build N is at N - 1. Empty for a number that no commit has."""
-        return list(self._json("commits.json"))
+        return list(self.folder.json("commits.json"))
 
     @cached_property
     def reported(self) -> list[dict[str, Any]]:
         """Builds known from release notes and users' reports, which no mining can reproduce."""
-        return list(json.loads((shipped_folder() / "reported.json").read_text("utf-8")))
+        return list(Folder.shipped(NAME).json("reported.json"))
 
     @cached_property
     def releases(self) -> dict[str, int]:
@@ -70,51 +63,16 @@ class Table:
     def file_types(self) -> dict[int, str]:
         return {int(number): name for number, name in self._last("file_type").items()}
 
-    def kinds(self) -> list[str]:
-        folders = (folder for folder in self.folder.iterdir() if folder.is_dir())
-        separate = [f"{d.name}/{file.name.removesuffix('.json')}" for d in folders for file in d.iterdir()]
-        return [*self._support, *sorted(separate)]
-
     def _last(self, kind: str) -> dict[str, Any]:
         facts = self.timeline.kind(kind).items()
         return {name: next(v for _, v in reversed(changes) if v is not None) for name, changes in facts}
 
-    @cached_property
-    def _support(self) -> dict[str, list[entries.Entry]]:
-        by_kind = defaultdict(list)
-        for entry in self._json(entries.SUPPORT):
-            by_kind[entry["kind"]].append(entry)
-        return dict(by_kind)
-
-    def _load(self, kind: str) -> dict[str, Changes]:
-        file = entries.file_of(kind)
-        try:
-            if file == entries.SUPPORT:
-                return entries.read(self._support.get(kind, []))
-            return entries.read(self._json(file)) if self.folder.joinpath(file).is_file() else {}
-        except (KeyError, TypeError, ValueError) as error:
-            raise self._damaged(file, error) from error
-
-    def _json(self, name: str) -> Any:
-        try:
-            return json.loads(self.folder.joinpath(name).read_text("utf-8"))
-        except (OSError, ValueError) as error:
-            raise self._damaged(name, error) from error
-
-    def _damaged(self, name: str, error: Exception) -> InputError:
-        message = f"The runtime table's {name} cannot be read: {error}."
-        return InputError("table", message, f"Delete {self.folder} if an update made it; else reinstall.")
-
 
 def load_table(updated: Path) -> Table:
-    """The table in `updated` if there is one that is as new as the shipped table, else that."""
-    shipped = Table(shipped_folder())
-    if not (updated / "builds.json").is_file():
+    """The table under `updated` if there is one that reaches as far as the shipped table, else that."""
+    shipped, folder = Table(Folder.shipped(NAME)), Folder(updated / NAME)
+    if not folder.is_current:
         return shipped
-    try:
-        own = Table(updated)
-    except (KeyError, TypeError):
-        return shipped
+    own = Table(folder)
     ours, theirs = shipped.timeline, own.timeline
-    current = theirs.history_end >= ours.history_end and theirs.newest >= ours.newest
-    return own if own.builds.get("format") == FORMAT and current else shipped
+    return own if theirs.history_end >= ours.history_end and theirs.newest >= ours.newest else shipped

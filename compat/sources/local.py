@@ -15,7 +15,7 @@ from .files import STEP, File, Selection
 
 def select(path: Path) -> Selection:
     if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        return Selection((_file(path),))
+        return Selection((file(path),))
     found = []
     for folder, subfolders, names in os.walk(path):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
@@ -23,13 +23,13 @@ def select(path: Path) -> Selection:
         found += [str(Path(folder, name)) for name in sorted(names) if not name.startswith("._")]
     if not (models := choose.ggufs(found)):
         raise InputError("no-gguf", "This folder holds no .gguf file.", "Name the file itself.")
-    return Selection(tuple(_file(Path(name)) for name in models), listed=True)
+    return Selection(tuple(file(Path(name)) for name in models), listed=True)
 
 
-def _file(path: Path) -> File:
+def file(path: Path) -> File:
     # Links stay unresolved: in a hub cache only the links carry the shards' names.
     return File(
-        str(path.absolute()), path.name, partial(_open, path), lambda name: _file(path.with_name(name))
+        str(path.absolute()), path.name, partial(_open, path), lambda name: file(path.with_name(name))
     )
 
 
@@ -46,8 +46,8 @@ class _Disk:
 @contextmanager
 def _open(path: Path) -> Iterator[Stream]:
     try:
-        with FileIO(path) as file:
-            yield _Disk(file)
+        with FileIO(path) as opened:
+            yield _Disk(opened)
     except FileNotFoundError:
         if path.is_symlink():
             raise InputError(

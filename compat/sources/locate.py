@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..model import InputError
-from . import local, references, settings
+from . import local, ollama_store, references, settings
 from .files import Selection
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ class Locator:
         reference = references.parse(text, settings.endpoint())
         if isinstance(reference, Path):
             return local.select(reference)
+        if isinstance(reference, references.OllamaRef) and (pulled := ollama_store.select(reference)):
+            return pulled
         if self._offline:
             fix = "Drop --offline and unset HF_HUB_OFFLINE, or name a local file."
             raise InputError("offline", "It is not a local file, and requests are switched off.", fix)

@@ -9,10 +9,10 @@ from ..model import InputError
 from . import url
 from .files import File, Selection
 from .http import Client
+from .ollama_store import digests
 from .ranged import open_ranged
 from .references import OllamaRef
 
-_LAYER = "application/vnd.ollama.image."
 _HEADERS = {
     "Accept": "application/vnd.docker.distribution.manifest.v2+json",
     "User-Agent": "ollama/0.0.0 (ggufcheck) Go/0",  # some manifests are refused to other agents
@@ -21,28 +21,25 @@ _HEADERS = {
 
 def select(client: Client, ref: OllamaRef) -> Selection:
     base = f"{_registry(ref.host)}/v2/{ref.name}"
-    name = f"{ref.name.removeprefix('library/')}:{ref.tag}"
     response, manifest = client.json(f"{base}/manifests/{ref.tag}", _HEADERS)
     if response.status_code == 404:
-        raise InputError("not-found", f"The Ollama registry has no {name}.", "Check the name and the tag.")
+        raise InputError(
+            "not-found", f"The Ollama registry has no {ref.shown}.", "Check the name and the tag."
+        )
     if not response.ok:
         raise url.refusal(response)
-    layers = manifest.get("layers") if isinstance(manifest, dict) else None
-
-    def layer(role: str) -> File | None:
-        for entry in layers if isinstance(layers, list) else ():
-            digest = str(entry.get("digest")) if isinstance(entry, dict) else ""
-            if re.fullmatch(r"sha256:\w+", digest) and entry.get("mediaType") == _LAYER + role:
-                opener = partial(
-                    open_ranged, client, partial(str, f"{base}/blobs/{digest}"), url.refusal, _HEADERS
-                )
-                full = f"{ref.host}/{ref.name}:{ref.tag}" if ref.host else name
-                return File(f"ollama:{full}", name, opener, revision=digest)
-        return None
-
-    if not (model := layer("model")):
-        raise InputError("no-gguf", f"{name} holds no GGUF layer.", "Choose a tag that is a GGUF model.")
-    return Selection((replace(model, projector=layer("projector")),))
+    files = {
+        role: File(
+            f"ollama:{ref.shown}#{role}",
+            ref.shown,
+            partial(open_ranged, client, partial(str, f"{base}/blobs/{digest}"), url.refusal, _HEADERS),
+            revision=digest,
+        )
+        for role, digest in digests(manifest).items()
+    }
+    if "model" not in files:
+        raise InputError("no-gguf", f"{ref.shown} holds no GGUF layer.", "Choose a tag that is a GGUF model.")
+    return Selection((replace(files["model"], ref=f"ollama:{ref.shown}", projector=files.get("projector")),))
 
 
 def _registry(host: str | None) -> str:

@@ -42,6 +42,14 @@ class OllamaRef:
     name: str
     tag: str
 
+    @property
+    def shown(self) -> str:
+        return (
+            f"{self.host}/{self.name}:{self.tag}"
+            if self.host
+            else f"{self.name.removeprefix('library/')}:{self.tag}"
+        )
+
 
 Reference = Path | HubRef | UrlRef | OllamaRef
 

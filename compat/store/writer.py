@@ -117,11 +117,19 @@ def _save_model(db: sqlite3.Connection, model: Summary, now: str) -> int:
     return int(model_id)
 
 
+def _runtime_name(result: Result) -> str:
+    """One spelling for a runtime, however it was named."""
+    runtime = result.runtime
+    if runtime.name != "llama.cpp":
+        return f"{runtime.name}:{runtime.version}"
+    return f"b{runtime.build}" if runtime.build and result.evidence == "table" else runtime.version
+
+
 def _save_result(db: sqlite3.Connection, model_id: int, result: Result, flags: str, now: str) -> None:
     runtime = result.runtime
     launch = {
         "model_id": model_id,
-        "runtime": f"b{runtime.build}" if runtime.build else runtime.version,
+        "runtime": _runtime_name(result),
         "flags": flags,
     }
     db.execute(

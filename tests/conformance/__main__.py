@@ -1,6 +1,7 @@
 """Usage: python -m conformance [OPTIONS] [BUILD...], from tests/."""
 
 import argparse
+import json
 import re
 import resource
 import sys
@@ -20,6 +21,7 @@ from .miniature import candidates
 
 TARGETS = {
     "names agree": 1.0,
+    "verdict by path right": 0.97,
     "healthy passed": 1.0,
     "failures caught": 0.97,
     "cause named": 0.95,
@@ -108,6 +110,20 @@ def names(job):
     return rows
 
 
+def by_path(job):
+    """The recorded cases, with the build given by its path instead of its number."""
+    build, programs = job
+    rows = []
+    with tempfile.TemporaryDirectory() as work:
+        for case in json.loads((Path(__file__).parent.parent / "cases" / "loads.json").read_text("utf-8")):
+            path = _write(case["recipe"], Path(work, "model.gguf"))
+            (result,) = pipeline.check([str(path)], [str(programs)]).results
+            loads = real.observe(programs, path).loads
+            right = result.verdict in (("ok", "warns") if loads else ("fails",))
+            rows.append(("verdict by path right", right, f"{case['id']} on b{build}: {result.verdict}"))
+    return rows
+
+
 def template(job):
     """One chat template on the tiny model, against the server."""
     file, build, programs = job
@@ -127,7 +143,7 @@ def main():
     parser = argparse.ArgumentParser(description="Compare verdicts with real llama.cpp builds.")
     parser.add_argument("builds", nargs="*", type=int, default=real.BUILDS)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--folder", type=Path, default=Path.home() / ".cache" / "ggufcheck" / "builds")
+    parser.add_argument("--folder", type=Path, default=real.FOLDER)
     parser.add_argument("--only", default="", metavar="REGEX", help="architectures to try")
     parser.add_argument("--templates", type=Path, metavar="DIR", help="also try the .jinja files here")
     options = parser.parse_args()
@@ -144,6 +160,7 @@ def main():
     with ProcessPoolExecutor() as pool:
         batches = (
             pool.map(names, () if options.only else programs.items()),
+            pool.map(by_path, () if options.only else programs.items()),
             pool.map(template, [(file, *build) for file in templates for build in programs.items()]),
             pool.map(examine, jobs),
         )

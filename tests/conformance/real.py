@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+FOLDER = Path.home() / ".cache" / "ggufcheck" / "builds"
 BUILDS = (5649, 6441, 6999, 7423, 7880, 8606, 9222)
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}
 
@@ -56,10 +57,9 @@ class Observed(NamedTuple):
     log: str
 
 
-def install(folder: Path, build: int) -> Path:
-    """The folder that holds a build's programs, fetched if it is not there yet."""
-    prefix = folder / f"b{build}"
-    if not (prefix / "bin" / "llama-server").exists():
+def from_conda(prefix: Path, package: str, program: str) -> Path:
+    """A package's program, fetched if it is not there yet."""
+    if not (prefix / "bin" / program).exists():
         if not shutil.which("micromamba"):
             sys.exit("The conformance run needs micromamba on PATH.")
         command = [
@@ -73,8 +73,12 @@ def install(folder: Path, build: int) -> Path:
             "-c",
             "conda-forge",
         ]
-        subprocess.run([*command, f"llama.cpp={build}=cpu*"], check=True, stdout=subprocess.DEVNULL)
-    return prefix / "bin"
+        subprocess.run([*command, package], check=True, stdout=subprocess.DEVNULL)
+    return prefix / "bin" / program
+
+
+def install(folder: Path, build: int) -> Path:
+    return from_conda(folder / f"b{build}", f"llama.cpp={build}=cpu*", "llama-server").parent
 
 
 def _start(command: list[object], work: str) -> subprocess.Popen[str]:

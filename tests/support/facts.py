@@ -2,12 +2,12 @@
 
 from ggufcheck.pipeline.reading import Reader
 from ggufcheck.runtimes import Table
-from ggufcheck.runtimes.table import shipped_folder
+from ggufcheck.runtimes.folder import Folder
 from ggufcheck.sources import local
 
 from .recipe import build
 
-TABLE = Table(shipped_folder())
+TABLE = Table(Folder.shipped("llama.cpp"))
 
 
 def read(path):

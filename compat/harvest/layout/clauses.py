@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .. import cpp
+from ..git import failed
 from ..loaders import OWN_PART, Architecture, loaders
 from ..tree import Found, Tree
 from . import terms
@@ -17,6 +18,7 @@ from .state import Clause
 from .terms import Node, Term
 
 SHARED = "layout/_shared"
+_UNREAD = "opaque the whole loader"
 _ALWAYS_DEFINED = ("n_embd_inp",)  # for the projector's width
 _DEFAULTS = {"required": "1", "skipped": "0", "again": "0", "reshaped": "0", "when": "1"}
 _UNDERSTOOD_FAULTS = (AttributeError, IndexError, KeyError, RecursionError, TypeError, ValueError)
@@ -37,6 +39,8 @@ class Layouts:
         self._found: Found = {}
 
     def __call__(self, tree: Tree) -> Found:
+        if tree["tensor-loader"]:  # a fork's loader, which the executor cannot follow
+            return {}
         found = loaders(tree)
         source, graphs = Source(tree, found), Graphs(tree)
         shared = _squeezed(found.hparams), _tensor_block(found.tensors)
@@ -55,6 +59,8 @@ class Layouts:
             own.facts != self._mined[n].facts for n, own in mined.items()
         ):
             self._found = _factored(mined)
+        if 2 * sum(_UNREAD in own.facts for own in mined.values()) > max(len(mined), 2):
+            raise failed("Most architectures' loaders cannot be followed: their code has been reshaped.")
         self._mined = mined
         return self._found
 
@@ -95,7 +101,7 @@ def _mine(
         facts = _facts(run.clauses, run.definitions, kept)
         own = list(facts)[: run.own_clauses_end]
     except _UNDERSTOOD_FAULTS:  # syntax of a shape that the executor does not expect
-        facts, own = {"opaque the whole loader": {"tensors": True}}, []
+        facts, own = {_UNREAD: {"tensors": True}}, []
     # An architecture's own tensors stay in its file, in its order, however usual they are.
     unshared = {name for name in own if name.startswith("tensor ")}
     spelt = {name: json.dumps(value) for name, value in facts.items() if name not in unshared}

@@ -228,6 +228,12 @@ class Executor(Machine):
                     with self.block(), self.catching("continue"):
                         bind(item)
                         self.run(syntax["body"])
+        elif (
+            isinstance(items, Array)
+            and "&" in syntax["declarator"].text
+            and (place := self.place(syntax["right"]))
+        ):
+            self._loop(0, items.size, lambda variable: bind(Place(place.path, variable)), syntax["body"])
         elif isinstance(items, Array):
             self._loop(0, items.size, lambda variable: bind(items.at(variable)), syntax["body"])
         else:

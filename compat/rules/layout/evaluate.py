@@ -99,6 +99,7 @@ def evaluated(case: Case, build: Capabilities, architecture: str) -> tuple["Eval
     overrides = (repr(case.launch.overrides), *build.all("override_type")) if case.launch.overrides else None
 
     def work() -> tuple[Evaluation, Outcome]:
+        case.facts.once(("alive", id(shared), id(own)), lambda: (shared, own))  # or their ids could be reused
         evaluation = Evaluation(case, Keys(case, build), architecture, {**shared, **own}, traits, overrides)
         return evaluation, evaluation.outcome()
 

@@ -134,7 +134,9 @@ def _key(fault: KeyFault, case: Case, keys: Keys, build: Capabilities) -> Findin
 def _refused(refusal: Refusal, case: Case, build: Capabilities) -> Finding:
     line = render(build, refusal.wording, *("..." if value is None else value for value in refusal.values))
     if line.startswith("missing tensor"):
-        return Finding("missing-tensor", "fails", "This build asks for a tensor that it has no name for.", (), line)
+        return Finding(
+            "missing-tensor", "fails", "This build asks for a tensor that it has no name for.", (), line
+        )
     stored = case.facts.summary.metadata
     values = some(
         (f"{key} = {str(stored[key])[:40]}" if key in stored else f"no {key}" for key in refusal.keys), 4

@@ -1,0 +1,45 @@
+name: Update the runtime table
+
+on:
+  schedule:
+    - cron: "17 4 * * 1"
+  workflow_dispatch:
+
+permissions:
+  contents: write
+  pull-requests: write
+
+jobs:
+  update:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make setup
+      - name: Mine new builds and releases
+        id: mine
+        continue-on-error: true # one runtime that fails must not hold back the others
+        run: .venv/bin/ggufcheck runtimes update --output data
+      - name: Test
+        id: test
+        continue-on-error: true
+        run: make test
+      - name: Open a pull request
+        env:
+          GH_TOKEN: ${{ github.token }}
+          OUTCOME: "Mining: ${{ steps.mine.outcome }}. Tests: ${{ steps.test.outcome }}."
+        run: |
+          git add data
+          git diff --cached --quiet && exit 0
+          git -c user.name="github-actions[bot]" -c user.email="41898282+github-actions[bot]@users.noreply.github.com" \
+            commit --message "Update the runtime table"
+          git push --force origin HEAD:refs/heads/update-table
+          if [ -z "$(gh pr list --head update-table --json number --jq '.[].number')" ]; then
+            gh pr create --head update-table --title "Update the runtime table" --body "$OUTCOME"
+          else
+            gh pr edit update-table --body "$OUTCOME"
+          fi
+      - if: steps.mine.outcome != 'success' || steps.test.outcome != 'success'
+        run: exit 1
