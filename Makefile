@@ -29,3 +29,5 @@ bench: setup
 
 conformance: setup
 	cd tests && ../$(BIN)/python -m conformance $(ARGS)
+	cd tests && ../$(BIN)/python -m conformance.memory
+	cd tests && ../$(BIN)/python -m conformance.ollama

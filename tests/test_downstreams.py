@@ -4,7 +4,7 @@ import pytest
 
 from ggufcheck import pipeline
 from ggufcheck.runtimes.downstream import PROFILES
-from support import ollama_store
+from support import make_inputs, ollama_store
 from support.facts import TABLE
 from support.results import codes, only
 from support.runtime_tree import commit, git
@@ -59,6 +59,14 @@ def test_ollamas_own_engine_and_its_fallback(write, judge):
 def test_an_architecture_that_only_ollama_translates(write, judge):
     path = write(metadata={"general.architecture": "gptoss"})
     assert [judge(path, name).verdict for name in ("ollama:0.32.15", "b10488")] == ["ok", "fails"]
+
+
+def test_ollama_takes_shards_only_by_joining_them(tmp_path, judge):
+    path = tmp_path / make_inputs.Inputs(tmp_path).put_shards("set", make_inputs.shards())
+    assert [codes(judge(path, f"ollama:{v}"))["sharded-unsupported"] for v in ("0.24.0", "0.30.5")] == [
+        "fails",
+        "warns",
+    ]
 
 
 def test_a_forks_own_tensor_type(write, judge):

@@ -8,7 +8,8 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "compat"
 MAY_IMPORT = {
     "model": set(),
-    **{part: {"model"} for part in ("sources", "header", "chat", "runtimes", "rules", "store", "report")},
+    **{part: {"model"} for part in ("sources", "header", "chat", "runtimes", "memory", "store", "report")},
+    "rules": {"model", "memory"},
     "harvest": {"model", "runtimes"},
     "pipeline": {"model", "sources", "header", "chat", "runtimes", "harvest", "rules", "store"},
     "commands": {"model", "pipeline", "report"},

@@ -36,6 +36,8 @@ class _WithRuntimeFlags(click.Command):
     "Default: $GGUFCHECK_RUNTIME, or latest.",
 )
 @click.option("--mmproj", metavar="REF", help="The multimodal projector to load with the model.")
+@click.option("--ram", metavar="SIZE", help="System memory to fit into: 64G, or auto.")
+@click.option("--vram", metavar="SIZE,...", help="Free memory of each GPU: 24G, 11785MiB, 4x12G, or auto.")
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
 @options.reading
 @options.output
@@ -45,6 +47,8 @@ def check(
     refs: tuple[str, ...],
     runtimes: tuple[str, ...],
     mmproj: str | None,
+    ram: str | None,
+    vram: str | None,
     strict: bool,
     offline: bool,
     db: Path | None,
@@ -58,13 +62,16 @@ def check(
 
     \b
       ggufcheck hf:OWNER/REPO:Q4_K_M --runtime b9894
-      ggufcheck model.gguf -r b8606 -r latest -- --no-mmap
+      ggufcheck model.gguf -r b8606 -r latest
+      ggufcheck hf:OWNER/REPO --vram 24G -- --ctx-size 32768 -ngl 99
     """
     with console.progress("Reading headers") as progress:
         report = pipeline.check(
             refs,
             runtimes or (os.environ.get("GGUFCHECK_RUNTIME") or "latest",),
             mmproj=mmproj,
+            ram=ram,
+            vram=vram,
             flags=context.meta[_FLAGS],
             database=db or pipeline.default_database(),
             offline=offline,

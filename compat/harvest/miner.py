@@ -7,6 +7,7 @@ from ..model.capabilities import Changes
 from . import behaviours, templates
 from .drafting import drafting
 from .git import failed
+from .launching import launching
 from .layout import Layouts
 from .loaders import architectures
 from .projectors import projectors
@@ -40,6 +41,7 @@ class Miner:
             templates.templates,
             templates.builtin_templates,
             drafting,
+            launching,
             Layouts(),
         ]
         self._last: dict[int, tuple[set[str], Found]] = {}

@@ -6,9 +6,10 @@ from typing import Literal
 from .capabilities import Runtime, Span
 from .errors import InputError
 from .facts import Summary
+from .memory import Memory
 
 Effect = Literal["fails", "unknown", "warns", "note"]
-Blame = Literal["build", "file", "fork"]
+Blame = Literal["build", "file", "fork", "launch"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,8 @@ class Finding:
     """One cause.
 
     `blame` steers the advice: "build" if another build may be the answer, "file" if the file is
-    damaged whatever some builds tolerate, "fork" if it was made for something other than upstream.
+    damaged whatever some builds tolerate, "fork" if it was made for something other than upstream,
+    "launch" if it lies in the flags or the machine.
     `flags` are runtime flags that cure it without a new download.
     """
 
@@ -45,6 +47,7 @@ class Result:
     loads_on: tuple[Span, ...]
     stop_tokens: tuple[int, ...] | None
     mtp_drafting: bool | None
+    memory: Memory | None = None
     evidence: str = "table"
     """table, source (a mined tree), binary (it tried this model), probes (it tried miniatures) or strings."""
     loads_on_releases: str | None = None

@@ -26,7 +26,10 @@ class Target:
     timeline: Timeline | None = None
     builds: tuple[int, int] | None = None
     serves: bool = True
-    way_out: str = "Give the path of its program or sources, or the upstream build that it is based on."
+    way_out: str = (
+        "Give the path of its program or sources, or the upstream build that it is based on. "
+        "If it is a new upstream commit, run `ggufcheck runtimes update`."
+    )
     evidence: str = "table"
     trial: Trial | None = None
     only_types: tuple[str, tuple[str, ...]] | None = None

@@ -14,6 +14,7 @@ from ..runtimes import load_table
 from ..sources import File, Locator, Selection, public
 from ..store import Store, StoreError
 from . import places, targets
+from .machine import machine
 from .reading import Progress, Reader, side_by_side
 
 _COMPANION_KINDS = ("projector", "imatrix", "adapter", "vocabulary")
@@ -25,18 +26,21 @@ def check(
     *,
     mmproj: str | None = None,
     flags: Sequence[str] = (),
+    ram: str | None = None,
+    vram: str | None = None,
     database: Path | None = None,
     offline: bool = False,
     progress: Progress | None = None,
 ) -> Report:
     """Judge every model that `refs` name on every runtime. Bad input is reported in `errors`, not raised.
 
-    `flags` are llama-server's. Facts and verdicts are stored in `database`, if one is given.
+    `flags` are llama-server's; `ram` and `vram` are spelt as on the command line.
+    Facts and verdicts are stored in `database`, if one is given.
     """
     with closing(_Run(database, offline, progress)) as run:
         resolved = run.resolve(runtimes)
         try:
-            launch = Launch.parse(flags)
+            launch, hardware = Launch.parse(flags), machine(ram, vram)
             named = mmproj or launch.mmproj
             projector = run.single(named, "projector") if named and resolved else None
             draft = run.single(launch.draft, "model") if launch.draft and resolved else None
@@ -48,13 +52,23 @@ def check(
         def judge(file: File, facts: Facts) -> list[Result]:
             picked = run.projector_of(file) if not projector and launch.mmproj_auto else None
             case = Case(
-                facts, launch, projector or picked, bool(projector), draft, _rendering(facts, template)
+                facts,
+                launch,
+                projector or picked,
+                bool(projector),
+                draft,
+                hardware,
+                _rendering(facts, template),
             )
-            judge = Judge(case, run.table.timeline, run.table.reported_to_run)
+            judge = Judge(case, run.table.timeline, run.table.reported_to_run, run.table.known_issues)
             return [judge.result(aim(facts, launch)) for aim in resolved]
 
         for ref in refs if resolved else ():
-            run.read(ref, judge, launch.flags)
+            run.read(
+                ref,
+                judge,
+                (*(f"--{name}={given}" for name, given in (("ram", ram), ("vram", vram)) if given), *flags),
+            )
         return run.report()
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from ..model import InputError, Report, Result, Runtime, Summary
+from ..model.memory import PARTS, Memory
 
 SCHEMA = 1
 _ALWAYS_SHOWN_TOKENS = ("bos", "eos")
@@ -54,6 +55,19 @@ def _model(model: Summary) -> dict[str, Any]:
     return body
 
 
+def _memory(memory: Memory) -> dict[str, Any]:
+    parts = (*PARTS, "total")
+    return {
+        **{part: memory.part(part) for part in parts},
+        "estimated": ["compute"],
+        **{name: getattr(memory, name) for name in ("context", "slots", "gpu_layers")},
+        "devices": [
+            {name: getattr(device, name) for name in ("name", "capacity", *parts)}
+            for device in memory.devices
+        ],
+    }
+
+
 def _result(result: Result) -> dict[str, Any]:
     shown = ("code", "effect", "subjects", "message", "prints", "fix", "flags")
     return {
@@ -67,5 +81,5 @@ def _result(result: Result) -> dict[str, Any]:
         "loads_on": result.loads_on,
         "stop_tokens": result.stop_tokens,
         "mtp_drafting": result.mtp_drafting,
-        "memory": None,
+        "memory": result.memory and _memory(result.memory),
     }

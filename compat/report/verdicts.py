@@ -1,10 +1,11 @@
 """A check for a person: the verdict, the cause, the way out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from ..model import Finding, Report, Result, Runtime, Summary
 from ..model.text import builds, size, some
+from . import memory
 from .terminal import COLOURS, Page
 
 _SAYS = {
@@ -76,6 +77,8 @@ def _single(page: Page, result: Result) -> None:
     page.line(
         f"{result.loads_on_releases}; {upstream}" if result.loads_on_releases else upstream, "  loads on: "
     )
+    if result.memory:
+        memory.write(page, result.memory)
     if result.model.mtp_layers and result.mtp_drafting and verdict in ("ok", "warns"):
         page.line("this build can draft with the model's MTP block (--spec-type draft-mtp)", "  drafting: ")
 
@@ -122,6 +125,19 @@ def _finding(page: Page, finding: Finding, where: str = "") -> None:
         page.line(finding.fix, "    fix:        ")
 
 
+def _best_that_fits(results: Iterable[Result]) -> Result | None:
+    """The largest file that needs no change of flags, if a size was given to fit into."""
+    fitting = (
+        result
+        for result in results
+        if result.verdict in ("ok", "warns")
+        and result.memory
+        and any(device.capacity for device in result.memory.devices)
+        and all(finding.code != "out-of-memory" for finding in result.findings)
+    )
+    return max(fitting, key=lambda result: result.model.size_bytes or 0, default=None)
+
+
 def _table(page: Page, results: Sequence[Result]) -> None:
     by_model = [list(group) for _, group in groupby(results, key=lambda result: id(result.model))]
     runtimes = [result.runtime for result in by_model[0]]
@@ -147,6 +163,12 @@ def _table(page: Page, results: Sequence[Result]) -> None:
         if affected or runtime.notes:
             page.line(f"On {runtime_name(runtime)}:")
             _runtime_notes(page, by_model[0][column])
+        if best := _best_that_fits(row[column] for row in by_model):
+            page.line(
+                f"{best.model.files[0]} ({_size(best.model)}), on {runtime_name(runtime)}",
+                "  best that fits: ",
+                "green",
+            )
         for finding, files in affected.items():
             _finding(page, finding, f"all {len(names)} files" if len(files) == len(names) else some(files))
     spans: dict[str, list[str]] = {}

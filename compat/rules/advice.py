@@ -25,7 +25,7 @@ def _by_build(
 ) -> str | None:
     later = [span for span in loads_on if span[0] > build]
     earlier = [span for span in loads_on if span[0] <= build]
-    if finding.blame == "fork":
+    if finding.blame in ("fork", "launch"):
         return finding.fix
     if finding.blame == "file":
         tolerant = later or earlier

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..model import Capabilities, Facts, Finding, Launch, Rendering
+from ..model.memory import Machine
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Case:
     projector: Facts | None = None
     projector_named: bool = False
     draft: Facts | None = None
+    machine: Machine | None = None
+    """None where memory is not estimated."""
     render: Callable[[], Rendering] | None = None
     """Waits for the chat template, which is rendered while the other rules run."""
 

@@ -34,12 +34,6 @@ EXPLANATIONS = [
         "Drop the flag, or get a conversion that keeps the block.",
     ),
     Explanation(
-        "invalid-flags",
-        "A runtime flag is malformed, or names a kind of drafting that this build lacks.",
-        "The server stops while it reads its command line.",
-        "Correct the flag, or use a build in loads_on.",
-    ),
-    Explanation(
         "draft-mismatch",
         "The draft file's vocabulary differs from the model's.",
         "Drafted tokens then mean other text: the runtime refuses the pair, or drafting gains nothing.",

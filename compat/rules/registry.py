@@ -4,7 +4,21 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from ..model import Capabilities, Finding
-from . import container, engines, layout, mtp, names, projector, shards, template, tokenizer, tokens, trial
+from . import (
+    container,
+    engines,
+    fit,
+    known,
+    layout,
+    mtp,
+    names,
+    projector,
+    shards,
+    template,
+    tokenizer,
+    tokens,
+    trial,
+)
 from .base import Case, Check, Explanation, Unchecked
 
 
@@ -60,6 +74,8 @@ RULES = [
     Rule(mtp.idle, may_block=False),
     Rule(mtp.draft_file, "launch"),
     Rule(projector.projector, "launch"),
+    Rule(fit.flags, "launch"),
+    Rule(fit.memory, "launch", may_block=False),  # a full card is no fault of the build's
     Rule(template.engine, "launch"),
     Rule(template.conversation, "launch", may_block=False),
 ]
@@ -79,7 +95,7 @@ _RUNTIME = [
         "Run `ggufcheck runtimes update`.",
     ),
 ]
-_TOPICS = (container, shards, names, layout, tokenizer, tokens, template, mtp, projector, trial)
+_TOPICS = (container, shards, names, layout, tokenizer, tokens, template, mtp, projector, fit, known, trial)
 EXPLANATIONS: dict[str, Explanation] = {
     explanation.code: explanation
     for explanation in (*(e for topic in _TOPICS for e in topic.EXPLANATIONS), *_RUNTIME)

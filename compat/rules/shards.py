@@ -60,6 +60,14 @@ def shards(case: Case, build: Capabilities) -> Findings:
         yield Finding(
             "sharded-unsupported", "fails", f"This build cannot load a model in {count} shards.", fix=fix
         )
+    elif build.has("behaviour", "merges-shards"):
+        message = f"This runtime cannot pull or load a model in {count} shards as it is."
+        yield Finding(
+            "sharded-unsupported",
+            "warns",
+            message,
+            fix="Download them and import them with `ollama create`, which joins them.",
+        )
     name = shard_name(given.name)
     if number := header.integer("split.no"):
         first = name.sibling(1) if name else "the file that ends in -00001-of-NNNNN.gguf"

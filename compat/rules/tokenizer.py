@@ -1,6 +1,7 @@
 """What stops a vocabulary from loading."""
 
 from collections import Counter
+from dataclasses import replace
 
 from ..model import Capabilities, Facts, Finding, Strings, Value
 from ..model.text import decode, plural, quote, some
@@ -64,14 +65,7 @@ def required_keys(case: Case, build: Capabilities) -> Findings:
             and (line := printed(build, f"missing-{name}"))
             and (tokenizer or key != TOKENS or TOKENIZER not in metadata)
         ):
-            yield Finding(
-                "missing-key",
-                "fails",
-                f"This build needs the key {key}, which the file lacks.",
-                (key,),
-                line,
-                RECONVERT,
-            )
+            yield replace(keys.missing(key), prints=line)
 
 
 def _type_of(value: Value) -> str:

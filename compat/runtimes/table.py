@@ -40,6 +40,10 @@ class Table:
     def reported_to_run(self) -> dict[str, int]:
         return {name: build["build"] for build in reversed(self.reported) for name in build.get("runs", ())}
 
+    @cached_property
+    def known_issues(self) -> list[dict[str, Any]]:
+        return list(Folder.shipped("").json("known_issues.json"))
+
     def commit_of(self, build: int) -> str | None:
         if 0 < build <= len(self.commits):
             return self.commits[build - 1][:9] or None

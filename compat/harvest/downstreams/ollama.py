@@ -57,8 +57,8 @@ def _llama_cpp(site: Site, files: dict[str, str]) -> tuple[int | None, Found]:
 
 def _own_parts(site: Site, files: dict[str, str]) -> Found:
     extra: Found = {}
-    if "split.count" not in site.text(files, "server/create.go"):  # it stores a model as one blob
-        extra["behaviour"] = {"first-shard": ABSENT}
+    merges = "split.count" in site.text(files, "server/create.go")  # it stores a model as one blob
+    extra["behaviour"] = {"merges-shards": True} if merges else {"first-shard": ABSENT}
     if _COMPATIBILITY in files:
         table = cpp.function(cpp.without_comments(site.text(files, _COMPATIBILITY)), "translate_metadata")
         rewritten = (condition for condition, action in cpp.ifs(table) if "_metadata(" not in action)

@@ -58,8 +58,7 @@ class Run(Executor):
         emitted = len(self.clauses)
         self.path, self.scope = Path(), {}
         for name in _GRAPH_MEMBERS:
-            value = self.accessor(name)
-            self.declare(name, "", self.variable(None, HPARAMS + name) if value is UNKNOWN else value)
+            self.declare(name, "", self._hyperparameter(name))
         self.run(parse(opening)[1])
         kept = (
             c
@@ -68,9 +67,15 @@ class Run(Executor):
         )
         self.clauses[emitted:] = kept
 
-    def accessor(self, name: str) -> Value:
-        """What one of the hyperparameters' methods gives."""
-        return self._hparams(name, [])
+    def keep(self, name: str) -> str:
+        """Define a hyperparameter, if this build has it, even where it is constant or no clause uses it."""
+        if self.source.ask("hparams_method", name) or self.member(HPARAMS + name):
+            self.definitions.setdefault(name, as_term(self._hyperparameter(name)))
+        return name
+
+    def _hyperparameter(self, name: str) -> Value:
+        is_method = self.source.ask("hparams_method", name)
+        return self._hparams(name, []) if is_method else self.variable(None, HPARAMS + name)
 
     def fail(self, thrown: Syntax) -> None:
         formats = [part for part in thrown.walk() if part.kind == "argument_list" and part.parts]
@@ -219,6 +224,13 @@ class Run(Executor):
         if not whole or arguments[1].text != f"{whole[1]}.end()":
             return self._function("std::fill", arguments)
         return self._method(arguments[0]["function"]["argument"], "fill", arguments[2:])
+
+    def _call_iota(self, arguments: list[Syntax]) -> Value:
+        if arguments[0].text.endswith(".begin()") and (
+            place := self.place(arguments[0]["function"]["argument"])
+        ):
+            self.write(place, Array(terms.apply("+", INDEX, self.term(arguments[2]))))
+        return UNKNOWN
 
     def _call_min(self, arguments: list[Syntax], op: str = "min") -> Value:
         return terms.apply(op, *map(self.term, arguments)) if len(arguments) == 2 else UNKNOWN

@@ -11,7 +11,7 @@ from ..git import failed
 from ..loaders import OWN_PART, Architecture, loaders
 from ..tree import Found, Tree
 from . import terms
-from .calls import Run
+from .caches import CacheRun
 from .graphs import Graphs
 from .source import Source
 from .state import Clause
@@ -19,7 +19,30 @@ from .terms import Node, Term
 
 SHARED = "layout/_shared"
 _UNREAD = "opaque the whole loader"
-_ALWAYS_DEFINED = ("n_embd_inp",)  # for the projector's width
+# For a projector's width and for memory, under every name that they have had.
+_ALWAYS_DEFINED = (
+    *(
+        "n_embd_inp",
+        "n_head",
+        "n_ff",
+        "n_embd_head_k",
+        "n_embd_gqa",
+        "n_embd_k_gqa",
+        "n_embd_v_gqa",
+        "is_mla",
+    ),
+    *(
+        "has_kv",
+        "is_swa",
+        "n_swa",
+        "is_recurrent",
+        "is_recr",
+        "n_embd_k_s",
+        "n_embd_v_s",
+        "n_embd_r",
+        "n_embd_s",
+    ),
+)
 _DEFAULTS = {"required": "1", "skipped": "0", "again": "0", "reshaped": "0", "when": "1"}
 _UNDERSTOOD_FAULTS = (AttributeError, IndexError, KeyError, RecursionError, TypeError, ValueError)
 
@@ -43,7 +66,7 @@ class Layouts:
             return {}
         found = loaders(tree)
         source, graphs = Source(tree, found), Graphs(tree)
-        shared = _squeezed(found.hparams), _tensor_block(found.tensors)
+        shared = _squeezed(found.hparams), _tensor_block(found.tensors), _cache_choice(tree["model"])
         mined = {}
         for name, architecture in found.loadable.items():
             architecture = architecture._replace(graph=graphs.opening(architecture))
@@ -71,6 +94,11 @@ def _squeezed(code: str) -> str:
 
 
 @lru_cache(maxsize=2)
+def _cache_choice(model: str) -> str:
+    return _squeezed(cpp.function(model, "::create_memory"))
+
+
+@lru_cache(maxsize=2)
 def _tensor_block(code: str) -> str:
     """The block that asks for tensors, without the devices and buffers around it."""
     if OWN_PART not in code:
@@ -88,16 +116,17 @@ def _tensor_block(code: str) -> str:
 
 
 def _mine(
-    source: Source, architecture: Architecture, shared: tuple[str, str], code: tuple[object, ...]
+    source: Source, architecture: Architecture, shared: tuple[str, str, str], code: tuple[object, ...]
 ) -> _Mined:
     source.asked = {}
-    run = Run(source, architecture)
+    run = CacheRun(source, architecture)
     try:
         run.part(shared[0], architecture.hparams)
         run.settle()
-        kept = [term for name in _ALWAYS_DEFINED if isinstance(term := run.accessor(name), Node)]
+        kept = [run.keep(name) for name in _ALWAYS_DEFINED]
         run.part(shared[1], architecture.tensors)
         run.graph(architecture.graph)
+        run.caches(shared[2])
         facts = _facts(run.clauses, run.definitions, kept)
         own = list(facts)[: run.own_clauses_end]
     except _UNDERSTOOD_FAULTS:  # syntax of a shape that the executor does not expect
@@ -108,8 +137,8 @@ def _mine(
     return _Mined(code, source.asked, facts, spelt)
 
 
-def _facts(clauses: list[Clause], definitions: dict[str, Term], kept: list[Node]) -> dict[str, Any]:
-    used = {name for term in kept for name in term.names}
+def _facts(clauses: list[Clause], definitions: dict[str, Term], kept: list[str]) -> dict[str, Any]:
+    used = set(kept)
 
     def written(value: object) -> object:
         if isinstance(value, list | tuple):

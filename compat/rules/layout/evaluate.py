@@ -50,6 +50,7 @@ class Outcome:
     absent: list[Absent] = field(default_factory=list)
     misshapen: list[Misshapen] = field(default_factory=list)
     claimed: set[str] = field(default_factory=set)
+    idle: list[str] = field(default_factory=list)  # accepted, but never loaded
     doubts: list[str] = field(default_factory=list)
     takes_any_tensor: bool = False
     unused: list[str] = field(default_factory=list)
@@ -63,6 +64,7 @@ class Outcome:
         self.absent += other.absent
         self.misshapen += other.misshapen
         self.claimed |= other.claimed
+        self.idle += other.idle
         self.doubts += other.doubts
         self.takes_any_tensor |= other.takes_any_tensor
 
@@ -151,13 +153,25 @@ class Evaluation:
         """Whether any clause's subject holds this text."""
         return any(fragment in name for name in self._stated)
 
+    def caches(self) -> list[tuple[str, list[str]]] | None:
+        """The classes of cache that the build makes, each with its layer filters; None if that is unknown."""
+        made = []
+        for name, value in self._stated.items():
+            kind, subject, _ = _parts(name)
+            details = {} if value is True else value
+            if kind == "cache" and (applies := self.value(details.get("when", "1"), {})) != 0:
+                if applies is None:
+                    return None
+                made.append((subject, details.get("filters", [])))
+        return made
+
     def outcome(self) -> Outcome:
         families: dict[str, list[str]] = self._facts.once("tensor families", self._families)
         whole = Outcome()
         for name, value in self._stated.items():
             kind, subject, family = _parts(name)
             details = {} if value is True else value
-            if kind == "define" or (
+            if kind in ("define", "cache") or (
                 kind == "tensor" and details.get("required") == "0" and family not in families
             ):
                 continue
@@ -185,7 +199,7 @@ class Evaluation:
             families[_family(name)].append(name)
         return dict(families)
 
-    def _value(self, text: str, counters: Counters) -> Any:
+    def value(self, text: str, counters: Counters) -> Any:
         if text in self._fixed:
             return self._fixed[text]
         compiled = formula(text)
@@ -199,7 +213,7 @@ class Evaluation:
         if not loops:
             yield counters
             return
-        first, end = (self._value(bound, counters) for bound in loops[0])
+        first, end = (self.value(bound, counters) for bound in loops[0])
         if not isinstance(first, int) or not isinstance(end, int):
             yield None
             return
@@ -208,10 +222,10 @@ class Evaluation:
 
     def _evaluate(self, clause: Clause, relatives: list[str]) -> Outcome:
         outcome, when = Outcome(), clause.details.get("when", "1")
-        if self._value(when, {}) == 0:  # whatever the counters are
+        if self.value(when, {}) == 0:  # whatever the counters are
             return outcome
         for counters in islice(self._instances(clause.details.get("over", []), {}), _MAX_INSTANCES):
-            applies = None if counters is None else self._value(when, counters)
+            applies = None if counters is None else self.value(when, counters)
             if applies == 0:
                 continue
             if clause.kind == "tensor":
@@ -219,7 +233,7 @@ class Evaluation:
             elif clause.kind == "key":
                 self._key(clause, counters or {}, applies is not None, outcome)
             elif clause.kind == "refuse" and applies:
-                values = tuple(self._value(text, counters or {}) for text in clause.details.get("values", ()))
+                values = tuple(self.value(text, counters or {}) for text in clause.details.get("values", ()))
                 outcome.faults.append(Refusal(clause.subject, values, self._keys_in(when)))
                 break
             else:
@@ -242,7 +256,7 @@ class Evaluation:
     def _key(self, clause: Clause, counters: Counters, certain: bool, outcome: Outcome) -> None:
         details, key = clause.details, self.header.full_name(clause.subject)
         value, wanted, form = self.header.value(clause.subject), details.get("type"), details.get("form")
-        required = self._value(details.get("required", "1"), counters)
+        required = self.value(details.get("required", "1"), counters)
         listed = value is not None and value.type == "arr"
         fault = None
         if value is None or (form == "array" and not listed):
@@ -257,7 +271,7 @@ class Evaluation:
             fault = KeyFault("type", key, expected) if expected not in (None, value.type) else None
         elif not form or (form == "unless-array" and required):
             fault = KeyFault("type", key, wanted or "a single value")
-        elif form == "each" and (length := self._value(details["length"], counters)) not in (
+        elif form == "each" and (length := self.value(details["length"], counters)) not in (
             None,
             len(value.data),
         ):
@@ -283,7 +297,7 @@ class Evaluation:
     ) -> None:
         details = clause.details
         texts = details.get("numbers") or "ijk"[: clause.subject.count("{}")]
-        numbers = tuple(self._value(text, counters or {}) for text in texts)
+        numbers = tuple(self.value(text, counters or {}) for text in texts)
         if counters is None or None in numbers:
             outcome.claimed.update(relatives)
             outcome.doubts.append(f"the tensors {clause.subject.replace('{}', 'N')}")
@@ -291,25 +305,23 @@ class Evaluation:
         name, layer = tensor_name(clause.subject, numbers), numbers[0] if numbers else -1
         tensor = self._facts.tensors.get(name)
         if not tensor:
-            required = self._value(details.get("required", "1"), counters)
+            required = self.value(details.get("required", "1"), counters)
             if required and certain:
                 outcome.absent.append(Absent(layer, name))
             elif required != 0:
                 outcome.doubts.append(f"the tensor {name}")
             return
         outcome.claimed.add(name)
-        skipped = (
-            0
-            if "checks-skipped-tensors" in self._traits
-            else self._value(details.get("skipped", "0"), counters)
-        )
+        skipped = self.value(details.get("skipped", "0"), counters)
+        outcome.idle += [name] * bool(skipped)
+        skipped = 0 if "checks-skipped-tensors" in self._traits else skipped
         if skipped:
             return
-        expected = tuple(self._value(text, counters) for text in details.get("shape", ()))
+        expected = tuple(self.value(text, counters) for text in details.get("shape", ()))
         if not all(isinstance(extent, int) for extent in expected):
             outcome.doubts.append(f"the shape of {name}")
         elif wrong := self._wrong_axes(
-            expected, tensor.shape, self._value(details.get("reshaped", "0"), counters)
+            expected, tensor.shape, self.value(details.get("reshaped", "0"), counters)
         ):
             if certain and skipped is not None:
                 by_vocabulary = all(

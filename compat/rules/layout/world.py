@@ -34,6 +34,9 @@ class Header:
         self._identities: dict[str, Hashable] = {}
         self._layers = min(facts.header.integer(f"{architecture}.block_count") or 0, _MAX_LAYERS)
 
+    def defines(self, name: str) -> bool:
+        return name in self._definitions
+
     def full_name(self, key: str) -> str:
         return self._architecture + key if key.startswith(".") else key
 

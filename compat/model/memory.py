@@ -1,0 +1,69 @@
+"""A machine's memory, and what a model needs of it. All in bytes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+PARTS = {
+    "weights": "weights",
+    "kv": "KV cache",
+    "recurrent": "recurrent state",
+    "draft_kv": "draft cache",
+    "compute": "compute (estimated)",
+}
+
+
+@dataclass(frozen=True)
+class Machine:
+    ram: int | None = None
+    vram: tuple[int, ...] = ()
+
+
+class Layer(NamedTuple):
+    """Elements for each cached token (`k`, `v`), and for each sequence (`state`)."""
+
+    k: int = 0
+    v: int = 0
+    state: int = 0
+    windowed: bool = False
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """A model as one build caches it. `mtp` are the layers of the MTP block, in its own draft cache."""
+
+    layers: tuple[Layer, ...]
+    mtp: tuple[Layer, ...]
+    window: int
+    heads: int
+    head_width: int
+    idle_tensors: frozenset[str]
+    rolls_back: bool
+
+
+@dataclass(frozen=True)
+class Device:
+    """`compute` is an estimate; the rest is exact. `mapped` are the weights that may be paged out."""
+
+    name: str
+    capacity: int | None
+    weights: int
+    kv: int
+    recurrent: int
+    draft_kv: int
+    compute: int
+    mapped: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.kv + self.recurrent + self.draft_kv + self.compute
+
+
+@dataclass(frozen=True)
+class Memory:
+    devices: tuple[Device, ...]
+    context: int
+    slots: int
+    gpu_layers: int
+
+    def part(self, name: str) -> int:
+        return sum(getattr(device, name) for device in self.devices)

@@ -1,0 +1,57 @@
+"""Faults of runtimes that no header check would catch. They are data: see data/known_issues.json."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..model import Finding, Runtime
+from ..model.text import builds
+from .base import Case, Explanation
+
+_STATE_TENSORS = (".ssm_", ".time_mix_", ".shortconv.")
+
+EXPLANATIONS = [
+    Explanation(
+        "known-issue",
+        "The model loads, but this runtime is known to run such models wrongly.",
+        "It shows as nonsense or as an error in the middle of a run, and is easily blamed on the file.",
+        "Do as the finding says. A new download does not help.",
+    ),
+]
+
+
+def known_issues(
+    case: Case, runtime: Runtime, issues: Sequence[Mapping[str, Any]], slots: int
+) -> Iterator[Finding]:
+    summary, names = case.facts.summary, case.facts.tensors
+    for issue in issues:
+        if issue.get("only_in_logs") or not _affects(issue, runtime):
+            continue
+        recurrent = case.facts.once(
+            "has a state", lambda: any(part in name for name in names for part in _STATE_TENSORS)
+        )
+        given = {
+            "architecture": summary.architecture,
+            "block_count": summary.block_count,
+            "recurrent": recurrent,
+            "several_slots": slots > 1,
+        }
+        holds = all(given[fact] in allowed for fact, allowed in issue.get("when", {}).items())
+        if holds and not any(given[fact] in spared for fact, spared in issue.get("unless", {}).items()):
+            fix = issue.get("fix") or f"Use {builds([(issue['builds'][1], None)])}. The file is fine."
+            yield Finding(
+                "known-issue",
+                "warns",
+                f"{issue['message']} (Source: {issue['source']}.)",
+                (issue["id"],),
+                issue.get("prints"),
+                fix,
+            )
+
+
+def _affects(issue: Mapping[str, Any], runtime: Runtime) -> bool:
+    """A fault of llama.cpp's comes along with the build into every runtime that bundles it."""
+    first, without = issue.get("builds", (0, None))
+    in_range = "builds" not in issue or (
+        runtime.build is not None and first <= runtime.build < (without or runtime.build + 1)
+    )
+    return in_range and issue["runtime"] in ("llama.cpp", runtime.name)
