@@ -5,6 +5,7 @@ from ..model.memory import Anatomy
 from .settings import CACHE_TYPES, Settings
 
 ERROR = {"CPU": 0.15, "GPU": 0.3}
+_GAPS = 3.45  # what the allocator leaves below the logits, in model widths: from one to eight in practice
 
 
 def compute_bytes(
@@ -42,8 +43,7 @@ def compute_bytes(
         attention = masks + row * widest * anatomy.heads + 5 * width
     few = build.has("behaviour", "few-outputs")
     outputs = settings.slots * (1 + settings.draft_depth) if few else settings.ubatch
-    # The allocator leaves gaps below the logits, of two to eight times the model's width.
-    logits = 4 * outputs * len(facts.tokens) + 9 * width // 2 if has_output else 0
+    logits = 4 * outputs * len(facts.tokens) + int(_GAPS * width) if has_output else 0
     return max(attention, lasting + row * inner + 2 * width, logits)
 
 

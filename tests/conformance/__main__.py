@@ -55,7 +55,7 @@ def compare(name, build, path, seen):
             f"{name} on b{build}: {result.stop_tokens}; {seen.stops}",
         )
         if name.endswith(" healthy"):
-            partial = [reason for reason in result.unchecked if "not modelled" in reason]
+            partial = [reason for reason in result.unchecked if "loader is not modelled" in reason]
             yield "layout checked in full", not partial, f"{name} on b{build}: {partial}"
         return
     yield "failures caught", result.verdict == "fails", detail

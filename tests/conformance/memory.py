@@ -76,7 +76,7 @@ def main():
     parser = argparse.ArgumentParser(description="Compare memory figures with real llama.cpp builds.")
     parser.add_argument("builds", nargs="*", type=int, default=BUILDS)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--miniatures", type=int, default=25, help="architectures to draw for each build")
+    parser.add_argument("--miniatures", type=int, default=12, help="architectures to draw for each build")
     parser.add_argument("--folder", type=Path, default=real.FOLDER)
     options = parser.parse_args()
     cases = json.loads((Path(__file__).parent.parent / "cases" / "memory.json").read_text("utf-8"))

@@ -83,7 +83,7 @@ def install(folder: Path, build: int) -> Path:
 
 def _start(command: list[object], work: str) -> subprocess.Popen[str]:
     return subprocess.Popen(
-        ["timeout", "-k", "2", "60", *map(str, command)],
+        ["timeout", "-k", "2", "30", *map(str, command)],
         cwd=work,
         env={**_ENVIRONMENT, "PATH": os.environ["PATH"], "HOME": work},
         stdin=subprocess.DEVNULL,

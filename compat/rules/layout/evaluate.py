@@ -238,7 +238,7 @@ class Evaluation:
                 break
             else:
                 outcome.doubts.append(
-                    f"the check '{clause.subject}'" if clause.kind == "refuse" else clause.subject
+                    f"the check '{clause.subject or '...'}'" if clause.kind == "refuse" else clause.subject
                 )
                 outcome.takes_any_tensor = clause.details.get("tensors", False)
                 break
