@@ -1,1 +1,32 @@
-"""Tell whether a GGUF model will load on a runtime build. The Python API is `ggufcheck.pipeline`."""
+"""Tell whether a GGUF model will load and behave on a runtime build, from its header alone."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .model import Finding, InputError, Report, Result, Runtime, Summary
+    from .pipeline.checking import check, inspect
+    from .pipeline.diagnosing import diagnose
+    from .pipeline.sweeping import sweep
+
+__all__ = [
+    "Finding",
+    "InputError",
+    "Report",
+    "Result",
+    "Runtime",
+    "Summary",
+    "check",
+    "diagnose",
+    "inspect",
+    "sweep",
+]
+_FUNCTIONS = {"check": "checking", "inspect": "checking", "diagnose": "diagnosing", "sweep": "sweeping"}
+
+
+def __getattr__(name: str) -> object:
+    """Imported on first use, since every command starts here."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = f".pipeline.{_FUNCTIONS[name]}" if name in _FUNCTIONS else ".model"
+    return getattr(import_module(module, __name__), name)

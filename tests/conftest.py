@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from ggufcheck import pipeline
+import ggufcheck
 from ggufcheck.commands import cli
 from support import hub as hubs
 from support.recipe import build
@@ -61,7 +61,7 @@ def recipes():
 @pytest.fixture
 def judge():
     def judge(path, runtime="b9222", *flags, **options):
-        report = pipeline.check([str(path)], [runtime], flags=flags, **options)
+        report = ggufcheck.check([str(path)], [runtime], flags=flags, **options)
         assert not report.errors
         (result,) = report.results
         return result

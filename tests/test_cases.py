@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+import ggufcheck
 from conftest import CASES
-from ggufcheck import pipeline
 from support.results import codes
 
 LOADS = json.loads((CASES / "loads.json").read_text("utf-8"))
@@ -28,7 +28,7 @@ PRINTED = {
 
 @pytest.mark.parametrize("case", LOADS, ids=lambda case: case["id"])
 def test_real_builds(case, write):
-    report = pipeline.check(
+    report = ggufcheck.check(
         [write(**{"base": None, **case["recipe"]})], list(case["results"]), flags=case.get("flags", ())
     )
     for result, truth in zip(report.results, case["results"].values(), strict=True):

@@ -6,7 +6,7 @@ from importlib import resources
 
 import pytest
 
-from ggufcheck.pipeline import EXPLANATIONS
+from ggufcheck.rules.explanations import EXPLANATIONS
 
 
 def test_the_json_document(real_header, run):

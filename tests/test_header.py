@@ -67,7 +67,7 @@ def test_extracts_facts(written):
 def test_any_chunking_gives_the_same_header(step, sized):
     whole, pieces = parse(Chunks(make_inputs.MODEL)), parse(Chunks(make_inputs.MODEL, step, sized))
     assert (pieces.tensors, pieces.length) == (whole.tensors, whole.length)
-    assert pieces.metadata["tokenizer.ggml.tokens"].data.raw == make_inputs.TOKENS
+    assert list(pieces.strings("tokenizer.ggml.tokens")) == make_inputs.TOKENS
 
 
 @pytest.mark.parametrize("step", [100, 1 << 20])
@@ -77,7 +77,7 @@ def test_long_lists_of_strings_of_any_length(step):
         *(b"\0\n" * (number % 7 if number % 401 else number) for number in range(3000)),
     ]
     header = parse(Chunks(make_inputs.header(*make_inputs.llama(tokens))[0], step))
-    assert header.metadata["tokenizer.ggml.tokens"].data.raw == tokens
+    assert list(header.strings("tokenizer.ggml.tokens")) == tokens
     assert len(header.tensors) == 11
 
 

@@ -8,10 +8,13 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "compat"
 MAY_IMPORT = {
     "model": set(),
-    **{part: {"model"} for part in ("sources", "header", "chat", "runtimes", "memory", "store", "report")},
+    **{
+        part: {"model"}
+        for part in ("sources", "header", "chat", "runtimes", "memory", "parsing", "store", "report")
+    },
     "rules": {"model", "memory"},
     "harvest": {"model", "runtimes"},
-    "pipeline": {"model", "sources", "header", "chat", "runtimes", "harvest", "rules", "store"},
+    "pipeline": {"model", "sources", "header", "chat", "runtimes", "harvest", "rules", "parsing", "store"},
     "commands": {"model", "pipeline", "report"},
 }
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ggufcheck import pipeline
+import ggufcheck
 from support.results import codes, only
 
 
@@ -38,5 +38,5 @@ def test_a_repos_projector_only_warns_and_a_named_one_fails(hub, write, projecto
     assert (finding.effect, finding.flags) == ("warns", ("--no-mmproj",))
     assert codes(judge("hf:o/r:Q4_K_M", "b9222", "--no-mmproj")) == {}
     assert codes(judge("hf:o/r:Q4_K_M", mmproj=named)) == {"unknown-projector": "fails"}
-    report = pipeline.check(["hf:o/r"])
+    report = ggufcheck.check(["hf:o/r"])
     assert ([model.kind for model in report.companions], report.exit_code()) == (["projector"], 0)

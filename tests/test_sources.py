@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from ggufcheck import pipeline
+import ggufcheck
 from ggufcheck.sources import choose
 from ggufcheck.sources.references import HubRef, OllamaRef, UrlRef, parse
 from support import make_inputs
@@ -65,8 +65,8 @@ def test_a_tag_means_the_exact_quant_before_what_llama_cpp_would_match():
 
 def test_the_projector_that_llama_cpp_would_pick():
     paths = ["mmproj-F32.gguf", "mmproj-Q8_0.gguf", "a/mmproj-F32.gguf", "b/mmproj-Q4_0.gguf"]
-    assert choose.projector(paths, "m-Q4_0.gguf") == "mmproj-Q8_0.gguf"
-    assert choose.projector(paths, "a/m-Q4_0.gguf") == "a/mmproj-F32.gguf"
+    assert choose.side_file(paths, "m-Q4_0.gguf") == "mmproj-Q8_0.gguf"
+    assert choose.side_file(paths, "a/m-Q4_0.gguf") == "a/mmproj-F32.gguf"
 
 
 def stats(url):
@@ -74,7 +74,7 @@ def stats(url):
 
 
 def refusal(ref):
-    (error,) = pipeline.check([ref]).errors
+    (error,) = ggufcheck.check([ref], keep_going=True).errors
     return error
 
 
@@ -211,7 +211,7 @@ def test_a_urls_secrets_are_not_kept(hub, write, judge):
 def test_a_folder_goes_on_past_a_bad_file_and_lists_companions(write, tmp_path):
     shutil.copy(write("models/m.gguf"), tmp_path / "models/mtp-m.gguf")
     (tmp_path / "models/bad.gguf").write_text("<html>")
-    report = pipeline.check([str(tmp_path / "models")])
+    report = ggufcheck.check([str(tmp_path / "models")], keep_going=True)
     assert [[model.files[0] for model in part] for part in (report.models, report.companions)] == [
         ["m.gguf"],
         ["mtp-m.gguf"],

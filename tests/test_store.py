@@ -7,8 +7,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import create_engine
 
-from ggufcheck import pipeline
-from ggufcheck.store import migrate, schema, writer
+import ggufcheck
+from ggufcheck.store import database, engines, schema
 
 
 def query(path, sql):
@@ -38,21 +38,21 @@ def test_a_check_fills_the_views_in_the_users_data_folder(write, run, tmp_path):
 
 def test_migrations_writer_and_schema_agree(write, tmp_path):
     db = tmp_path / "x.db"
-    pipeline.check(
+    ggufcheck.check(
         [write(metadata={"llama.context_length": {"type": "u64", "value": 2**64 - 1}})], database=db
     )
     engine = create_engine(f"sqlite:///{db}")
     with engine.connect() as connection:
         context = MigrationContext.configure(connection)
         assert compare_metadata(context, schema.metadata) == []
-        assert context.get_current_revision() == writer.REVISIONS[-1]
+        assert context.get_current_revision() == database.REVISIONS[-1]
         assert all(connection.execute(table.select()).first() for table in schema.metadata.sorted_tables)
     engine.dispose()
 
 
 def test_a_new_database_is_what_the_migrations_make(write, tmp_path):
-    pipeline.check([write()], database=tmp_path / "new.db")
-    migrate.upgrade(tmp_path / "migrated.db", timeout=1)
+    ggufcheck.check([write()], database=tmp_path / "new.db")
+    engines.upgrade(tmp_path / "migrated.db")
     sql = "SELECT sql FROM sqlite_master WHERE sql NOT NULL UNION SELECT version_num FROM alembic_version"
     new, migrated = (
         sorted(text.split() for (text,) in query(tmp_path / name, sql)) for name in ("new.db", "migrated.db")
@@ -78,7 +78,7 @@ def test_an_unusable_database_costs_a_warning_and_is_left_alone(write, run, tmp_
 
 
 def store(job):
-    return pipeline.check([job[0]], database=job[1]).warnings
+    return ggufcheck.check([job[0]], database=job[1]).warnings
 
 
 def test_processes_that_start_together_on_a_new_database(write, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,11 +14,8 @@ from jinja2 import Template, TemplateError, TemplateSyntaxError, Undefined, node
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 
-from ..model.chat import ANSWER, CASTS, QUESTION
-
 MAX_MEMORY = 512 << 20
 MAX_OUTPUT = 1 << 20
-_TURNS = [("system", "Be brief."), ("user", "Hello"), ("assistant", ANSWER), ("user", QUESTION)]
 _GENERATION_TAG = re.compile(r"\{%([-+]?)\s*(?:end)?generation\s*([-+]?)%\}")
 _PYTHON_METHODS = {name for kind in (str, list, dict) for name in dir(kind)}
 
@@ -34,7 +32,7 @@ class _Blank(Undefined):
 class _Environment(SandboxedEnvironment):
     """Notes which filters, tests and methods a rendering really runs."""
 
-    def __init__(self) -> None:
+    def __init__(self, casts: list[str]) -> None:
         super().__init__(
             trim_blocks=True,
             lstrip_blocks=True,
@@ -43,6 +41,7 @@ class _Environment(SandboxedEnvironment):
             extensions=["jinja2.ext.loopcontrols"],
         )
         self.run: set[str] = set()
+        self._casts = casts
         self.filters["tojson"] = lambda value, *args, **options: json.dumps(
             value, ensure_ascii=False, default=str
         )
@@ -58,7 +57,7 @@ class _Environment(SandboxedEnvironment):
             subject = args[hasattr(original, "jinja_pass_arg")]
             if kind == "test" or not (subject is None or isinstance(subject, Undefined)):
                 self.run.add(feature)
-            if kind == "filter" and name in CASTS and type(subject).__name__ in CASTS:
+            if kind == "filter" and name in self._casts and type(subject).__name__ in self._casts:
                 self.run.add(f"{feature}({type(subject).__name__})")
             return original(*args, **options)
 
@@ -88,7 +87,7 @@ def _features(environment: _Environment, source: str, tree: nodes.Template) -> s
     }
 
 
-def _render(template: Template, turns: list[tuple[str, str]], in_parts: bool, job: dict[str, str]) -> str:
+def _render(template: Template, turns: list[tuple[str, str]], in_parts: bool, job: dict[str, Any]) -> str:
     messages = [
         {"role": role, "content": [{"type": "text", "text": text}] if in_parts else text}
         for role, text in turns
@@ -103,8 +102,8 @@ def _render(template: Template, turns: list[tuple[str, str]], in_parts: bool, jo
     return text
 
 
-def analyse(job: dict[str, str]) -> dict[str, Any]:
-    environment = _Environment()
+def analyse(job: dict[str, Any]) -> dict[str, Any]:
+    environment = _Environment(job["casts"])
     source = _GENERATION_TAG.sub(r"{#\1 \2#}", job["source"])  # transformers' own tag, which prints nothing
     try:
         tree = environment.parse(source)
@@ -115,8 +114,14 @@ def analyse(job: dict[str, str]) -> dict[str, Any]:
         if feature.startswith(("filter:", "test:")):
             environment.watch(feature)
     answer: dict[str, Any] = {"features": sorted(features)}
+    every = [
+        ("system", "Be brief."),
+        ("user", "Hello"),
+        ("assistant", job["answer"]),
+        ("user", job["question"]),
+    ]
     # Many templates refuse a system message, and some take content only in parts; llama.cpp adapts to both.
-    for in_parts, turns in product((False, True), (_TURNS, _TURNS[1:])):
+    for in_parts, turns in product((False, True), (every, every[1:])):
         try:
             template = environment.from_string(tree)
             environment.run.clear()  # compiling runs filters on constants, reached or not
@@ -137,14 +142,19 @@ def analyse(job: dict[str, str]) -> dict[str, Any]:
     return answer
 
 
-def main(job: dict[str, str]) -> None:
+def serve() -> None:
+    """A job on each line of the input, and its answer on a line of the output."""
     if sys.platform != "win32":
         import resource
 
         with suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
-    try:
-        answer = analyse(job)
-    except (MemoryError, RecursionError):
-        answer = {"problem": "it is too large or too deeply nested"}
-    json.dump(answer, sys.stdout)
+    alarm = getattr(signal, "alarm", lambda seconds: 0)
+    for job in map(json.loads, sys.stdin):
+        alarm(job["seconds"] + 2)  # in case the parent was killed
+        try:
+            answer = analyse(job)
+        except (MemoryError, RecursionError):
+            answer = {"problem": "it is too large or too deeply nested"}
+        alarm(0)
+        print(json.dumps(answer), flush=True)

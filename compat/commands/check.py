@@ -1,57 +1,46 @@
-"""`check` and `inspect`."""
+"""`check`."""
 
 import os
-from pathlib import Path
 
 import click
 
-from .. import pipeline
-from ..report import document, facts, verdicts
-from . import console, options
-
-_FLAGS = "ggufcheck.flags"
+from ..pipeline import checking
+from ..report import verdicts
+from . import console, options, output
 
 
-class _WithRuntimeFlags(click.Command):
-    """Sets aside what follows `--`, which click would mix with the references."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        split = args.index("--") if "--" in args else len(args)
-        ctx.meta[_FLAGS] = args[split + 1 :]
-        return super().parse_args(ctx, args[:split])
-
-    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[-- RUNTIME FLAGS]"]
-
-
-@click.command(cls=_WithRuntimeFlags)
+@click.command(cls=options.WithRuntimeFlags)
+@click.argument("refs", metavar="REF...", nargs=-1, required=True, type=options.PATH)
 @click.option(
     "-r",
     "--runtime",
     "runtimes",
     multiple=True,
     metavar="RUNTIME",
-    help="A build (b9894), commit, release (v0.9.0), --version line, NAME:VERSION (ollama:0.12.8), "
-    "the path of a program or source tree, `installed` or `all`; may be repeated. "
+    shell_complete=options.complete_runtime,
+    help=f"{options.RUNTIMES} Also `installed` or `all`; may be repeated. "
     "Default: $GGUFCHECK_RUNTIME, or latest.",
 )
-@click.option("--mmproj", metavar="REF", help="The multimodal projector to load with the model.")
-@click.option("--ram", metavar="SIZE", help="System memory to fit into: 64G, or auto.")
-@click.option("--vram", metavar="SIZE,...", help="Free memory of each GPU: 24G, 11785MiB, 4x12G, or auto.")
+@click.option(
+    "--mmproj", metavar="REF", type=options.PATH, help="The multimodal projector to load with the model."
+)
+@options.ram
+@options.vram
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
-@options.reading
-@options.output
-@click.pass_context
+@options.exact
+@options.offline
+@options.db
+@options.formats(*options.REPORTS)
 def check(
-    context: click.Context,
     refs: tuple[str, ...],
     runtimes: tuple[str, ...],
     mmproj: str | None,
     ram: str | None,
     vram: str | None,
     strict: bool,
+    exact: bool,
     offline: bool,
-    db: Path | None,
+    db: str | None,
 ) -> None:
     """Tell whether models will load on a runtime (the default command).
 
@@ -66,48 +55,18 @@ def check(
       ggufcheck hf:OWNER/REPO --vram 24G -- --ctx-size 32768 -ngl 99
     """
     with console.progress("Reading headers") as progress:
-        report = pipeline.check(
+        report = checking.check(
             refs,
-            runtimes or (os.environ.get("GGUFCHECK_RUNTIME") or "latest",),
+            runtimes or os.environ.get("GGUFCHECK_RUNTIME") or "latest",
+            flags=options.runtime_flags(),
             mmproj=mmproj,
             ram=ram,
             vram=vram,
-            flags=context.meta[_FLAGS],
-            database=db or pipeline.default_database(),
+            database=options.sqlite(db),
             offline=offline,
+            exact=exact,
+            keep_going=True,
             progress=progress,
         )
-    if options.wants_json():
-        click.echo(document.of_check(report))
-    else:
-        with console.page() as page:
-            verdicts.write(page, report)
-    console.trouble(report)
-    context.exit(report.exit_code(strict))
-
-
-@click.command()
-@click.option("--template", is_flag=True, help="Print the chat template in full.")
-@options.reading
-@options.output
-@click.pass_context
-def inspect(
-    context: click.Context, refs: tuple[str, ...], template: bool, offline: bool, db: Path | None
-) -> None:
-    """Show what the headers of models say.
-
-    \b
-      ggufcheck inspect hf:OWNER/REPO:Q4_K_M
-      ggufcheck inspect model.gguf --json
-    """
-    with console.progress("Reading headers") as progress:
-        report = pipeline.inspect(
-            refs, database=db or pipeline.default_database(), offline=offline, progress=progress
-        )
-    if options.wants_json():
-        click.echo(document.of_inspect(report))
-    else:
-        with console.page() as page:
-            facts.write(page, report, template)
-    console.trouble(report)
-    context.exit(report.exit_code())
+    output.show(report, verdicts.write, strict)
+    output.finish(report, strict)

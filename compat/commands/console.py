@@ -1,16 +1,15 @@
 """Where output goes: results to stdout; progress, warnings and errors to stderr."""
 
 import os
-import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
 
-from ..model import InputError, Report
+from ..model import InputError
 from ..report.terminal import Page, safe
 
 _PATIENCE = 0.4  # seconds of work before a progress bar is worth its import
@@ -21,23 +20,35 @@ def _colour() -> bool | None:
 
 
 @contextmanager
-def page() -> Iterator[Page]:
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    written = Page(width, unicode="utf" in (sys.stdout.encoding or "").lower())
+def page(err: bool = False) -> Iterator[Page]:
+    stream, width = sys.stderr if err else sys.stdout, None
+    if stream.isatty():
+        columns = os.environ.get("COLUMNS", "")
+        width = (int(columns) if columns.isdecimal() else os.get_terminal_size(stream.fileno()).columns) or 80
+    written = Page(width, unicode="utf" in (stream.encoding or "").lower())
     yield written
     if written.lines:
-        click.echo(str(written), color=_colour())
+        click.echo(str(written), color=_colour(), err=err)
+
+
+def document(text: str) -> None:
+    """Files for other programs are UTF-8, whatever the console's encoding."""
+    if text:
+        click.echo(text.encode())
 
 
 def complain(error: InputError) -> None:
-    parts = (f"{error.ref}:" if error.ref else None, error.message, error.fix)
-    _to_stderr("error", "red", " ".join(filter(None, parts)))
+    _to_stderr("error", "red", str(error))
 
 
-def trouble(report: Report) -> None:
-    for warning in report.warnings:
-        _to_stderr("warning", "yellow", warning)
-    for error in report.errors:
+def warn(text: str) -> None:
+    _to_stderr("warning", "yellow", text)
+
+
+def trouble(warnings: Iterable[str], errors: Iterable[InputError] = ()) -> None:
+    for warning in warnings:
+        warn(warning)
+    for error in errors:
         complain(error)
 
 

@@ -1,31 +1,34 @@
 """`explain`: what a finding's code means."""
 
-import difflib
-
 import click
 
 from ..model import InputError
-from ..model.text import quote
-from ..pipeline import EXPLANATIONS
+from ..model.text import nearest, quote
+from ..pipeline.asking import explanations
 from ..report import document
 from . import console, options
 
 
+def _codes(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    return [code for code in explanations() if code.startswith(start)]
+
+
 @click.command()
-@click.argument("code", required=False)
-@options.output
+@click.argument("code", required=False, shell_complete=_codes)
+@options.formats()
 def explain(code: str | None) -> None:
     """Explain a finding's code; without one, list them all.
 
     \b
       ggufcheck explain unknown-architecture
     """
+    known = explanations()
     name = code and code.lower().replace("_", "-")
-    if name and name not in EXPLANATIONS:
-        close = difflib.get_close_matches(name, EXPLANATIONS, n=1)
-        fix = f"Did you mean {close[0]}?" if close else "`ggufcheck explain` lists them."
+    if name and name not in known:
+        close = nearest(name, known)
+        fix = f"Did you mean {close}?" if close else "`ggufcheck explain` lists them."
         raise InputError("unknown-code", f"No finding has the code {quote(name)}.", fix)
-    chosen = [EXPLANATIONS[name]] if name else list(EXPLANATIONS.values())
+    chosen = [known[name]] if name else list(known.values())
     if options.wants_json():
         click.echo(document.dumps({"codes": [explanation._asdict() for explanation in chosen]}))
         return

@@ -1,26 +1,48 @@
 """The `ggufcheck` command, and how it ends."""
 
+import gc
 import io
 import os
 import sys
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import click
 
 from ..model import InputError
-from ..report import document
 from . import console, options
-from .check import check, inspect
-from .explain import explain
-from .runtimes import runtimes
 
+_COMMANDS = (
+    "check",
+    "inspect",
+    "runtimes",
+    "scan",
+    "models",
+    "query",
+    "db",
+    "run",
+    "sweep",
+    "diagnose",
+    "explain",
+)
+"""Each is in the module of its name, which is imported only when it is needed."""
 _COULD_NOT_CHECK = 2
 _INTERRUPTED = 130
+_YOUNG_OBJECTS = 200_000
 
 
 class _Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return (
+            getattr(import_module(f".{cmd_name}", __package__), cmd_name) if cmd_name in _COMMANDS else None
+        )
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        own = (*self.commands, *ctx.help_option_names, "--version")
+        own = (*_COMMANDS, *ctx.help_option_names, "--version")
         return super().parse_args(ctx, ["check", *args] if args and args[0] not in own else args)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -28,13 +50,15 @@ class _Root(click.Group):
         try:
             return super().invoke(ctx)
         except InputError as error:
-            if ctx.meta.get(options.WANTS_JSON):
+            if ctx.meta.get(options.FORMAT) == "json":
+                from ..report import document
+
                 click.echo(document.dumps({"results": [], "errors": [document.error(error)]}))
             console.complain(error)
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush complains
+            pass
         except OSError as error:
             console.complain(InputError("system", f"{error.strerror or error}.", ref=error.filename))
         except (click.ClickException, click.exceptions.Exit, click.Abort):
@@ -47,12 +71,23 @@ class _Root(click.Group):
         ctx.exit(_COULD_NOT_CHECK)
 
 
-@click.group(
-    cls=_Root,
-    commands=[check, inspect, runtimes, explain],
-    context_settings={"help_option_names": ["-h", "--help"]},
+def _version(context: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked and not context.resilient_parsing:
+        from ..pipeline.asking import version
+
+        click.echo(version())
+        context.exit()
+
+
+@click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_version,
+    help="Show the version, and how new the table is.",
 )
-@click.version_option(package_name="ggufcheck", message="ggufcheck %(version)s")
 def cli() -> None:
     """Tell whether a GGUF model will load and behave on a llama.cpp build, from its header alone.
 
@@ -63,7 +98,15 @@ def cli() -> None:
 
 
 def main() -> None:
+    """Ends the process without freeing every object or waiting for a transfer that Ctrl-C has cut."""
+    gc.set_threshold(_YOUNG_OBJECTS)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    cli(prog_name="ggufcheck")
+    try:
+        cli(prog_name="ggufcheck", windows_expand_args=sys.argv[1:2] != ["run"])
+    except SystemExit as ending:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, AttributeError):
+                stream.flush()
+        os._exit(ending.code if isinstance(ending.code, int) else _COULD_NOT_CHECK)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from .. import pipeline
+from ..pipeline import asking, updating
 from ..report import document
 from ..report import runtimes as text
 from . import console, options
@@ -24,14 +24,14 @@ def runtimes() -> None:
 
 @runtimes.command("list")
 @click.argument("name", required=False)
-@options.output
+@options.formats()
 def list_(name: str | None) -> None:
     """Show the runtimes that the table covers, or one's releases.
 
     \b
       ggufcheck runtimes list ollama
     """
-    tables = pipeline.list_runtimes(name)
+    tables = asking.list_runtimes(name)
     if options.wants_json():
         click.echo(document.dumps({"runtimes": tables}))
         return
@@ -43,15 +43,15 @@ def list_(name: str | None) -> None:
 
 
 @runtimes.command()
-@click.argument("name", metavar="RUNTIME")
-@options.output
+@click.argument("name", metavar="RUNTIME", shell_complete=options.complete_runtime)
+@options.formats()
 def show(name: str) -> None:
     """Show every name that a build supports.
 
     \b
       ggufcheck runtimes show b9894
     """
-    runtime, answer = pipeline.show_runtime(name)
+    runtime, answer = asking.show_runtime(name)
     if options.wants_json():
         click.echo(document.dumps({"runtime": document.runtime(runtime), **answer}))
         return
@@ -61,14 +61,14 @@ def show(name: str) -> None:
 
 @runtimes.command()
 @click.argument("name")
-@options.output
+@options.formats()
 def supports(name: str) -> None:
     """Show the builds that support an architecture, tokenizer, tensor type or projector.
 
     \b
       ggufcheck runtimes supports MXFP4
     """
-    found = pipeline.supports(name)
+    found = asking.supports(name)
     if options.wants_json():
         click.echo(document.dumps({"supports": [asdict(support) for support in found]}))
         return
@@ -77,16 +77,16 @@ def supports(name: str) -> None:
 
 
 @runtimes.command()
-@click.argument("old", metavar="A")
-@click.argument("new", metavar="B")
-@options.output
+@click.argument("old", metavar="A", shell_complete=options.complete_runtime)
+@click.argument("new", metavar="B", shell_complete=options.complete_runtime)
+@options.formats()
 def diff(old: str, new: str) -> None:
     """Show what is gained and lost from build A to build B.
 
     \b
       ggufcheck runtimes diff b8606 b9894
     """
-    before, after, changes = pipeline.diff_runtimes(old, new)
+    before, after, changes = asking.diff_runtimes(old, new)
     if options.wants_json():
         click.echo(
             document.dumps({"from": document.runtime(before), "to": document.runtime(after), **changes})
@@ -117,7 +117,7 @@ def _snapshots(context: click.Context, parameter: click.Parameter, given: tuple[
 @click.option(
     "--output", type=click.Path(path_type=Path), help="Write the table here, not to your data folder."
 )
-@options.output
+@options.formats()
 @click.pass_context
 def update(
     context: click.Context,
@@ -136,7 +136,7 @@ def update(
       ggufcheck runtimes update ~/src/llama.cpp koboldcpp=~/src/koboldcpp
     """
     with console.progress("Mining", in_bytes=False) as progress:
-        done, errors = pipeline.update_table(
+        done, errors = updating.update_table(
             dict(map(_source, sources)),
             snapshots=snapshots,
             output=output,
@@ -149,8 +149,7 @@ def update(
         with console.page() as page:
             for table in done:
                 text.extent(page, table)
-    for error in errors:
-        console.complain(error)
+    console.trouble((), errors)
     context.exit(2 if errors else 0)
 
 
@@ -169,7 +168,7 @@ def add(name: str, source: str) -> None:
     \b
       ggufcheck runtimes add mine ~/src/llama.cpp/build/bin
     """
-    runtime = pipeline.add_runtime(name, source)
+    runtime = updating.add_runtime(name, source)
     with console.page() as page:
         page.line(" ".join([f"Added. Use it with --runtime {name}.", *runtime.notes]))
 
@@ -182,4 +181,4 @@ def remove(name: str) -> None:
     \b
       ggufcheck runtimes remove mine
     """
-    pipeline.remove_runtime(name)
+    updating.remove_runtime(name)

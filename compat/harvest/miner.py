@@ -5,6 +5,7 @@ from typing import Any
 
 from ..model.capabilities import Changes
 from . import behaviours, templates
+from .arguments import arguments
 from .drafting import drafting
 from .git import failed
 from .launching import launching
@@ -42,6 +43,7 @@ class Miner:
             templates.builtin_templates,
             drafting,
             launching,
+            arguments,
             Layouts(),
         ]
         self._last: dict[int, tuple[set[str], Found]] = {}

@@ -55,6 +55,8 @@ ROLES: dict[str, tuple[str, ...]] = {  # the first path that exists counts
     "graph": ("src/llama-graph.cpp",),
     "fit": ("common/fit.cpp",),
     "arguments": ("common/arg.cpp",),
+    "bench": ("tools/llama-bench/llama-bench.cpp",),
+    "cli": ("tools/cli/cli.cpp",),
     "builtin-chat": ("src/llama-chat.cpp", *_MONOLITH),
     "multimodal": tuple(f"{folder}/mtmd.cpp" for folder in _MULTIMODAL),
 }

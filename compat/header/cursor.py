@@ -6,13 +6,17 @@ from functools import cache
 from typing import Any
 
 from ..model import InputError, Stream, Strings
+from ..model.header import Piece
+from ..model.strings import usual_string
 from ..model.text import size
 
 MAX_HEADER = 256 << 20
 MAX_STRING = 128 << 20
+_LARGE = 1024
 _RUN = 256
-_USUAL_LENGTHS = sorted(range(1, 49), key=lambda length: abs(length - 8))
-_USUAL_STRING = 16  # with its length
+_USUAL_STRING = 16  # bytes, with its length
+_BEHIND_A_LIST = 1 << 19  # token types, or the tensor table
+_COMPARED_TAIL = 1 << 15
 REDOWNLOAD = "Download it again and compare its SHA-256 with the publisher's."
 
 
@@ -27,18 +31,27 @@ def within(count: int, limit: int, what: str) -> int:
 
 
 @cache
-def _short_strings() -> re.Pattern[bytes]:
-    """Matches a run of strings of usual lengths, about twice as fast as a loop steps over them."""
-    one = b"|".join(re.escape(struct.pack("<Q", length)) + b".{%d}" % length for length in _USUAL_LENGTHS)
-    return re.compile(b"(?:%s){%d}+" % (one, _RUN), re.DOTALL)
+def _full_run() -> re.Pattern[bytes]:
+    return re.compile(b"(?:%s){%d}+" % (usual_string(), _RUN), re.DOTALL)
 
 
 class Cursor:
+    """Keeps what it passes as `Header.pieces`. The buffer starts at `_base`, behind the last large value."""
+
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._buffer = bytearray()
-        self.position = 0
+        self._base = 0
+        self._at = 0
+        self._pieces: list[Piece] = []
         self.order = "<"
+
+    @property
+    def position(self) -> int:
+        return self._base + self._at
+
+    def pieces(self) -> tuple[Piece, ...]:
+        return (*self._pieces, bytes(self._buffer[: self._at]))
 
     def peek(self, count: int) -> bytes:
         """Up to `count` bytes from the start of the file."""
@@ -46,33 +59,28 @@ class Cursor:
             self._buffer += chunk
         return bytes(self._buffer[:count])
 
-    def reach(self, end: int, likely: int = 0) -> None:
-        """Have the bytes up to `end` at hand, with `likely` more to come. A short read is an error."""
-        if end <= len(self._buffer):
-            return
-        self.expect(end)
-        while len(self._buffer) < end:
-            chunk = self._stream.read(end - len(self._buffer) + likely)
-            if not chunk:
-                raise _ends_early(len(self._buffer))
-            self._buffer += chunk
-
-    def expect(self, end: int) -> None:
-        """Refuse a header that would run to `end`, before looping or allocating for it."""
-        within(end, MAX_HEADER, "bytes of header")
+    def expect(self, count: int) -> None:
+        """Refuse a header that would need so many more bytes, before looping or allocating for them."""
+        end = within(self.position + count, MAX_HEADER, "bytes of header")
         if self._stream.size is not None and end > self._stream.size:
             raise _ends_early(self._stream.size)
 
     def take(self, count: int) -> bytes:
-        start, end = self.position, self.position + count
-        self.reach(end)
-        self.position = end
+        start, end = self._at, self._at + count
+        self._reach(end)
         with memoryview(self._buffer) as view:
-            return bytes(view[start:end])
+            data = bytes(view[start:end])
+        if count < _LARGE:
+            self._at = end
+        else:
+            self._cut(data, count)
+        return data
 
     def numbers(self, codes: str) -> tuple[Any, ...]:
-        layout = self.order + codes
-        return struct.unpack(layout, self.take(struct.calcsize(layout)))
+        layout, start = self.order + codes, self._at
+        self._reach(end := start + struct.calcsize(layout))
+        self._at = end
+        return struct.unpack_from(layout, self._buffer, start)
 
     def integer(self, code: str) -> int:
         return int(self.numbers(code)[0])
@@ -83,11 +91,12 @@ class Cursor:
     def strings(self, count: int) -> Strings:
         """Walk an array of strings without making objects of them."""
         length_at = struct.Struct(self.order + "Q").unpack_from
-        buffer, end, left = self._buffer, self.position, count
-        self.expect(end + 8 * count)
+        buffer, end, left = self._buffer, self._at, count
+        self.expect(8 * count)
+        behind = min(2 * count, _BEHIND_A_LIST)
         while left:
-            self.reach(end + 8, likely=left * _USUAL_STRING)
-            while left >= _RUN and self.order == "<" and (run := _short_strings().match(buffer, end)):
+            self._reach(end + 8, left * _USUAL_STRING + behind)
+            while left >= 4 * _RUN and self.order == "<" and (run := _full_run().match(buffer, end)):
                 end, left = run.end(), left - _RUN
             last, stop = len(buffer) - 8, max(left - _RUN, 0)
             while left > stop and end <= last:
@@ -96,7 +105,65 @@ class Cursor:
                 left -= 1
                 if length > MAX_STRING:
                     within(length, MAX_STRING, "bytes in one string")
-        return Strings(self.take(end - self.position), count, self.order)
+        strings = Strings(self.take(end - self._at), count, self.order)
+        if len(strings.encoded) >= _LARGE:
+            self._pieces[-1] = strings
+        return strings
+
+    def repeats(self, strings: Strings) -> bool:
+        """Pass over these strings if they come next, which comparing tells sooner than walking."""
+        known, compared = memoryview(strings.encoded), 0
+        while self.order == "<" and len(known) >= _LARGE:
+            arrived = min(len(self._buffer) - self._at, len(known))
+            if not self._buffer.startswith(known[compared:arrived], self._at + compared):
+                break
+            if (compared := arrived) == len(known):
+                self.expect(compared)
+                self._cut(strings, compared)
+                return True
+            if not (chunk := self._stream.read(len(known) - compared)):
+                break
+            self._buffer += chunk
+        return False
+
+    def jumps(self, strings: Strings, following: bytes, needed: int) -> bool:
+        """Pass over these strings unread, if their start, their end and what follows are in place.
+
+        `needed` is how many bytes behind them will be read before the next jump.
+        """
+        known, arrived = strings.encoded, self._buffer[self._at :]
+        landing = self.position + len(known) - _COMPARED_TAIL
+        sought = known[-_COMPARED_TAIL:] + following
+        if not len(arrived) < len(known) - _COMPARED_TAIL or not known.startswith(arrived):
+            return False
+        if landing + len(sought) > min(self._stream.size or 0, MAX_HEADER):
+            return False
+        self._stream.seek(landing, _COMPARED_TAIL + needed)
+        found = bytearray()
+        while len(found) < len(sought) and (chunk := self._stream.read(len(sought) - len(found))):
+            found += chunk
+        if not found.startswith(sought):
+            self._stream.seek(self._base + len(self._buffer), len(known))
+            return False
+        self._cut(strings, len(known))
+        self._buffer += found[_COMPARED_TAIL:]
+        return True
+
+    def _cut(self, piece: Piece, length: int) -> None:
+        self._pieces += [bytes(self._buffer[: self._at]), piece]
+        del self._buffer[: self._at + length]
+        self._base, self._at = self.position + length, 0
+
+    def _reach(self, end: int, likely: int = 0) -> None:
+        """Have the buffer reach `end`, with `likely` more to come. A short read is an error."""
+        if end <= len(self._buffer):
+            return
+        self.expect(end - self._at)
+        while len(self._buffer) < end:
+            chunk = self._stream.read(end - len(self._buffer) + likely)
+            if not chunk:
+                raise _ends_early(self._base + len(self._buffer))
+            self._buffer += chunk
 
 
 def _ends_early(length: int) -> InputError:

@@ -85,6 +85,7 @@ def extract(
         tokenizer=_tokenizer(header),
         chat_template=header.text("tokenizer.chat_template"),
         metadata={key: _plain(value) for key, value in header.metadata.items()},
+        vocabulary_assumed=header.assumed,
     )
     return Facts(summary, header, tuple(shards), types)
 
@@ -146,7 +147,7 @@ def _tokenizer(header: Header) -> Tokenizer | None:
         if (match := _SPECIAL_KEY.fullmatch(key)) and (token_id := header.integer(key)) is not None:
             token = Token(token_id, None, None)
             if tokens is not None and 0 <= token_id < len(tokens):
-                token = Token(token_id, decode(tokens.raw[token_id]), token_type(header, token_id))
+                token = Token(token_id, decode(tokens[token_id]), token_type(header, token_id))
             special[_SHORT_ROLES.get(match[1], match[1])] = token
     return Tokenizer(
         model, header.text("tokenizer.ggml.pre"), None if tokens is None else len(tokens), special
@@ -160,7 +161,7 @@ def _plain(value: Value) -> Any:
     if len(value.data) > _LISTED_ITEMS or value.item_type == "arr":
         return f"[{plural(len(value.data), 'item')} of {value.item_type}]"
     if isinstance(value.data, Strings):
-        return [decode(item) for item in value.data.raw]
+        return [decode(item) for item in value.data]
     return [bool(item) if value.item_type == "bool" else _finite(item) for item in value.data]
 
 

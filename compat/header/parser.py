@@ -11,6 +11,7 @@ from typing import Any
 from ..model import Header, InputError, Stream, Tensor, Value
 from ..model.text import decode
 from .cursor import Cursor, damaged, within
+from .lists import Lists
 from .sniff import not_gguf
 
 MAX_ARRAY_ITEMS = 1 << 24
@@ -28,7 +29,7 @@ _SMALLEST_TENSOR_ENTRY = 24
 _SMALLEST_PAIR = 13
 
 
-def parse(stream: Stream, name: str = "") -> Header:
+def parse(stream: Stream, name: str = "", lists: Lists | None = None) -> Header:
     """Read a header from the start of a stream. `name` helps to say what a file without one is."""
     cursor = Cursor(stream)
     if cursor.peek(4) != b"GGUF":
@@ -37,20 +38,30 @@ def parse(stream: Stream, name: str = "") -> Header:
     version = _version(cursor)
     tensor_count = within(cursor.integer("Q"), MAX_TENSORS, "tensors")
     key_count = within(cursor.integer("Q"), MAX_KEYS, "keys")
-    cursor.expect(cursor.position + tensor_count * _SMALLEST_TENSOR_ENTRY + key_count * _SMALLEST_PAIR)
+    cursor.expect(tensor_count * _SMALLEST_TENSOR_ENTRY + key_count * _SMALLEST_PAIR)
 
-    values = _Values(cursor)
+    lists = lists or Lists()
+    values = _Values(cursor, lists)
     metadata: dict[str, Value] = {}
     repeated = []
     for _ in range(key_count):
         key = _name(cursor, "key")
-        value = values.read()
+        value = values.read(key)
         if key in metadata:
             repeated.append(key)  # builds that allow this use the first
         else:
             metadata[key] = value
     tensors = tuple(_tensor(cursor) for _ in range(tensor_count))
-    return Header(version, cursor.order == ">", metadata, tuple(repeated), tensors, cursor.position)
+    return Header(
+        version,
+        cursor.order == ">",
+        metadata,
+        tuple(repeated),
+        tensors,
+        cursor.position,
+        cursor.pieces(),
+        lists.assumed,
+    )
 
 
 def _version(cursor: Cursor) -> int:
@@ -84,15 +95,16 @@ def _tensor(cursor: Cursor) -> Tensor:
 class _Values:
     """Reads values, keeping count of the items in all arrays together."""
 
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, cursor: Cursor, lists: Lists) -> None:
         self._cursor = cursor
+        self._lists = lists
         self._items = 0
         self._inner_arrays = 0
 
-    def read(self) -> Value:
+    def read(self, key: str) -> Value:
         kind = self._type()
         if kind == "arr":
-            return self._array(1)
+            return self._array(key, 1)
         if kind == "str":
             return Value(kind, decode(self._cursor.string()))
         (number,) = self._cursor.numbers(_CODES[kind])
@@ -104,7 +116,7 @@ class _Values:
             raise damaged(f"a value has type {type_id}, which GGUF does not define")
         return _TYPES[type_id]
 
-    def _array(self, depth: int) -> Value:
+    def _array(self, key: str, depth: int) -> Value:
         cursor = self._cursor
         within(depth, MAX_NESTING, "levels of nested arrays")
         kind = self._type()
@@ -112,10 +124,10 @@ class _Values:
         self._items = within(self._items + count, MAX_ITEMS, "array items in all")
         items: Any
         if kind == "str":
-            items = cursor.strings(count)
+            items = self._lists.read(cursor, key, count)
         elif kind == "arr":
             self._inner_arrays = within(self._inner_arrays + count, MAX_INNER_ARRAYS, "nested arrays")
-            items = [self._array(depth + 1) for _ in range(count)]
+            items = [self._array("", depth + 1) for _ in range(count)]
         else:
             items = array(_CODES[kind])
             items.frombytes(cursor.take(count * items.itemsize))

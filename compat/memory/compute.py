@@ -20,7 +20,7 @@ def compute_bytes(
     """`where` is CPU, GPU, or "host" for the CPU's share when all layers are on GPUs."""
     summary, row = facts.summary, 4 * settings.ubatch
     width = row * (summary.embedding_length or 0)
-    cached = [layer for layer in anatomy.layers if layer.k]
+    cached = [layer for layer in anatomy.kinds if layer.k]
     caches = [
         settings.window_cells(anatomy.window, launch, build) if w else settings.cells
         for w in {layer.windowed for layer in cached}
@@ -43,7 +43,11 @@ def compute_bytes(
         attention = masks + row * widest * anatomy.heads + 5 * width
     few = build.has("behaviour", "few-outputs")
     outputs = settings.slots * (1 + settings.draft_depth) if few else settings.ubatch
-    logits = 4 * outputs * len(facts.tokens) + int(_GAPS * width) if has_output else 0
+    logits = (
+        4 * outputs * ((summary.tokenizer and summary.tokenizer.vocab_size) or 0) + int(_GAPS * width)
+        if has_output
+        else 0
+    )
     return max(attention, lasting + row * inner + 2 * width, logits)
 
 

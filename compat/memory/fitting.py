@@ -1,7 +1,6 @@
 """Whether an estimate fits, what --fit would make of it, and the smallest changes that make it fit."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from enum import IntEnum
 from itertools import combinations
 
@@ -9,6 +8,7 @@ from ..model import Launch
 from ..model.memory import Device, Memory
 from .compute import ERROR
 from .estimate import Estimator
+from .settings import Settings
 
 _STEP = 1024
 _SHORTEST = 2048
@@ -59,9 +59,11 @@ def fitted(estimator: Estimator, launch: Launch) -> Launch:
         return launch
     margins = [int(margin) << 20 for margin in (*launch.fit_margins, *launch.fit_margins[-1:] * gpus)]
 
-    def leaves_margin(candidate: Launch) -> bool:
-        devices = estimator.memory(candidate).devices
-        watched = devices[:gpus] or (devices if build.has("behaviour", "fits-host-memory") else ())
+    if not gpus and not (estimator.machine.ram and build.has("behaviour", "fits-host-memory")):
+        return launch
+
+    def leaves_margin(candidate: Launch, settings: Settings | None = None) -> bool:
+        watched = estimator.memory(candidate, settings).devices[: gpus or None]
         return all(
             d.capacity is None or d.total + margin <= d.capacity
             for d, margin in zip(watched, margins, strict=False)
@@ -72,26 +74,26 @@ def fitted(estimator: Estimator, launch: Launch) -> Launch:
     if not launch.context and (trained := estimator.memory(launch).context):
         least = min(launch.fit_context or build.get("default", "fit_params_min_ctx"), trained)
         steps = _largest(
-            least // 256, trained // 256, lambda n: leaves_margin(replace(launch, context=n * 256))
+            least // 256, trained // 256, lambda n: leaves_margin(launch._replace(context=n * 256))
         )
-        launch = replace(launch, context=steps * 256 if steps else least)
+        launch = launch._replace(context=steps * 256 if steps else least)
     if gpus and launch.gpu_layers is None and not launch.tensor_split and not launch.placements:
-        layers = _largest(0, estimator.places, lambda n: leaves_margin(replace(launch, gpu_layers=n)))
-        launch = replace(launch, gpu_layers=layers or 0)
+        settings = estimator.settings(launch)
+        layers = _largest(
+            0, estimator.places, lambda n: leaves_margin(launch._replace(gpu_layers=n), settings)
+        )
+        launch = launch._replace(gpu_layers=layers or 0)
     return launch
 
 
 def solutions(estimator: Estimator, launch: Launch) -> list[Flags]:
     """Sets of flags to add, each checked by the estimate; first the one that gives up least."""
 
-    def after(flags: Flags) -> Launch:
-        return Launch.parse((*launch.flags, *flags))
-
     def fits(flags: Flags) -> bool:
-        return _fits(estimator.memory(after(flags)))
+        return _fits(estimator.memory(launch.then(flags)))
 
     def balanced(flags: Flags) -> Flags:
-        return flags if fits(flags) else (*flags, *_split(estimator, after(flags)))
+        return flags if fits(flags) else (*flags, *_split(estimator, launch.then(flags)))
 
     free = list(_cheap_changes(estimator, launch))
     bases = [
@@ -103,7 +105,9 @@ def solutions(estimator: Estimator, launch: Launch) -> list[Flags]:
     context = estimator.memory(launch).context
     # Slots that the user never asked for go before any context or speed does.
     unasked = next((flags for flags in free if flags[0] == "--parallel" and launch.slots is None), ())
-    has_experts = bool(estimator.model.facts.summary.expert_count)
+    has_experts = bool(estimator.model.facts.summary.expert_count) and estimator.build.has(
+        "arguments/server", "--n-cpu-moe"
+    )
     searches: list[tuple[int, int, Callable[[int], Flags]]] = [
         (_SHORTEST // _STEP, context // _STEP - 1, lambda n: ("--ctx-size", str(n * _STEP))),
         *[(0, estimator.places - 2, lambda n: ("--n-cpu-moe", str(estimator.places - 1 - n)))] * has_experts,
@@ -126,12 +130,8 @@ def _cheap_changes(estimator: Estimator, launch: Launch) -> Iterator[Flags]:
         estimator.model.anatomy,
     )
     one = ("--parallel", "1")
-    if settings.slots > 1 and any(layer.state or layer.windowed for layer in anatomy.layers):
-        yield (
-            one
-            if estimator.settings(Launch.parse((*launch.flags, *one))).slots == 1
-            else (*one, "--kv-unified")
-        )
+    if settings.slots > 1 and any(layer.state or layer.windowed for layer in anatomy.kinds):
+        yield (one if estimator.settings(launch.then(one)).slots == 1 else (*one, "--kv-unified"))
     if settings.ubatch > 512 and "n_ubatch" in defaults:
         yield "--ubatch-size", "512"
     if (
@@ -150,7 +150,7 @@ def _split(estimator: Estimator, launch: Launch) -> Flags:
         return ()
 
     def room(counts: list[int]) -> list[float]:
-        devices = estimator.memory(replace(launch, tensor_split=tuple(counts))).devices[:gpus]
+        devices = estimator.memory(launch._replace(tensor_split=tuple(counts))).devices[:gpus]
         return [(device.capacity or 0) - device.total - device.compute * ERROR["GPU"] for device in devices]
 
     counts = [offloaded * capacity // sum(estimator.machine.vram) for capacity in estimator.machine.vram]

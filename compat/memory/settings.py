@@ -1,6 +1,6 @@
 """The user's flags with a build's defaults filled in, and the cache sizes that follow."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..model import Capabilities, Launch
 
@@ -27,8 +27,15 @@ def cache_bytes(elements: int, cache_type: str) -> int:
     return elements * size // block
 
 
-@dataclass(frozen=True)
-class Settings:
+def usual_flash(launch: Launch, build: Capabilities) -> str | None:
+    """The program's default; None on builds without flash attention."""
+    usual: str | None = build.get("default", "flash_attn")
+    return (
+        usual and (build.get("default", "bench_flash_attn") or "off") if launch.program == "bench" else usual
+    )
+
+
+class Settings(NamedTuple):
     """The cache has `streams` parts of `cells` tokens each: one for all slots if unified, else one a slot."""
 
     slots: int
@@ -52,7 +59,7 @@ class Settings:
             slots, unified = automatic["slots"], True
         slots = max(slots or defaults.get("n_parallel", 1), 1)
         streams = 1 if unified or "kv_unified" not in defaults else slots
-        flash = (launch.flash or defaults.get("flash_attn", "off")) != "off"
+        flash = (launch.flash or usual_flash(launch, build)) not in ("off", None)
         padding = 256 if flash or build.has("behaviour", "context-padded-256") else 32
         context = (
             max(defaults.get("n_ctx", 0) if launch.context is None else launch.context, 0) or trained_context

@@ -4,9 +4,10 @@ from .capabilities import Capabilities, Runtime, Span, Timeline
 from .chat import Rendering
 from .errors import InputError
 from .facts import Facts, Summary, TensorType, Token, Tokenizer, TypeShare
-from .header import Header, Shard, Stream, Strings, Tensor, Value
+from .header import Header, Shard, Stream, Tensor, Value
 from .launch import Launch
 from .results import Effect, Finding, Report, Result
+from .strings import Strings
 from .support import Support
 from .target import Target, Trial
 

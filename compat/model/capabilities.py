@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .memo import Memo
+
 Span = tuple[int, int | None]
 """Builds [first, first_without); None means that it has not ended."""
 
@@ -12,7 +14,7 @@ Changes = list[tuple[int, Any]]
 """(build, value from that build on), ascending. None is 'absent'."""
 
 
-class Timeline:
+class Timeline(Memo):
     """Every fact's changes over the examined builds, loaded one kind of fact at a time.
 
     Examined are all builds up to `history_end`, and beyond it the `snapshots`. For another runtime

@@ -11,6 +11,12 @@ class InputError(Exception):
         self.fix = fix
         self.ref = ref
 
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.ref and f"{self.ref}:", self.message, self.fix)))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return InputError, (self.code, self.message, self.fix, self.ref)
+
     def about(self, ref: str) -> "InputError":
         """The same error, naming `ref` unless it names an input already."""
-        return InputError(self.code, self.message, self.fix, self.ref or ref)
+        return self if self.ref else InputError(self.code, self.message, self.fix, ref)

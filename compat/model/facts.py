@@ -1,13 +1,13 @@
 """What a model's header says about it."""
 
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
-from .header import Header, Shard, Strings, Tensor
-
-T = TypeVar("T")
+from .header import Header, Shard, Tensor
+from .memo import Memo
+from .strings import Strings
 
 
 class TensorType(NamedTuple):
@@ -71,23 +71,17 @@ class Summary:
     tokenizer: Tokenizer | None
     chat_template: str | None
     metadata: dict[str, Any]
+    vocabulary_assumed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
-class Facts:
+class Facts(Memo):
     """A whole model: the summary and the headers behind it. `header` is that of the file given."""
 
     summary: Summary
     header: Header
     shards: tuple[Shard, ...]
     types: Mapping[int, TensorType]
-    _memo: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
-
-    def once(self, key: Hashable, work: Callable[[], T]) -> T:
-        """Keep what does not depend on the build, since a model is judged on many builds."""
-        if key not in self._memo:
-            self._memo[key] = work()
-        return cast(T, self._memo[key])
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
@@ -100,13 +94,8 @@ class Facts:
         return sum(shard.header is not None for shard in self.shards) >= count
 
     @cached_property
-    def tokens(self) -> list[bytes]:
-        value = self.header.metadata.get("tokenizer.ggml.tokens")
-        return value.data.raw if value and isinstance(value.data, Strings) else []
-
-    @cached_property
-    def token_ids(self) -> dict[bytes, int]:
-        return dict(zip(self.tokens, range(len(self.tokens)), strict=True))
+    def tokens(self) -> Strings:
+        return self.header.strings("tokenizer.ggml.tokens")
 
 
 TOKEN_TYPES = {1: "normal", 2: "unknown", 3: "control", 4: "user_defined", 5: "unused", 6: "byte"}

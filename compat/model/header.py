@@ -1,10 +1,12 @@
 """A GGUF header as it stands in the file."""
 
 import math
-import struct
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, Protocol
+
+from .strings import NO_STRINGS, Strings
+
+Piece = bytes | Strings
 
 
 class Stream(Protocol):
@@ -17,27 +19,9 @@ class Stream(Protocol):
         """Some next bytes, none only at the end. `count` is how many the reader expects to need."""
         ...
 
-
-class Strings:
-    """An array of strings, split only when asked for: most of a header is merges that nobody reads."""
-
-    def __init__(self, encoded: bytes, count: int, order: str = "<") -> None:
-        self.encoded = encoded
-        self.count = count
-        self.order = order
-
-    def __len__(self) -> int:
-        return self.count
-
-    @cached_property
-    def raw(self) -> list[bytes]:
-        length_at, data = struct.Struct(self.order + "Q").unpack_from, self.encoded
-        items, end = [], 0
-        for _ in range(self.count):
-            start = end + 8
-            end = start + length_at(data, end)[0]
-            items.append(data[start:end])
-        return items
+    def seek(self, position: int, count: int) -> None:
+        """Go on from `position`, where the reader expects to need `count` bytes."""
+        ...
 
 
 class Value(NamedTuple):
@@ -61,12 +45,26 @@ class Tensor(NamedTuple):
 
 @dataclass(frozen=True)
 class Header:
+    """`pieces` are its bytes: in turn a run of small things, and one large value that files may share.
+
+    `assumed`: its tokens or merges were not read, but taken from another file of its repo.
+    """
+
     version: int
     big_endian: bool
     metadata: dict[str, Value]
     repeated_keys: tuple[str, ...]
     tensors: tuple[Tensor, ...]
     length: int
+    pieces: tuple[Piece, ...] = ()
+    assumed: bool = False
+
+    def encoded(self) -> list[bytes]:
+        return [piece.encoded if isinstance(piece, Strings) else piece for piece in self.pieces]
+
+    def strings(self, key: str) -> Strings:
+        value = self.metadata.get(key)
+        return value.data if value and isinstance(value.data, Strings) else NO_STRINGS
 
     def integer(self, key: str) -> int | None:
         value = self.metadata.get(key)
@@ -94,5 +92,3 @@ class Shard:
     size: int | None
     header: Header | None
     problem: str | None = None
-    raw: bytes | None = None
-    """The header's bytes, kept only where a runtime on disk will be shown them."""

@@ -2,21 +2,21 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .errors import InputError
 from .text import quote
 
 _EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 _ALL_LAYERS = 9999
+_FLASH = ("-fa", "--flash-attn")
 _CONVERTERS: dict[str, Any] = {
     "int": int,
     "float": float,
     "str": str,
     "bool": {"true": True, "false": False}.__getitem__,
 }
-_ON_OFF = {
+ON_OFF = {
     "on": "on",
     "1": "on",
     "true": "on",
@@ -26,6 +26,7 @@ _ON_OFF = {
     "false": "off",
     "disabled": "off",
     "auto": "auto",
+    "-1": "auto",
 }
 
 
@@ -63,6 +64,18 @@ def _experts_of_first(text: str) -> list[tuple[str, str]]:
     return [(rf"blk\.({layers}){_EXPERTS}", "CPU")]
 
 
+def _load_mode(text: str) -> dict[str, bool]:
+    if text not in ("auto", "none", "mmap", "mlock", "mmap+mlock", "dio"):
+        raise ValueError(text)
+    return {"mmap": text == "auto" or "mmap" in text, "mlock": "mlock" in text}
+
+
+def _devices(text: str) -> tuple[int, ...] | None:
+    """Their numbers; None for all, and where a name has none."""
+    numbers = [re.fullmatch(r"\D+(\d{1,3})", name) for name in re.split(r"[,/]", text)]
+    return () if text == "none" else tuple(int(n[1]) for n in numbers if n) if all(numbers) else None
+
+
 def _table(rows: dict[str, Any]) -> dict[str, Any]:
     return {flag: meaning for flags, meaning in rows.items() for flag in flags.split()}
 
@@ -74,6 +87,9 @@ _SWITCHES: dict[str, tuple[str, Any]] = _table(
         "--mlock": ("mlock", True),
         "--mmproj-auto": ("mmproj_auto", True),
         "--no-mmproj --no-mmproj-auto": ("mmproj_auto", False),
+        "--mmproj-offload": ("mmproj_offload", True),
+        "--nofastforward": ("fast_forward", False),
+        "-kvo --kv-offload": ("kv_offload", True),
         "--no-mmproj-offload": ("mmproj_offload", False),
         "--jinja": ("jinja", True),
         "--no-jinja": ("jinja", False),
@@ -86,7 +102,9 @@ _SWITCHES: dict[str, tuple[str, Any]] = _table(
 )
 _OPTIONS: dict[str, tuple[str, Callable[[str], Any]]] = _table(
     {
-        "-mm --mmproj": ("mmproj", str),
+        "-lm --load-mode": ("load_mode", _load_mode),
+        "-dev --device": ("devices", _devices),
+        "-mm --mmproj -mmu --mmproj-url": ("mmproj", str),
         "--chat-template": ("template", str),
         "--chat-template-file": ("template_file", str),
         "-md --model-draft --spec-draft-model": ("draft", str),
@@ -107,18 +125,17 @@ _OPTIONS: dict[str, tuple[str, Callable[[str], Any]]] = _table(
         "-mg --main-gpu": ("main_gpu", _count),
         "-ot --override-tensor": ("placements", _placements),
         "-ncmoe --n-cpu-moe": ("placements", _experts_of_first),
-        "-fit --fit": ("fit", lambda text: _ON_OFF[text] == "on"),
+        "-fit --fit": ("fit", lambda text: ON_OFF[text] == "on"),
         "-fitc --fit-ctx": ("fit_context", _count),
         "-fitt --fit-target": ("fit_margins", _shares),
     }
 )
 
 
-@dataclass(frozen=True)
-class Launch:
-    """None stands for the build's default.
+class Launch(NamedTuple):
+    """None stands for the build's default. `flags` are those that have a bearing, so never a secret.
 
-    `overrides` maps a key to (int|float|bool|str, value); `placements` pair a pattern of tensor names
+    `overrides` pair a key with (int|float|bool|str, value); `placements` pair a pattern of tensor names
     with a device; `flash` is on, off, auto, or "bare" for the flag without a value.
     """
 
@@ -136,7 +153,7 @@ class Launch:
     draft_depth: int | None = None
     draft_cache_k: str = "f16"
     draft_cache_v: str = "f16"
-    overrides: dict[str, tuple[str, Any]] = field(default_factory=dict)
+    overrides: tuple[tuple[str, tuple[str, Any]], ...] = ()
     context: int | None = None
     batch: int | None = None
     ubatch: int | None = None
@@ -155,34 +172,52 @@ class Launch:
     fit: bool | None = None
     fit_context: int | None = None
     fit_margins: tuple[float, ...] = (1024,)
+    devices: tuple[int, ...] | None = None
+    fast_forward: bool = True
+    program: str = "server"
+    as_typed: bool = True
+    """Whether the build will get these very flags, so that their spelling can be judged."""
 
     @property
     def drafts_with_mtp(self) -> bool:
         return "draft-mtp" in (self.spec_type or "").split(",")
 
+    @property
+    def names(self) -> list[str]:
+        """Its flags without their values."""
+        return [word for word in self.flags if word in _OPTIONS or word in _SWITCHES or word in _FLASH]
+
     @classmethod
     def parse(cls, flags: Sequence[str]) -> "Launch":
-        """Read pasted flags; the later of two counts, and those without bearing are ignored."""
-        settings: dict[str, Any] = {"overrides": [], "placements": []}
-        words = list(flags)
+        return cls().then(flags)
+
+    def then(self, flags: Sequence[str]) -> "Launch":
+        """With more flags. The later of two counts, and those without bearing are ignored."""
+        settings: dict[str, Any] = {"overrides": self.overrides, "placements": self.placements}
+        words, kept = list(reversed(flags)), []
         while words:
-            flag, attached, value = words.pop(0).partition("=")
+            flag, attached, value = words.pop().partition("=")
             flag = flag.replace("_", "-") if flag.startswith("--") else flag  # as llama.cpp does
-            words[:0] = [value] if attached and flag in (*_OPTIONS, "-fa", "--flash-attn") else []
-            if flag in ("-fa", "--flash-attn"):
-                name, setting = "flash", _ON_OFF[words.pop(0)] if words and words[0] in _ON_OFF else "bare"
+            words += [value] if attached and (flag in _OPTIONS or flag in _FLASH) else []
+            if flag in _FLASH:
+                given = [words.pop()] if words and words[-1] in ON_OFF else []
+                name, setting = "flash", ON_OFF[given[0]] if given else "bare"
             elif flag in _OPTIONS:
-                name, setting = _OPTIONS[flag][0], _read(flag, words.pop(0) if words else None)
+                given = [words.pop()] if words else []
+                name, setting = _OPTIONS[flag][0], _read(flag, *given)
             elif flag in _SWITCHES:
-                name, setting = _SWITCHES[flag]
+                given, (name, setting) = [], _SWITCHES[flag]
             else:
                 continue
-            settings[name] = settings[name] + setting if isinstance(setting, list) else setting
-        settings |= {"overrides": dict(settings["overrides"]), "placements": tuple(settings["placements"])}
-        return cls(tuple(flags), **settings)
+            kept += [flag, *given]
+            if isinstance(setting, dict):
+                settings |= setting
+            else:
+                settings[name] = (*settings[name], *setting) if isinstance(setting, list) else setting
+        return self._replace(flags=(*self.flags, *kept), **settings)
 
 
-def _read(flag: str, given: str | None) -> Any:
+def _read(flag: str, given: str | None = None) -> Any:
     if given is None:
         raise InputError("invalid-flags", f"{flag} needs a value.", "Give one after it.")
     try:

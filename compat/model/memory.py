@@ -1,6 +1,7 @@
 """A machine's memory, and what a model needs of it. All in bytes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 PARTS = {
@@ -12,8 +13,7 @@ PARTS = {
 }
 
 
-@dataclass(frozen=True)
-class Machine:
+class Machine(NamedTuple):
     ram: int | None = None
     vram: tuple[int, ...] = ()
 
@@ -38,6 +38,10 @@ class Anatomy:
     head_width: int
     idle_tensors: frozenset[str]
     rolls_back: bool
+
+    @cached_property
+    def kinds(self) -> frozenset[Layer]:
+        return frozenset(self.layers)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What a check concludes."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from .capabilities import Runtime, Span
@@ -10,6 +11,11 @@ from .memory import Memory
 
 Effect = Literal["fails", "unknown", "warns", "note"]
 Blame = Literal["build", "file", "fork", "launch"]
+
+
+def worst(effects: Iterable[str]) -> str:
+    present = set(effects)
+    return next((effect for effect in ("fails", "unknown", "warns") if effect in present), "ok")
 
 
 @dataclass(frozen=True)
@@ -52,11 +58,32 @@ class Result:
     """table, source (a mined tree), binary (it tried this model), probes (it tried miniatures) or strings."""
     loads_on_releases: str | None = None
     """For a downstream, its own releases that load the file, in words."""
+    args: tuple[str, ...] = ()
+    """The runtime flags that it was judged with; for a sweep, all of the cell's."""
+    flags: Mapping[str, object] = field(default_factory=dict)
+    """For a sweep, the cell's flags as the plan spells them."""
 
     @property
     def verdict(self) -> str:
-        effects = {finding.effect for finding in self.findings}
-        return next((effect for effect in ("fails", "unknown", "warns") if effect in effects), "ok")
+        return worst(finding.effect for finding in self.findings)
+
+    @property
+    def runtime_name(self) -> str:
+        """One spelling for its runtime, however that was named."""
+        runtime = self.runtime
+        if runtime.name != "llama.cpp":
+            return f"{runtime.name}:{runtime.version}"
+        return f"b{runtime.build}" if runtime.build and self.evidence == "table" else runtime.version
+
+    @property
+    def loads(self) -> bool:
+        return self.verdict in ("ok", "warns")
+
+    @property
+    def fits(self) -> bool:
+        """Whether it loads in the memory given, without paging and with no layer pushed off the GPUs."""
+        short = (f for f in self.findings if f.code == "out-of-memory")
+        return self.loads and bool(self.memory) and all(finding.subjects == ("context",) for finding in short)
 
 
 @dataclass(frozen=True)
@@ -69,6 +96,18 @@ class Report:
     errors: tuple[InputError, ...] = ()
     warnings: tuple[str, ...] = ()
     bytes_read: int = 0
+    axes: Mapping[str, Sequence[object]] | None = None
+    """For a sweep, each flag's values."""
+
+    @property
+    def verdict(self) -> str:
+        """The worst of its results'."""
+        return worst(result.verdict for result in self.results)
+
+    def settled(self, keep_going: bool) -> "Report":
+        if self.errors and not keep_going:
+            raise self.errors[0]
+        return self
 
     def exit_code(self, strict: bool = False) -> int:
         verdicts = {result.verdict for result in self.results}

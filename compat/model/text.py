@@ -33,6 +33,20 @@ def some(items: Iterable[str], shown: int = 3) -> str:
     return " and ".join(filter(None, [", ".join(listed[:-1]), *listed[-1:]]))
 
 
+def command_line(words: Iterable[str]) -> str:
+    if not (listed := list(words)):
+        return ""
+    import shlex
+
+    return shlex.join(listed)
+
+
+def nearest(name: str, names: Iterable[str], likeness: float = 0.6) -> str | None:
+    import difflib
+
+    return next(iter(difflib.get_close_matches(name[:200], list(names), n=1, cutoff=likeness)), None)
+
+
 def builds(spans: Iterable[Span], label: Callable[[int], str] = "b{}".format) -> str:
     """'b10 to b19, b30 and later'."""
 

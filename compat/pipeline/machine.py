@@ -1,10 +1,7 @@
 """Sizes as users write them, and this machine's own."""
 
 import os
-import platform
 import re
-import shutil
-import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -12,24 +9,33 @@ from pathlib import Path
 from ..model import InputError
 from ..model.memory import Machine
 
-_SIZE = re.compile(r"(?i)(?:(\d{1,2})\s*[x×*]\s*)?(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])(?:i?b)?|b)")
+_SIZE = r"(?i)(?:(\d{1,2})\s*[x×*]\s*)?(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])(?:i?b)?|b)"
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def machine(ram: str | None, vram: str | None) -> Machine:
     """G, GB and GiB all mean 2^30 bytes, as they do on a memory module's box."""
-    if ram and ram != "auto" and len(_sizes(ram)) > 1:
-        raise InputError("bad-size", "--ram takes one size.", "Write it as 64G.")
     return Machine(
-        None if ram is None else _own_ram() if ram == "auto" else _sizes(ram)[0],
+        None if ram is None else _own_ram() if ram == "auto" else one_size(ram),
         () if vram is None else _own_vram() if vram == "auto" else _sizes(vram),
     )
+
+
+def one_size(text: str) -> int:
+    first, *others = _sizes(text)
+    if others:
+        raise InputError("bad-size", f"'{text}' is several sizes, where one is wanted.", "Write it as 64G.")
+    return first
 
 
 def _sizes(text: str) -> tuple[int, ...]:
     sizes: list[int] = []
     for part in text.split(","):
-        if not (match := _SIZE.fullmatch(part.strip())) or match[1] in ("0", "00") or float(match[2]) < 1e-3:
+        if (
+            not (match := re.fullmatch(_SIZE, part.strip()))
+            or match[1] in ("0", "00")
+            or float(match[2]) < 1e-3
+        ):
             raise InputError("bad-size", f"'{part}' is not a size.", "Write 24G, 11785MiB, 4x12G or auto.")
         sizes += [max(int(float(match[2]) * 1024 ** " kmgt".index((match[3] or " ").lower())), 1)] * int(
             match[1] or 1
@@ -53,6 +59,10 @@ def _own_ram() -> int:
 
 def _own_vram() -> tuple[int, ...]:
     """What is free on each NVIDIA card; on Apple silicon, Metal's default share of memory."""
+    import platform
+    import shutil
+    import subprocess
+
     if platform.system() == "Darwin" and platform.machine() == "arm64":
         ram = _own_ram()
         return (ram * 3 // 4 if ram > 36 << 30 else ram * 2 // 3,)

@@ -15,7 +15,7 @@ def _folder(kind: str) -> Path:
 
 
 def default_database() -> Path:
-    return Path(os.environ.get("GGUFCHECK_DB") or _folder("data") / "ggufcheck.db").expanduser()
+    return _folder("data") / "ggufcheck.db"
 
 
 def updated_tables() -> Path:

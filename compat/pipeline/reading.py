@@ -1,71 +1,101 @@
-"""A located file to the facts of its whole model."""
+"""A located file to the facts of its whole model: from the database if it has these bytes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from threading import Lock
-from typing import TypeVar
+from typing import NamedTuple
 
-from ..header import extract, parse
-from ..model import Facts, InputError, Shard, Stream
+from ..header import Lists, Recent, extract, parse
+from ..model import Facts, Header, InputError, Shard, Stream
+from ..model.background import Task, side_by_side
 from ..model.names import shard_name
-from ..runtimes import Table
-from ..sources import File
+from ..model.progress import Progress
+from ..sources import ABSENT, File
+from ..store import StoredShard
+from .shelf import Shelf
+from .siblings import Sibling
+from .tables import current_table
 
-A = TypeVar("A")
-B = TypeVar("B")
-Progress = Callable[[int, int], None]
-"""Called with the amount done, and the total as far as it is known."""
-
-_WORKERS = 4
-_DAMAGE = ("not-gguf", "truncated-file", "invalid-container", "unsupported-gguf-version")
+DAMAGE = ("not-gguf", "truncated-file", "invalid-container", "unsupported-gguf-version")
+_SHARDS_AT_ONCE = 8
+_SHORT_START = 1 << 16
+_STEP = 1 << 20
 
 
-def side_by_side(work: Callable[[A], B], items: Sequence[A]) -> Iterator[B]:
-    """`map`, a few items at a time."""
-    if len(items) < 2:
-        yield from map(work, items)
-        return
-    from concurrent.futures import ThreadPoolExecutor
+class _Read(NamedTuple):
+    """`content` waits until the header is stored, and gives its name there."""
 
-    pool = ThreadPoolExecutor(_WORKERS)
-    try:
-        yield from pool.map(work, items)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    shard: Shard
+    content: Callable[[], str | None]
+
+
+class Reading(NamedTuple):
+    facts: Facts
+    parts: list[_Read]
+
+    def stored_shards(self) -> list[StoredShard]:
+        return [StoredShard(shard.name, content(), shard.problem) for shard, content in self.parts]
 
 
 class Reader:
-    def __init__(self, table: Table, progress: Progress | None) -> None:
-        self._table = table
+    def __init__(self, shelf: Shelf | None = None, progress: Progress | None = None) -> None:
+        self._shelf = shelf
         self._progress = progress
+        self._recent = Recent()
         self._lock = Lock()
         self.bytes_read = 0
-        self.keeps_headers = False
 
-    def facts(self, file: File) -> Facts:
+    def read(self, file: File, exact: bool = True, sibling: Sibling | None = None) -> Reading:
+        """Unless `exact`, a vocabulary that was assumed will do; with a `sibling`, one may be assumed now."""
+        header = None
         try:
-            first = self._shard(file)
-            shards = [first, *side_by_side(self._sibling, _siblings(file, first))]
-        except InputError as error:
-            raise error.about(file.ref) from None
-        return extract(
-            shards, self._table.tensor_types, self._table.file_types, file.ref, file.repo, file.revision
+            first = self._shard(file, exact, sibling)
+            header = first.shard.header
+        finally:
+            if sibling:
+                sibling.finish(header)
+        assert header
+        parts = [
+            first,
+            *side_by_side(
+                self._later_shard, _later_shards(file, header), _SHARDS_AT_ONCE if file.remote else 1
+            ),
+        ]
+        table, shards = current_table(), [part.shard for part in parts]
+        return Reading(
+            extract(shards, table.tensor_types, table.file_types, file.ref, file.repo, file.revision), parts
         )
 
-    def _shard(self, file: File) -> Shard:
+    def _shard(self, file: File, exact: bool, sibling: Sibling | None = None, later: bool = False) -> _Read:
+        shelf, content = self._shelf, file.content
+        stored = shelf.attempt(lambda: shelf.headers.find(content)) if shelf and content else None
+        if stored and not (exact and stored.assumed):
+            lists = Lists(self._recent, assumed=stored.assumed)
+            header = parse(_Pieces(stored.pieces), file.name, lists)
+            return _Read(Shard(file.name, stored.size, header), lambda: content)
         with file.open() as stream:
-            kept: list[bytes] | None = [] if self.keeps_headers else None
-            header = parse(_Counted(stream, self._count, kept), file.name)
-            raw = b"".join(kept)[: header.length] if kept else None
-            return Shard(file.name, stream.size, header, raw=raw)
+            if later or (sibling and not sibling.is_first):
+                stream.seek(0, _SHORT_START)
+            lists = Lists(self._recent, sibling.borrow if sibling else None)
+            header = parse(_Counted(stream, self._count), file.name, lists)
+        shard = Shard(file.name, stream.size, header)
+        if not shelf or shelf.warning:
+            return _Read(shard, lambda: None)
+        keeping = Task(lambda: shelf.attempt(lambda: shelf.headers.keep(content, shard.size, header)))
+        if later:  # or a thread would be waiting for each of them
+            keeping.result()
+        return _Read(shard, keeping.result)
 
-    def _sibling(self, file: File) -> Shard:
+    def _later_shard(self, file: File) -> _Read:
         """An absent or damaged shard is a fact about the model; a network fault is not."""
         try:
-            return self._shard(file)
+            if file.content != ABSENT:
+                return self._shard(file, exact=True, later=True)
+            problem = None
         except InputError as error:
-            if error.code != "not-found" and error.code not in _DAMAGE:
+            if error.code != "not-found" and error.code not in DAMAGE:
                 raise
-            return Shard(file.name, None, None, error.message if error.code in _DAMAGE else None)
+            problem = error.message if error.code in DAMAGE else None
+        return _Read(Shard(file.name, None, None, problem), lambda: None)
 
     def _count(self, read: int, expected: int) -> None:
         with self._lock:
@@ -74,15 +104,9 @@ class Reader:
                 self._progress(self.bytes_read, self.bytes_read + max(expected - read, 0))
 
 
-def _siblings(file: File, first: Shard) -> list[File]:
-    assert first.header
-    name, count = shard_name(file.name), first.header.integer("split.count")
-    if (
-        not name
-        or not file.beside
-        or (name.number, name.total) != (1, count)
-        or first.header.integer("split.no")
-    ):
+def _later_shards(file: File, header: Header) -> list[File]:
+    name, count = shard_name(file.name), header.integer("split.count")
+    if not name or not file.beside or (name.number, name.total) != (1, count) or header.integer("split.no"):
         return []
     if name.total > file.max_shards:
         message = f"It declares {name.total:,} shards, over the limit of {file.max_shards:,} for this source."
@@ -91,8 +115,7 @@ def _siblings(file: File, first: Shard) -> list[File]:
 
 
 class _Counted:
-    def __init__(self, stream: Stream, count: Callable[[int, int], None], kept: list[bytes] | None) -> None:
-        self._kept = kept
+    def __init__(self, stream: Stream, count: Callable[[int, int], None]) -> None:
         self._stream = stream
         self._count = count
 
@@ -103,6 +126,22 @@ class _Counted:
     def read(self, count: int) -> bytes:
         chunk = self._stream.read(count)
         self._count(len(chunk), count)
-        if self._kept is not None:
-            self._kept.append(chunk)
         return chunk
+
+    def seek(self, position: int, count: int) -> None:
+        self._stream.seek(position, count)
+
+
+class _Pieces:
+    size = None
+
+    def __init__(self, pieces: list[bytes]) -> None:
+        self._pieces = pieces
+        self.seek(0, 0)
+
+    def read(self, count: int) -> bytes:
+        return next(self._chunks, b"")
+
+    def seek(self, position: int, count: int) -> None:
+        pieces = [b"".join(self._pieces)[position:]] if position else self._pieces
+        self._chunks = (piece[at : at + _STEP] for piece in pieces for at in range(0, len(piece), _STEP))

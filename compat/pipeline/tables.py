@@ -1,80 +1,44 @@
-"""Asking about the runtime table. Answers are ready for JSON."""
+"""The tables in force: the shipped ones, or the user's updates."""
 
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
-from ..model import InputError, Launch, Runtime, Support
-from ..model.text import some
-from ..runtimes import Table, apps, load_table, survey
-from ..runtimes.downstream import PROFILES, load_downstream
+from ..runtimes import Table, load_table, survey
+from ..runtimes.downstream import PROFILES, Downstream, load_downstream
 from ..runtimes.table import NAME
-from . import places, targets
+from . import places
+from .edition import updates
+
+ALL_RUNTIMES = (NAME, *PROFILES)
 
 
-def _table() -> Table:
-    return load_table(places.updated_tables())
+def current_table() -> Table:
+    """Loaded once for as long as no update changes it."""
+    return _table(*((places.updated_tables(), changed) if (changed := updates()) else (None, ())))
 
 
-def extent(table: Table) -> dict[str, Any]:
-    timeline = table.timeline
-    releases = sorted(table.releases.items(), key=lambda release: release[1])
-    return {
-        "name": NAME,
-        "first_build": timeline.spans("behaviour", "reads-gguf")[0][0],
-        "history_end": timeline.history_end,
-        "history_date": timeline.date,
-        "snapshots": list(timeline.snapshots),
-        "newest": timeline.newest,
-        "releases": [
-            {"version": version, "build": build, "commit": table.commit_of(build)}
-            for version, build in releases
-        ],
-    }
+@lru_cache(1)
+def _table(folder: Path | None, changed: object) -> Table:
+    return load_table(folder)
 
 
-def list_runtimes(name: str | None = None) -> list[dict[str, Any]]:
-    """Upstream, each downstream, and each registered runtime; or the one named."""
-    table = _table()
-    downstreams = (load_downstream(known, places.updated_tables(), table) for known in PROFILES)
-    found = [
-        extent(table),
-        *({"name": runtime.name, "releases": runtime.releases} for runtime in downstreams),
-        *({"name": own, **entry} for own, entry in targets.registered().items()),
-    ]
-    wanted = name and (apps.split(name) or (name,))[0]
-    if not (chosen := [runtime for runtime in found if wanted in (None, runtime["name"])]):
-        raise InputError(
-            "unknown-runtime",
-            f"The table has no runtime {name}.",
-            f"It has {some((r['name'] for r in found), 20)}.",
-        )
-    return chosen
+def downstream(name: str, table: Table) -> Downstream:
+    return table.timeline.once(name, lambda: load_downstream(name, places.updated_tables(), table))
 
 
-def show_runtime(name: str) -> tuple[Runtime, dict[str, Any]]:
-    """The names that a runtime has, those that are `unsettled` for it, and the examined builds consulted."""
-    target = targets.aim(name, _table())(None, Launch())
-    if not target.timeline or not target.builds:
-        raise InputError("unknown-runtime", " ".join(target.runtime.notes), target.way_out)
-    timeline, (low, high) = target.timeline, target.builds
-    below, above = timeline.neighbours(low)[0], timeline.neighbours(high)[1]
-    has, unsettled = survey.supported(timeline, below, above or below)
-    examined = [] if below == above else [timeline.label(build) for build in (below, above) if build]
-    return target.runtime, {"supports": has, "unsettled": unsettled, "judged_by": examined}
-
-
-def diff_runtimes(old: str, new: str) -> tuple[Runtime, Runtime, dict[str, dict[str, list[str]]]]:
-    (before, was), (after, now) = show_runtime(old), show_runtime(new)
-    changes: dict[str, dict[str, list[str]]] = {"added": {}, "removed": {}, "unsettled": {}}
-    for kind in survey.KINDS:
-        unsettled = {*was["unsettled"].get(kind, ()), *now["unsettled"].get(kind, ())}
-        had, has = set(was["supports"][kind]) - unsettled, set(now["supports"][kind]) - unsettled
-        for change, names in (("added", has - had), ("removed", had - has), ("unsettled", unsettled)):
-            if names:
-                changes[change][kind] = sorted(names)
-    return before, after, changes
-
-
-def supports(name: str) -> list[Support]:
-    table = _table()
-    others = {known: load_downstream(known, places.updated_tables(), table).timeline for known in PROFILES}
-    return survey.supports({NAME: table.timeline, **others}, name)
+def support_rows(name: str) -> list[dict[str, Any]]:
+    """For the view `runtime_support`. A downstream's builds are the upstream ones of its releases."""
+    table = current_table()
+    releases = downstream(name, table).releases if name != NAME else None
+    timeline = downstream(name, table).timeline if releases else table.timeline
+    rows = []
+    for kind, _, meaning, spans in survey.spans_of_names(timeline):
+        for span in spans:
+            row: dict[str, Any] = {"runtime": name, "kind": kind, "name": meaning}
+            for edge, suffix in zip(span, ("", "_without"), strict=True):
+                release = releases[edge - 1] if releases and edge else None
+                row[f"first_build{suffix}"] = release["build"] if release else edge
+                row[f"first_release{suffix}"] = release and release["version"]
+            rows.append(row)
+    return rows

@@ -1,7 +1,5 @@
 """What the user calls a runtime to something that a model can be judged on."""
 
-import difflib
-import json
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -10,46 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..model import Facts, InputError, Launch, Runtime, Target
-from ..model.text import plural
+from ..model.text import nearest, plural
 from ..runtimes import Table, apps, placing, resolve
-from ..runtimes.downstream import PROFILES, load_downstream
 from ..runtimes.table import NAME
 from . import places
+from .naming import is_on_disk, registered
+from .tables import downstream
 
 Aim = Callable[[Facts | None, Launch], Target]
 """A runtime on disk has more to say once there is a model to ask it about."""
-
-
-def registered() -> dict[str, dict[str, str]]:
-    """The runtimes that `runtimes add` has named: their `path`, and the `url` that it was copied from."""
-    try:
-        return dict(json.loads(places.registry().read_text("utf-8")))
-    except FileNotFoundError:
-        return {}
-    except (OSError, TypeError, ValueError):
-        raise InputError("table", f"{places.registry()} cannot be read.", "Mend or delete it.") from None
-
-
-def expand(name: str) -> list[str]:
-    """`all` and `installed` stand for several."""
-    if name == "all":
-        return ["latest", *PROFILES, *registered()]
-    if name != "installed":
-        return [name]
-    from ..harvest.probe import installed
-
-    if not (found := installed()):
-        raise InputError(
-            "unknown-runtime", "No runtime was found on this machine.", "Give its path or its build."
-        )
-    return [str(path) for path in found]
-
-
-def is_on_disk(name: str) -> bool:
-    """A bare word is a path only if it is nothing else, since a folder may well be called b9894."""
-    return name in registered() or (
-        bool(re.search(r"[/\\]|^[.~]", name)) and "\n" not in name and "version" not in name.split("/")[0]
-    )
 
 
 def aim(name: str, table: Table) -> Aim:
@@ -60,18 +27,16 @@ def aim(name: str, table: Table) -> Aim:
     except InputError as error:
         if os.path.lexists(name):
             return _on_disk(Path(name), name, table)
-        close = difflib.get_close_matches(name.partition(":")[0].lower(), [*apps.NAMES, *registered()], n=1)
+        close = nearest(name.partition(":")[0].lower(), [*apps.NAMES, *registered()])
         if close and not apps.split(name):
-            raise InputError(error.code, error.message, f"Did you mean {close[0]}:VERSION?") from None
+            raise InputError(error.code, error.message, f"Did you mean {close}:VERSION?") from None
         raise
     return lambda facts, launch: target
 
 
 def _by_name(name: str, table: Table) -> Target:
     if named := apps.split(name):
-        return apps.undecided(*named) or apps.release(
-            load_downstream(named[0], places.updated_tables(), table), named[1]
-        )
+        return apps.undecided(*named) or apps.release(downstream(named[0], table), named[1])
     runtime = resolve(name, table)
     return (
         Target(runtime, table.timeline, (runtime.build, runtime.build)) if runtime.build else Target(runtime)

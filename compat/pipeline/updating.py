@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..model import InputError, Launch, Runtime
+from ..model.progress import Progress
 from ..model.text import some
 from ..runtimes import apps, load_table, resolve
 from ..runtimes.downstream import PROFILES, load_downstream
 from ..runtimes.table import NAME
 from . import places, targets
-from .reading import Progress
-from .tables import extent
+from .asking import extent
+from .naming import registered
 
 if TYPE_CHECKING:
     from ..harvest import Repository
@@ -44,7 +45,7 @@ def update_table(
     """
     from .. import harvest
 
-    own = targets.registered()
+    own = registered()
     chosen = sources or dict.fromkeys((NAME, *PROFILES, *(name for name in own if "url" in own[name])))
     if unknown := [name for name in chosen if name not in (NAME, *PROFILES, *own)]:
         raise InputError(
@@ -91,12 +92,12 @@ def add_runtime(name: str, source: str) -> Runtime:
         entry = {"path": str(places.registry().with_name("forks") / name), "url": source}
         copy_sources(_open(source), Path(entry["path"]))
     runtime = targets.aim(entry["path"], table)(None, Launch()).runtime
-    _register({**targets.registered(), name: entry})
+    _register({**registered(), name: entry})
     return runtime
 
 
 def remove_runtime(name: str) -> None:
-    own = targets.registered()
+    own = registered()
     if own.pop(name, None) is None:
         raise InputError(
             "unknown-runtime", f"No runtime is registered as {name}.", "`ggufcheck runtimes list` has them."

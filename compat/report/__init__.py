@@ -1,1 +1,1 @@
-"""Results to text and JSON."""
+"""Results to text, JSON, Markdown, JUnit XML, CSV and HTML."""

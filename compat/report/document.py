@@ -1,13 +1,16 @@
 """The JSON document. Its fields are a public contract: add freely, rename nothing."""
 
 import json
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
-from ..model import InputError, Report, Result, Runtime, Summary
+from ..model import Finding, InputError, Report, Result, Runtime, Summary
 from ..model.memory import PARTS, Memory
 
 SCHEMA = 1
+_FLAG = r"-(?!\d)"
 _ALWAYS_SHOWN_TOKENS = ("bos", "eos")
 
 
@@ -16,25 +19,56 @@ def dumps(body: dict[str, Any]) -> str:
 
 
 def of_check(report: Report) -> str:
-    return _document(report, [_result(result) for result in report.results])
-
-
-def of_inspect(report: Report) -> str:
-    return _document(
-        report, [{"model": {**_model(model), "metadata": model.metadata}} for model in report.models]
-    )
-
-
-def _document(report: Report, results: list[dict[str, Any]]) -> str:
     return dumps(
         {
-            "results": results,
-            "companions": [_model(model) for model in report.companions],
-            "errors": [error(item) for item in report.errors],
-            "warnings": report.warnings,
-            "bytes_read": report.bytes_read,
+            "results": [{"model": _model(result.model), **_judgement(result)} for result in report.results],
+            **_rest(report),
         }
     )
+
+
+def of_sweep(report: Report) -> str:
+    """A result on each line, and without the chat template: there may be very many."""
+    from .causes import causes
+
+    models = {id(model): json.dumps(_model(model) | {"chat_template": None}) for model in report.models}
+    lines = (f'{{"model": {models[id(r.model)]}, {json.dumps(_judgement(r))[1:]}' for r in report.results)
+    grouped = [
+        _finding(cause.finding) | {"affects": cause.scope, "results": cause.cells} for cause in causes(report)
+    ]
+    rest = json.dumps({"causes": grouped, **_rest(report)})[1:]
+    return f'{{"schema": {SCHEMA}, "results": [\n' + ",\n".join(lines) + f"\n], {rest}"
+
+
+def runnable(results: Iterable[Result]) -> str:
+    """JSON Lines. `model_args` and `args` are what a runtime's command line needs."""
+
+    def line(result: Result) -> dict[str, Any]:
+        model = result.model
+        on_hub = model.repo and model.ref.startswith(f"hf:{model.repo}/")
+        where = ["-mu" if model.ref.startswith(("http://", "https://")) else "-m", model.ref]
+        where = (
+            ["-hf", model.repo, "--hf-file", model.ref.split("/", 2)[2]] if on_hub and model.repo else where
+        )
+        named = not model.ref.startswith(("hf:", "ollama:")) or on_hub
+        cell = {"model": model.ref, "runtime": result.runtime_name, "verdict": result.verdict}
+        return cell | {"flags": result.flags, "args": result.args, "model_args": where if named else None}
+
+    return "\n".join(json.dumps(line(result)) for result in results)
+
+
+def of_inspect(report: Report, **more: Any) -> str:
+    results = [{"model": {**_model(model), "metadata": model.metadata}} for model in report.models]
+    return dumps({"results": results, **more, **_rest(report)})
+
+
+def _rest(report: Report) -> dict[str, Any]:
+    return {
+        "companions": [_model(model) for model in report.companions],
+        "errors": [error(item) for item in report.errors],
+        "warnings": report.warnings,
+        "bytes_read": report.bytes_read,
+    }
 
 
 def error(item: InputError) -> dict[str, Any]:
@@ -68,13 +102,34 @@ def _memory(memory: Memory) -> dict[str, Any]:
     }
 
 
-def _result(result: Result) -> dict[str, Any]:
-    shown = ("code", "effect", "subjects", "message", "prints", "fix", "flags")
+def _finding(finding: Finding) -> dict[str, Any]:
     return {
-        "model": _model(result.model),
+        name: getattr(finding, name)
+        for name in ("code", "effect", "subjects", "message", "prints", "fix", "flags")
+    }
+
+
+def _named(args: Sequence[str]) -> dict[str, object]:
+    """Arguments as a plan would spell them."""
+    pairs = zip(args, (*args[1:], "--"), strict=False)
+    return {
+        flag.lstrip("-"): True
+        if re.match(_FLAG, value)
+        else int(value)
+        if re.fullmatch(r"-?[0-9]{1,18}", value)
+        else value
+        for flag, value in pairs
+        if re.match(_FLAG, flag)
+    }
+
+
+def _judgement(result: Result) -> dict[str, Any]:
+    return {
         "runtime": runtime(result.runtime),
         "verdict": result.verdict,
-        "findings": [{name: getattr(finding, name) for name in shown} for finding in result.findings],
+        "findings": list(map(_finding, result.findings)),
+        "flags": result.flags or _named(result.args),
+        "args": result.args,
         "evidence": result.evidence,
         "unchecked": result.unchecked,
         "loads_on_releases": result.loads_on_releases,

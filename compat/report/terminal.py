@@ -1,19 +1,18 @@
 """Lines for a terminal. All text passes through here, so that nothing from a header acts on the terminal."""
 
 import re
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import click
 
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 _MARKS = {"ok": ("✓", "+"), "warns": ("!", "!"), "unknown": ("?", "?"), "fails": ("✗", "x")}
 COLOURS = {"ok": "green", "warns": "yellow", "unknown": "magenta", "fails": "red", "note": "cyan"}
 
 
 def safe(text: str) -> str:
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return text if text.isprintable() else re.sub(_UNSAFE, lambda match: ascii(match[0])[1:-1], text)
 
 
 @dataclass
@@ -34,6 +33,8 @@ class Page:
         label, text = safe(label), safe(text)
         hang = " " * (len(label) if len(label) < 24 else 4)
         if self.width and wrap and text:
+            import textwrap
+
             filled = textwrap.fill(
                 text,
                 self.width,

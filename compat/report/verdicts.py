@@ -14,6 +14,7 @@ _SAYS = {
     "unknown": "may or may not load on",
     "fails": "will not load on",
 }
+_DID = {"ok": "loaded", "warns": "loaded, with warnings,", "unknown": "may have failed", "fails": "failed"}
 _SEVERITY = list(_SAYS)
 _MOST_IN_FULL = 4
 _EVIDENCE = {"binary": "The runtime itself tried this model's header.", "source": "Judged by its sources."}
@@ -27,6 +28,26 @@ def write(page: Page, report: Report) -> None:
     else:
         for result in report.results:
             _single(page, result)
+    write_footer(page, report)
+
+
+def write_diagnosis(page: Page, report: Report) -> None:
+    for result in report.results:
+        verdict, runtime = result.verdict, result.runtime
+        where = f" on {runtime_name(runtime)}" * (runtime.version != "unknown")
+        page.line(
+            f"{result.model.files[0]} {_DID[verdict]}{where}", f"{page.mark(verdict)} ", COLOURS[verdict]
+        )
+        _runtime_notes(page, result)
+        for finding in result.findings:
+            write_finding(page, finding)
+        if result.args:
+            page.line(" ".join(result.args), "  flags:    ")
+        if result.memory and any(finding.code == "out-of-memory" for finding in result.findings):
+            memory.write(page, result.memory)
+
+
+def write_footer(page: Page, report: Report) -> None:
     write_companions(page, report)
     notes = {note for result in report.results for note in result.runtime.notes}
     unsettled = (result for result in report.results if result.verdict != "fails")
@@ -49,6 +70,9 @@ def write_companions(page: Page, report: Report) -> None:
 
 def write_traffic(page: Page, report: Report) -> None:
     if files := (*report.models, *report.companions):
+        if not report.bytes_read:
+            page.line("Read nothing: the database had it.", dim=True)
+            return
         total = sum(model.size_bytes or 0 for model in files)
         page.line(
             f"Read {size(report.bytes_read)}"
@@ -62,17 +86,17 @@ def runtime_name(runtime: Runtime) -> str:
     return f"{runtime.name} {runtime.version}{also}"
 
 
-def _size(model: Summary) -> str:
+def shown_size(model: Summary) -> str:
     return "size unknown" if model.size_bytes is None else size(model.size_bytes)
 
 
 def _single(page: Page, result: Result) -> None:
     verdict, model = result.verdict, result.model
-    headline = f"{model.files[0]} ({_size(model)}) {_SAYS[verdict]} {runtime_name(result.runtime)}"
+    headline = f"{model.files[0]} ({shown_size(model)}) {_SAYS[verdict]} {runtime_name(result.runtime)}"
     page.line(headline, f"{page.mark(verdict)} ", COLOURS[verdict])
     _runtime_notes(page, result)
     for finding in result.findings:
-        _finding(page, finding)
+        write_finding(page, finding)
     upstream = builds(result.loads_on) or "no upstream build in the table"
     page.line(
         f"{result.loads_on_releases}; {upstream}" if result.loads_on_releases else upstream, "  loads on: "
@@ -93,7 +117,7 @@ def _runtime_notes(page: Page, result: Result) -> None:
 
 def _by_runtime(page: Page, results: Sequence[Result]) -> None:
     model = results[0].model
-    page.line(f" ({_size(model)})", model.files[0], "blue", wrap=False)
+    page.line(f" ({shown_size(model)})", model.files[0], "blue", wrap=False)
     rows = [
         [
             page.mark(r.verdict),
@@ -108,10 +132,10 @@ def _by_runtime(page: Page, results: Sequence[Result]) -> None:
         if serious := [finding for finding in result.findings if finding.effect != "note"]:
             page.line(f"On {runtime_name(result.runtime)}:")
             for finding in serious:
-                _finding(page, finding)
+                write_finding(page, finding)
 
 
-def _finding(page: Page, finding: Finding, where: str = "") -> None:
+def write_finding(page: Page, finding: Finding, where: str = "") -> None:
     page.line(
         finding.message + " (harmless)" * (finding.effect == "note" and bool(finding.prints)),
         f"  {finding.code}  ",
@@ -150,7 +174,13 @@ def _table(page: Page, results: Sequence[Result]) -> None:
     for index, (name, row) in enumerate(zip(names, by_model, strict=True), 1):
         worst, model = max((result.verdict for result in row), key=_SEVERITY.index), row[0].model
         rows.append(
-            [page.mark(worst), name, model.quant or "-", _size(model), *(result.verdict for result in row)]
+            [
+                page.mark(worst),
+                name,
+                model.quant or "-",
+                shown_size(model),
+                *(result.verdict for result in row),
+            ]
         )
         colours[index] = COLOURS[worst]
     page.table(rows, colours)
@@ -165,12 +195,14 @@ def _table(page: Page, results: Sequence[Result]) -> None:
             _runtime_notes(page, by_model[0][column])
         if best := _best_that_fits(row[column] for row in by_model):
             page.line(
-                f"{best.model.files[0]} ({_size(best.model)}), on {runtime_name(runtime)}",
+                f"{best.model.files[0]} ({shown_size(best.model)}), on {runtime_name(runtime)}",
                 "  best that fits: ",
                 "green",
             )
         for finding, files in affected.items():
-            _finding(page, finding, f"all {len(names)} files" if len(files) == len(names) else some(files))
+            write_finding(
+                page, finding, f"all {len(names)} files" if len(files) == len(names) else some(files)
+            )
     spans: dict[str, list[str]] = {}
     for name, row in zip(names, by_model, strict=True):
         spans.setdefault(builds(row[0].loads_on) or "no upstream build in the table", []).append(name)

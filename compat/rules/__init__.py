@@ -2,6 +2,5 @@
 
 from .base import Case, Explanation
 from .judge import Judge
-from .registry import EXPLANATIONS
 
-__all__ = ["EXPLANATIONS", "Case", "Explanation", "Judge"]
+__all__ = ["Case", "Explanation", "Judge"]

@@ -1,27 +1,55 @@
 """What every rule takes and gives."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 from ..model import Capabilities, Facts, Finding, Launch, Rendering
+from ..model.memo import Memo
 from ..model.memory import Machine
+
+Reads = Literal["loading", "cache", "all"]
+"""Which of the flags a rule looks at. Launches that agree on those share its findings."""
+_LOADING = ("mmap", "jinja", "spec_type", "overrides")
+_FLAGS = {
+    "loading": _LOADING,
+    "cache": (*_LOADING, "program", "flash", "cache_k", "cache_v", "draft_cache_k", "draft_cache_v"),
+}
 
 
 @dataclass(frozen=True)
-class Case:
-    """What would be loaded. `projector_named`: the user chose the projector, rather than a repo's listing."""
+class Case(Memo):
+    """What would be loaded.
+
+    The projector was "named" by the user, will be "fetched" by -hf, or is merely "listed" in the repo.
+    """
 
     facts: Facts
     launch: Launch = field(default_factory=Launch)
     projector: Facts | None = None
-    projector_named: bool = False
+    projector_role: Literal["named", "fetched", "listed"] = "listed"
     draft: Facts | None = None
     machine: Machine | None = None
     """None where memory is not estimated."""
     render: Callable[[], Rendering] | None = None
     """Waits for the chat template, which is rendered while the other rules run."""
+    solves: bool = True
+    """Whether to search for flags that make it fit, which takes a hundred estimates."""
+
+    def setting(self, reads: Reads) -> tuple[Hashable, ...]:
+        """All but the facts that a rule's findings depend on."""
+        flags = (getattr(self.launch, name) for name in _FLAGS[reads])
+        return self.projector, self.projector_role, self.draft, self.render, *flags
+
+    def narrowed(self, reads: Reads) -> "Case":
+        """Without the other flags, so that a rule cannot come to depend on them unnoticed."""
+
+        def work() -> Case:
+            launch = Launch(**{name: getattr(self.launch, name) for name in _FLAGS[reads]})
+            return replace(self, launch=launch, machine=None)
+
+        return self if reads == "all" else self.once(reads, work)
 
     @property
     def has_model_keys(self) -> bool:

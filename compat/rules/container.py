@@ -289,5 +289,5 @@ def mapping(case: Case, build: Capabilities) -> Findings:
             line,
             _REWRITE,
             "file",
-            ("--no-mmap",),
+            ("--load-mode", "none") if build.has("arguments/server", "--load-mode") else ("--no-mmap",),
         )

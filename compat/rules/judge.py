@@ -4,15 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..model import Finding, Result, Target, Timeline
+from ..model import Finding, Result, Span, Target, Timeline
 from ..model.text import builds, some
 from .base import Case
 from .known import known_issues
+from .names import type_ids
 from .survey import Opinion, Survey
-from .trial import reconcile
 
 _ALWAYS_UNCHECKED = "The weights themselves: only the header is read."
 _OWN_SERVER = "The chat template and drafting: this runtime handles them itself, not as llama-server does."
+_ASSUMED = (
+    "The tokens and merges: they are assumed to be those of another file in the repo, which has as many, "
+    "as long, and the same first and last ones. --exact reads them."
+)
 
 
 class Judge:
@@ -30,10 +34,15 @@ class Judge:
         self._upstream = Survey(case, upstream)
         self._reported = reported
 
+    def spans(self) -> tuple[tuple[Span, ...], tuple[Span, ...]]:
+        """The upstream builds on which it loads, and those on which it fails."""
+        return self._upstream.loads_on, self._upstream.sweep.fails_on
+
     def result(self, target: Target) -> Result:
         loads_on = self._upstream.loads_on  # first, since it takes as long as the template does
         case = self._case_for(target)
-        own = self._upstream if target.timeline in (None, self._upstream.timeline) else None
+        same = case is self._case and target.timeline in (None, self._upstream.timeline)
+        own = self._upstream if same else None
         survey = own or Survey(case, target.timeline or self._upstream.timeline)
         opinion = survey.opinion(*target.builds) if target.builds else self._unplaced(target)
         findings = list(opinion.findings)
@@ -41,9 +50,12 @@ class Judge:
             *target.runtime.notes,
             *opinion.unchecked,
             *[_OWN_SERVER] * (not target.serves),
+            *[_ASSUMED] * case.facts.header.assumed,
             _ALWAYS_UNCHECKED,
         ]
         if trial := target.trial:
+            from .trial import reconcile
+
             findings = [
                 *reconcile([f for f in findings if f.of_loading], trial),
                 *(f for f in findings if not f.of_loading),
@@ -81,8 +93,11 @@ class Judge:
                 for number, kind in facts.types.items()
                 if meanings.get(str(number), kind.name) == kind.name
             }
-            differs = any(tensor.type in facts.types.keys() - types for tensor in facts.tensors.values())
-            case = replace(case, facts=replace(facts, types=types)) if differs else case
+            differs = any(number in facts.types and number not in types for number in type_ids(facts))
+            if differs:
+                case = replace(case, facts=facts.once(("typed", *types), lambda: replace(facts, types=types)))
+        if case.launch.flags and target.evidence not in ("table", "source"):  # a fork may have other flags
+            case = replace(case, launch=case.launch._replace(as_typed=False))
         return case if target.serves else replace(case, render=None, machine=None)
 
     def _unplaced(self, target: Target) -> Opinion:

@@ -16,7 +16,7 @@ def override_type(value_type: str) -> str:
 class Keys:
     def __init__(self, case: Case, build: Capabilities) -> None:
         self._metadata = case.facts.header.metadata
-        self._overrides = case.launch.overrides
+        self._overrides = dict(case.launch.overrides)
         self._build = build
 
     def find(self, key: str, wanted: str) -> Value | None:

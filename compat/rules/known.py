@@ -24,7 +24,7 @@ def known_issues(
 ) -> Iterator[Finding]:
     summary, names = case.facts.summary, case.facts.tensors
     for issue in issues:
-        if issue.get("only_in_logs") or not _affects(issue, runtime):
+        if issue.get("only_in_logs") or not affects(issue, runtime):
             continue
         recurrent = case.facts.once(
             "has a state", lambda: any(part in name for name in names for part in _STATE_TENSORS)
@@ -34,6 +34,7 @@ def known_issues(
             "block_count": summary.block_count,
             "recurrent": recurrent,
             "several_slots": slots > 1,
+            "fast_forward": case.launch.fast_forward,
         }
         holds = all(given[fact] in allowed for fact, allowed in issue.get("when", {}).items())
         if holds and not any(given[fact] in spared for fact, spared in issue.get("unless", {}).items()):
@@ -48,7 +49,7 @@ def known_issues(
             )
 
 
-def _affects(issue: Mapping[str, Any], runtime: Runtime) -> bool:
+def affects(issue: Mapping[str, Any], runtime: Runtime) -> bool:
     """A fault of llama.cpp's comes along with the build into every runtime that bundles it."""
     first, without = issue.get("builds", (0, None))
     in_range = "builds" not in issue or (

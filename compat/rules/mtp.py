@@ -149,10 +149,7 @@ def _difference(model: Facts, draft: Facts) -> str | None:
         return f"its tokenizer is {theirs.model}, not {ours.model}"
     if abs(len(model.tokens) - len(draft.tokens)) > _SIZE_TOLERANCE:
         return f"it has {len(draft.tokens):,} tokens, not {len(model.tokens):,}"
-    for token in range(_FIRST_COMPARED, min(len(model.tokens), len(draft.tokens))):
-        if model.tokens[token] != draft.tokens[token]:
-            return (
-                f"token {token} is {quote(decode(draft.tokens[token]))}, "
-                f"not {quote(decode(model.tokens[token]))}"
-            )
+    for token, (wanted, drafted) in enumerate(zip(model.tokens, draft.tokens, strict=False)):
+        if wanted != drafted and token >= _FIRST_COMPARED:
+            return f"token {token} is {quote(decode(drafted))}, not {quote(decode(wanted))}"
     return None

@@ -1,11 +1,10 @@
 """Names and ids that a build must know: tensor types, the architecture, the tokenizers."""
 
-import difflib
 from collections import Counter
 from typing import Any
 
-from ..model import Capabilities, Finding
-from ..model.text import builds, plural, quote
+from ..model import Capabilities, Facts, Finding
+from ..model.text import builds, nearest, plural, quote
 from .base import Case, Explanation, Findings, printed
 from .container import foreign_types
 from .engines import is_translated
@@ -89,19 +88,22 @@ def unknown_name(
     timeline = build.timeline
     if any(timeline.spans(known, name) for known in (kind, f"engine_{kind}", f"translated_{kind}")):
         return Finding(code, "fails", message, (name,), line, "Get a newer conversion of the model.")
-    close = difflib.get_close_matches(name[:100].lower(), timeline.kind(kind), n=1, cutoff=0.9)
+    close = nearest(name[:100].lower(), timeline.kind(kind), 0.9)
     fix = (
         "No upstream build has this, up to "
-        f"{timeline.label(timeline.newest)}{f' (the nearest name is {quote(close[0])})' if close else ''}. "
+        f"{timeline.label(timeline.newest)}{f' (the nearest name is {quote(close)})' if close else ''}. "
         "Use the fork that its publisher names, or look for newer builds with `ggufcheck runtimes update`."
     )
     return Finding(code, "fails", message, (name,), line, fix, "fork")
 
 
+def type_ids(facts: Facts) -> Counter[int]:
+    return facts.once("type ids", lambda: Counter(tensor.type for tensor in facts.tensors.values()))
+
+
 def tensor_types(case: Case, build: Capabilities) -> Findings:
     facts = case.facts
-    used = facts.once("type ids", lambda: Counter(tensor.type for tensor in facts.tensors.values()))
-    for type_id, count in used.items():
+    for type_id, count in type_ids(facts).items():
         known, meaning = facts.types.get(type_id), build.get("tensor_type", str(type_id))
         if meaning and (not known or meaning == known.name):
             continue

@@ -31,7 +31,9 @@ def projector(case: Case, build: Capabilities) -> Findings:
     for item in _faults(case, case.projector, build):
         if isinstance(item, Finding):
             item = replace(item, message=f"Projector {name}: {item.message}")
-            if not case.projector_named:
+            if case.projector_role == "fetched":
+                item = replace(item, flags=("--no-mmproj",))
+            elif case.projector_role == "listed":
                 fix = "-hf would fetch it from the repo and stop on it; the model loads without it."
                 item = replace(item, effect="warns", fix=fix, flags=("--no-mmproj",))
         yield item

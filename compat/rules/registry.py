@@ -8,7 +8,7 @@ from . import (
     container,
     engines,
     fit,
-    known,
+    flags,
     layout,
     mtp,
     names,
@@ -17,9 +17,8 @@ from . import (
     template,
     tokenizer,
     tokens,
-    trial,
 )
-from .base import Case, Check, Explanation, Unchecked
+from .base import Case, Check, Reads, Unchecked
 
 
 class Rule(NamedTuple):
@@ -31,11 +30,12 @@ class Rule(NamedTuple):
     check: Check
     stage: Literal["file", "model", "launch"] = "model"
     may_block: bool = True
+    reads: Reads = "loading"
 
     def apply(self, case: Case, build: Capabilities) -> list[Finding | Unchecked]:
         if self.stage != "file" and engines.in_own_engine(case, build):
             return []
-        items = list(self.check(case, build))
+        items = list(self.check(case.narrowed(self.reads), build))
         doubtful = self.stage == "model" and engines.is_translated(case, build)
         for index, item in enumerate(items):
             if isinstance(item, Finding) and self.stage == "launch":
@@ -74,29 +74,9 @@ RULES = [
     Rule(mtp.idle, may_block=False),
     Rule(mtp.draft_file, "launch"),
     Rule(projector.projector, "launch"),
-    Rule(fit.flags, "launch"),
-    Rule(fit.memory, "launch", may_block=False),  # a full card is no fault of the build's
+    Rule(flags.spelling, "launch", may_block=False, reads="all"),  # respelt, the file may still load
+    Rule(flags.cache, "launch", reads="cache"),
+    Rule(fit.memory, "launch", may_block=False, reads="all"),  # a full card is no fault of the build's
     Rule(template.engine, "launch"),
     Rule(template.conversation, "launch", may_block=False),
 ]
-
-_RUNTIME = [
-    Explanation(
-        "unknown-runtime",
-        "The runtime's commit is not upstream's: a fork, a changed tree, a repackaged build, "
-        "or one newer than the table.",
-        "A fork counts its own build numbers, so upstream's build of that number says little about it.",
-        "Give the path of its program or sources, or the upstream build that it is based on.",
-    ),
-    Explanation(
-        "table-older-than-build",
-        "The build is newer than any that the table has examined.",
-        "What the newest examined build loads is taken to load still; what it refuses is unknown.",
-        "Run `ggufcheck runtimes update`.",
-    ),
-]
-_TOPICS = (container, shards, names, layout, tokenizer, tokens, template, mtp, projector, fit, known, trial)
-EXPLANATIONS: dict[str, Explanation] = {
-    explanation.code: explanation
-    for explanation in (*(e for topic in _TOPICS for e in topic.EXPLANATIONS), *_RUNTIME)
-}

@@ -47,7 +47,7 @@ def special_tokens(case: Case, build: Capabilities) -> Special | None:
             special.ids[role] = [given]
 
     def ids_of(texts: list[str]) -> list[int]:
-        return [facts.token_ids[raw] for text in texts if (raw := text.encode()) in facts.token_ids]
+        return [facts.tokens.position(raw) for text in texts if (raw := text.encode()) in facts.tokens]
 
     def not_control(ids: list[int]) -> list[int]:
         return [token for token in ids if token_type(facts.header, token) != "control"]

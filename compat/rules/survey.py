@@ -1,9 +1,6 @@
-"""Runs the rules on one build for the findings, and on all builds for `loads_on`."""
+"""Runs the rules on one build, or on the examined builds around it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
 
 from ..model import Capabilities, Finding, Span, Timeline
 from ..model.memory import Memory
@@ -13,6 +10,9 @@ from .fit import memory_of
 from .mtp import drafts
 from .registry import GATE, RULES, Rule
 from .stops import special_tokens
+from .sweep import Sweep, same_cause
+
+Items = list[Finding | Unchecked]
 
 
 @dataclass(frozen=True)
@@ -24,39 +24,22 @@ class Opinion:
     memory: Memory | None = None
 
 
-class _Blocked(NamedTuple):
-    first: int
-    without: int | None
-    code: str
-
-
 class Survey:
-    """One case on the builds of one timeline."""
+    """One case on the builds of one timeline. What does not depend on the memory flags is done once."""
 
     def __init__(self, case: Case, timeline: Timeline) -> None:
         self._case = case
         self.timeline = timeline
+        self._setting = (timeline, *case.setting("cache"))
+        self.sweep = case.facts.once(("sweep", self._setting), lambda: Sweep(case, timeline))
 
-    @cached_property
+    @property
     def loads_on(self) -> tuple[Span, ...]:
-        spans: list[Span] = []
-        free = self._start
-        for first, without, _ in self._blocked:
-            if first > free:
-                spans.append(self.timeline.certain((free, first)))
-            if without is None:
-                return tuple(spans)
-            free = max(free, without)
-        return (*spans, (free, None))
+        return self.sweep.loads_on
 
     def advice(self, finding: Finding, build: int) -> str | None:
-        cured: int | None = self.timeline.neighbours(build)[0]
-        for first, without, code in self._blocked if finding.blocks else ():
-            if code == finding.code and cured is not None and first <= cured < (without or cured + 1):
-                cured = without
-        return advise(
-            finding, build, self.loads_on, cured if cured and cured > build else None, self.timeline.label
-        )
+        cured = None if finding.blame == "launch" else self.sweep.cured_from(finding, build)
+        return advise(finding, build, self.loads_on, cured, self.timeline.label)
 
     def opinion(self, low: int, high: int) -> Opinion:
         """On a build that lies from `low` to `high`."""
@@ -65,36 +48,32 @@ class Survey:
             return self._examined(below)
         return self._beyond(below) if above is None else self._between(below, above)
 
-    @property
-    def _start(self) -> int:
-        return 1 if self.timeline.history_end else self.timeline.snapshots[0]
-
-    @cached_property
-    def _blocked(self) -> list[_Blocked]:
-        blocked = list(self._sweep(GATE, self._start))
-        start = max((stretch.without or self.timeline.newest for stretch in blocked), default=self._start)
-        blocked += [stretch for rule in RULES if rule.may_block for stretch in self._sweep(rule, start)]
-        return sorted(blocked, key=lambda stretch: stretch.first)
-
-    def _sweep(self, rule: Rule, start: int | None) -> Iterator[_Blocked]:
-        while start is not None:
-            build = Capabilities(self.timeline, start)
-            items = rule.apply(self._case, build)
-            for code in {item.code for item in items if isinstance(item, Finding) and item.blocks}:
-                yield _Blocked(start, build.until, code)
-            start = build.until
-
     def _examined(self, number: int) -> Opinion:
         build, case = Capabilities(self.timeline, number), self._case
-        if unreadable := [item for item in GATE.apply(case, build) if isinstance(item, Finding)]:
-            return Opinion(tuple(unreadable))
-        items = [item for rule in RULES for item in rule.apply(case, build)]
+        parts, stops, drafting = case.facts.once((number, self._setting), lambda: self._lasting(build))
+        items = [
+            item for part in parts for item in (part.apply(case, build) if isinstance(part, Rule) else part)
+        ]
+        findings = tuple(item for item in items if isinstance(item, Finding))
         return Opinion(
-            tuple(item for item in items if isinstance(item, Finding)),
+            findings,
             tuple(item.reason for item in items if isinstance(item, Unchecked)),
-            tuple(sorted(special.stops)) if (special := special_tokens(case, build)) else None,
-            drafts(case, build) and not any(isinstance(item, Finding) and item.blocks for item in items),
-            memory_of(case, build),
+            stops,
+            drafting and not any(finding.blocks for finding in findings),
+            None if drafting is None else memory_of(case, build),
+        )
+
+    def _lasting(self, build: Capabilities) -> tuple[list[Items | Rule], tuple[int, ...] | None, bool | None]:
+        """Each rule's findings, or the rule if it must run for every launch; the stop tokens; drafting."""
+        case = self._case
+        if unreadable := GATE.apply(case, build):
+            return [unreadable], None, None
+        applied = (rule if rule.reads == "all" else rule.apply(case, build) for rule in RULES)
+        special = special_tokens(case, build)
+        return (
+            list(filter(None, applied)),
+            tuple(sorted(special.stops)) if special else None,
+            drafts(case, build),
         )
 
     def _between(self, below: int, above: int) -> Opinion:
@@ -110,8 +89,7 @@ class Survey:
         unchecked = [f"This build was not examined; it is judged by {low} and {high}.", *newer.unchecked]
         for own, other, here, there in ((older, newer, low, high), (newer, older, high, low)):
             for finding in own.findings:
-                twins = [f for f in other.findings if (f.code, f.effect) == (finding.code, finding.effect)]
-                if any(not finding.subjects or set(finding.subjects) & set(twin.subjects) for twin in twins):
+                if any(same_cause(finding, twin) for twin in other.findings):
                     findings += [finding] if own is newer else []
                 elif finding.blocks:
                     doubt = (

@@ -182,10 +182,12 @@ def _special_in(facts: Facts, text: bytes) -> Iterator[tuple[int, int]]:
         special = (
             piece
             for piece in pieces
-            if piece in facts.token_ids
+            if piece in facts.tokens
             and piece.strip()
-            and (token_type(facts.header, facts.token_ids[piece]) != "normal" or MARKER.fullmatch(piece))
+            and (
+                token_type(facts.header, facts.tokens.position(piece)) != "normal" or MARKER.fullmatch(piece)
+            )
         )
         if piece := next(special, b""):
-            yield start, facts.token_ids[piece]
+            yield start, facts.tokens.position(piece)
         start += len(piece) or 1

@@ -106,13 +106,13 @@ def lists(case: Case, build: Capabilities) -> Findings:
                 "file",
             )
     renames_empty = build.has("behaviour", "empty-token-renamed")
-    if b"" in facts.token_ids and not renames_empty and (line := printed(build, "empty-token")):
+    if b"" in facts.tokens and not renames_empty and (line := printed(build, "empty-token")):
         yield Finding(
-            "missing-token", "fails", f"Token {facts.token_ids[b'']} has no text.", (), line, RECONVERT
+            "missing-token", "fails", f"Token {facts.tokens.position(b'')} has no text.", (), line, RECONVERT
         )
     repeated = tuple(
         decode(text)
-        for text in facts.once("repeated tokens", lambda: _repeated(facts))
+        for text in facts.tokens.once("repeated", lambda: _repeated(facts))
         if text or not renames_empty
     )
     if repeated and (line := printed(build, "duplicate-token")):
@@ -121,7 +121,7 @@ def lists(case: Case, build: Capabilities) -> Findings:
 
 
 def _repeated(facts: Facts) -> list[bytes]:
-    if len(facts.token_ids) == len(facts.tokens):
+    if not facts.tokens.has_repeats:
         return []
     return [text for text, count in Counter(facts.tokens).items() if count > 1]
 
@@ -133,7 +133,7 @@ def needed_tokens(case: Case, build: Capabilities) -> Findings:
         return
     if (
         tokenizer["type"] == "SPM"
-        and _NEWLINE_BYTE not in facts.token_ids
+        and _NEWLINE_BYTE not in facts.tokens
         and not build.has("behaviour", "newline-optional")
     ):
         message = (
@@ -151,7 +151,7 @@ def needed_tokens(case: Case, build: Capabilities) -> Findings:
             ]
         ):
             continue
-        if absent := tuple(text for text in rule["tokens"] if text.encode() not in facts.token_ids):
+        if absent := tuple(text for text in rule["tokens"] if text.encode() not in facts.tokens):
             key, word = triggers[0]
             message = (
                 f"Because {key} holds {quote(word)}, this build looks for {some(map(quote, absent))}, "

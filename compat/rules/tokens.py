@@ -10,7 +10,6 @@ from .base import Case, Explanation, Findings, Unchecked, printed
 from .keys import RECONVERT, Keys
 from .names import PRE_TOKENIZER, architecture_of, tokenizer_of
 from .stops import Special, special_tokens
-from .tokenizer import TOKENS
 
 MARKER = re.compile("<(?:\\||｜)[^\\s<>\0]{1,60}(?:\\||｜)>|<(?:start|end)_of_[a-z]+>|\\[/?INST\\]".encode())
 """How chat formats spell their markers."""
@@ -143,7 +142,7 @@ def _remarks(facts: Facts, found: Special, build: Capabilities) -> Findings:
 
 
 def _counted(facts: Facts, build: Capabilities) -> Findings:
-    whole = facts.once("tokens that cannot be cut", lambda: _uncuttable(facts))
+    whole = facts.tokens.once("uncuttable", lambda: _uncuttable(facts))
     typed = facts.once(
         "typed tokens",
         lambda: [t for t in range(len(facts.tokens)) if token_type(facts.header, t) != "normal"],
@@ -168,7 +167,7 @@ def _counted(facts: Facts, build: Capabilities) -> Findings:
 
 def _uncuttable(facts: Facts) -> list[int]:
     """Tokens of two or more characters that are not two other tokens joined."""
-    known, found = facts.token_ids, []
+    known, found = {text: token for token, text in enumerate(facts.tokens)}, []
     for text, token in known.items():
         cuts = False
         for at in range(1, len(text)):
@@ -190,12 +189,13 @@ def _is_chat_marker(text: bytes, facts: Facts) -> bool:
 
 def _markers(case: Case, found: Special) -> Findings:
     facts = case.facts
-    spelt = facts.once(
-        "markers", lambda: dict.fromkeys(MARKER.findall(facts.header.metadata[TOKENS].data.encoded))
+    template, tokens = facts.summary.chat_template, facts.tokens
+    spelt = (
+        facts.once("markers", lambda: set(MARKER.findall(template.encode())))
+        if template
+        else tokens.once("markers", lambda: set(MARKER.findall(tokens.encoded)))
     )
-    ids = (
-        facts.token_ids[text] for text in spelt if text in facts.token_ids and _is_chat_marker(text, facts)
-    )
+    ids = sorted(tokens.position(text) for text in spelt if text in tokens and _is_chat_marker(text, facts))
     if texts := describe(
         facts, (t for t in ids if token_type(facts.header, t) == "normal" and t not in found.retyped)
     ):

@@ -1,10 +1,9 @@
 """NAME:VERSION, and the apps whose version does not tell what they load."""
 
-import difflib
 import re
 
 from ..model import InputError, Runtime, Target
-from ..model.text import quote
+from ..model.text import nearest, quote
 from .downstream import PROFILES, Downstream
 from .folder import Folder
 
@@ -97,9 +96,9 @@ def _position(downstream: Downstream, version: str) -> int:
         ]
         if matches:
             return matches[0]
-        close = difflib.get_close_matches(version, versions, n=1, cutoff=0.3) or versions[-1:]
+        close = nearest(version, versions, 0.3) or versions[-1]
         fix = (
-            f"Did you mean {downstream.name}:{close[0]}? `ggufcheck runtimes list {downstream.name}` "
+            f"Did you mean {downstream.name}:{close}? `ggufcheck runtimes list {downstream.name}` "
             "has them all."
         )
         raise InputError(

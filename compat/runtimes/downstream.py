@@ -62,7 +62,7 @@ class Downstream:
 
     def _load(self, kind: str) -> dict[str, Changes]:
         facts: dict[str, Changes] = {}
-        if kind == "override_type" and not self.profile.serves:
+        if kind in ("override_type", "arguments/server") and not self.profile.serves:
             return facts
         last: tuple[object, object] = (None, None)
         for position in self.timeline.snapshots:

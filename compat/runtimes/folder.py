@@ -3,8 +3,8 @@
 import json
 from collections import defaultdict
 from functools import cached_property
-from importlib import resources
-from importlib.resources.abc import Traversable
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from ..model import InputError
@@ -16,12 +16,12 @@ FORMAT = 1
 
 
 class Folder:
-    def __init__(self, path: Traversable) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
 
     @classmethod
     def shipped(cls, name: str) -> "Folder":
-        return cls(resources.files("ggufcheck.data") / name)
+        return cls(Path(import_module("ggufcheck.data").__path__[0], name))
 
     @property
     def is_current(self) -> bool:

@@ -1,11 +1,10 @@
 """What the user calls a runtime to an upstream build."""
 
-import difflib
 import re
 from dataclasses import replace
 
 from ..model import Capabilities, InputError, Runtime
-from ..model.text import quote
+from ..model.text import nearest, quote
 from .table import NAME, Table
 
 _SEMVER = r"v?(?P<semver>\d{1,4}\.\d{1,4}\.\d{1,4})(?P<dev>-dev)?"
@@ -104,8 +103,8 @@ def _suggest(name: str, table: Table) -> str:
     names = ["latest", *table.releases]
     if digits := re.search(r"\d{3,6}", name):
         names.append(f"b{digits[0]}")
-    close = difflib.get_close_matches(name, names, n=1)
-    return f"Did you mean {close[0]}? {_FORMS}" if close else _FORMS
+    close = nearest(name, names)
+    return f"Did you mean {close}? {_FORMS}" if close else _FORMS
 
 
 def _numbers(version: str) -> list[int]:

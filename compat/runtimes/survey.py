@@ -1,11 +1,10 @@
 """Questions about the table that need no model."""
 
-import difflib
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
-from ..model import InputError, Support, Timeline
-from ..model.text import builds, quote, some
+from ..model import InputError, Span, Support, Timeline
+from ..model.text import builds, nearest, quote
 
 KINDS = (
     "architecture",
@@ -41,31 +40,34 @@ def supports(timelines: Mapping[str, Timeline], wanted: str) -> list[Support]:
     entries = [entry for runtime, timeline in timelines.items() for entry in _entries(runtime, timeline)]
     found = [support for key, support in entries if wanted.lower() in (support.name.lower(), key.lower())]
     if not found:
-        close = difflib.get_close_matches(wanted, {support.name for _, support in entries})
+        close = nearest(wanted, {support.name for _, support in entries})
         fix = (
-            f"Close names: {some(close)}."
-            if close
-            else "It may be a fork's, or need `ggufcheck runtimes update`."
+            f"Did you mean {close}?" if close else "It may be a fork's, or need `ggufcheck runtimes update`."
         )
         raise InputError("unknown-name", f"No runtime in the table has {quote(wanted)}.", fix)
     return found
 
 
-def _entries(runtime: str, timeline: Timeline) -> Iterator[tuple[str, Support]]:
-    unexamined = _gaps(timeline)
+def spans_of_names(timeline: Timeline) -> Iterator[tuple[str, str, str, list[Span]]]:
+    """(kind, key, name, spans). Only a tensor type's key, its id, differs from its name."""
     for kind in KINDS:
         for key, changes in timeline.kind(kind).items():
             meanings = (
                 dict.fromkeys(value for _, value in changes if value) if kind == "tensor_type" else [None]
             )
             for meaning in meanings:
-                spans = timeline.spans(kind, key, meaning)
-                edges = {edge for span in spans for edge in span if edge}
-                gaps = [(below + 1, above) for below, above in unexamined if {below + 1, above} & edges]
-                words = builds(
-                    spans, timeline.label
-                ) + f" (not known for {builds(gaps, timeline.label)})" * bool(gaps)
-                yield key, Support(kind, meaning or key, tuple(spans), tuple(gaps), runtime, words)
+                yield kind, key, meaning or key, timeline.spans(kind, key, meaning)
+
+
+def _entries(runtime: str, timeline: Timeline) -> Iterator[tuple[str, Support]]:
+    unexamined = _gaps(timeline)
+    for kind, key, name, spans in spans_of_names(timeline):
+        edges = {edge for span in spans for edge in span if edge}
+        gaps = [(below + 1, above) for below, above in unexamined if {below + 1, above} & edges]
+        words = builds(spans, timeline.label) + f" (not known for {builds(gaps, timeline.label)})" * bool(
+            gaps
+        )
+        yield key, Support(kind, name, tuple(spans), tuple(gaps), runtime, words)
 
 
 def _gaps(timeline: Timeline) -> list[tuple[int, int]]:

@@ -1,5 +1,6 @@
 """The table of upstream builds: the one shipped, or a newer one from `runtimes update`."""
 
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -36,13 +37,18 @@ class Table:
         reported = {build["release"]: build["build"] for build in self.reported if "release" in build}
         return {**reported, **self.builds["releases"]}
 
-    @property
+    @cached_property
     def reported_to_run(self) -> dict[str, int]:
         return {name: build["build"] for build in reversed(self.reported) for name in build.get("runs", ())}
 
     @cached_property
     def known_issues(self) -> list[dict[str, Any]]:
         return list(Folder.shipped("").json("known_issues.json"))
+
+    @property
+    def flags(self) -> Collection[str]:
+        """Those of any build."""
+        return self.timeline.kind("arguments/server").keys()
 
     def commit_of(self, build: int) -> str | None:
         if 0 < build <= len(self.commits):
@@ -72,10 +78,10 @@ class Table:
         return {name: next(v for _, v in reversed(changes) if v is not None) for name, changes in facts}
 
 
-def load_table(updated: Path) -> Table:
+def load_table(updated: Path | None) -> Table:
     """The table under `updated` if there is one that reaches as far as the shipped table, else that."""
-    shipped, folder = Table(Folder.shipped(NAME)), Folder(updated / NAME)
-    if not folder.is_current:
+    shipped = Table(Folder.shipped(NAME))
+    if not updated or not (folder := Folder(updated / NAME)).is_current:
         return shipped
     own = Table(folder)
     ours, theirs = shipped.timeline, own.timeline

@@ -1,7 +1,18 @@
 """A reference to revision-pinned files and their bytes: disk, the hub, URLs and the Ollama registry."""
 
-from .files import File, Selection
-from .locate import Locator
-from .references import public
+from .files import ABSENT, File, Selection
+from .locate import HubAccess, Locator
+from .references import HubRef, Reference, owner, public, spelt
 
-__all__ = ["File", "Locator", "Selection", "public"]
+__all__ = [
+    "ABSENT",
+    "File",
+    "HubAccess",
+    "HubRef",
+    "Locator",
+    "Reference",
+    "Selection",
+    "owner",
+    "public",
+    "spelt",
+]

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from ..model.names import is_companion_name, shard_name
 
-_LABEL = re.compile(r"(?i)(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F(?:P)?\d+\w*|MXFP\d\w*|NVFP\d\w*))(?=[-.]|$)")
+_LABEL = r"(?i)(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F(?:P)?\d+\w*|MXFP\d\w*|NVFP\d\w*))(?=[-.]|$)"
 _DEFAULT_TAGS = ("Q4_K_M", "Q8_0")
 
 
@@ -24,7 +24,7 @@ def ggufs(paths: Iterable[str]) -> list[str]:
 def label(path: str) -> str:
     """The quant that a file's name states, or else the name."""
     stem = _stem(path)
-    stated = _LABEL.findall(stem)
+    stated = re.findall(_LABEL, stem)
     return str(stated[-1]) if stated else stem
 
 
@@ -49,12 +49,13 @@ def default(paths: list[str]) -> str | None:
     return next(filter(None, (*tagged, *models(paths))), None)
 
 
-def projector(paths: list[str], model: str) -> str | None:
-    """From the model's folder or one above it: the deepest, then the nearest in bit width."""
+def side_file(paths: list[str], model: str) -> str | None:
+    """Of a repo's projectors, or its drafts, the one for a model.
+
+    From the model's folder or one above it: the deepest, then the nearest in bit width.
+    """
     folders = PurePosixPath(model).parents
-    beside = [
-        p for p in paths if p.endswith(".gguf") and "mmproj" in p and PurePosixPath(p).parent in folders
-    ]
+    beside = [p for p in paths if p.endswith(".gguf") and PurePosixPath(p).parent in folders]
     return min(beside, key=lambda path: (-path.count("/"), abs(_bits(path) - _bits(model))), default=None)
 
 

@@ -2,32 +2,39 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..model import Stream
 
-STEP = 256 << 10
-"""The most that a stream returns at once, and the least that it asks a server for."""
+ABSENT = "absent"
+"""The `content` of a file that is known not to exist."""
 
 
-@dataclass(frozen=True)
-class File:
-    """`beside` gives the file of another name in the same folder; opening it tells whether it exists."""
+class File(NamedTuple):
+    """`beside` gives the file of another name in the same folder; opening it tells whether it exists.
+
+    `content` changes whenever the bytes do, and is None where that is not known without reading them.
+    """
 
     ref: str
     name: str
     open: Callable[[], AbstractContextManager[Stream]]
     beside: Callable[[str], "File"] | None = None
+    content: str | None = None
     repo: str | None = None
     revision: str | None = None
     max_shards: int = 65_535
     """Lower where learning that a shard is absent costs a request."""
     projector: "File | None" = None
     """The projector that the runtime would fetch along with this model."""
+    mtp: "File | None" = None
+    """The draft that it would fetch if asked to draft with MTP."""
+    remote: bool = True
+    stored: bool = False
+    """Whether the database is all that there is of it."""
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     """The files that a reference names, a shard set by its first. `listed`: a whole repo or folder."""
 
     files: tuple[File, ...]

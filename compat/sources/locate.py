@@ -1,41 +1,86 @@
 """Hands a reference to its source."""
 
+import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from threading import Lock
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..model import InputError
-from . import local, ollama_store, references, settings
+from . import local, references, settings
 from .files import Selection
 
 if TYPE_CHECKING:
     from .http import Client
+    from .remembered import Recall
+
+
+class HubAccess(NamedTuple):
+    """What outranks the environment. `patience` is the longest rate limit to wait out, in seconds."""
+
+    endpoint: str | None = None
+    token: str | None = None
+    patience: int = 60
 
 
 class Locator:
-    """Holds the connections that one command's references share. Close it when done."""
+    """Holds the connections that one command's references share. Close it when done.
 
-    def __init__(self, offline: bool = False) -> None:
+    What only remote files need is imported late: `requests` alone takes longer than a local check.
+    """
+
+    def __init__(
+        self, offline: bool = False, recall: "Recall | None" = None, hub: HubAccess | None = None
+    ) -> None:
         self._offline = offline or settings.offline()
+        self._recall = recall
+        self._hub = hub or HubAccess()
+        self._endpoint = (self._hub.endpoint or settings.endpoint()).rstrip("/")
         self._client: Client | None = None
+        self._lock = Lock()
 
-    def locate(self, text: str) -> Selection:
-        reference = references.parse(text, settings.endpoint())
-        if isinstance(reference, Path):
+    def locate(self, given: str | references.Reference) -> Selection:
+        reference = references.parse(given, self._endpoint) if isinstance(given, str) else given
+        if isinstance(reference, Path) and os.path.lexists(reference):
             return local.select(reference)
+        from . import ollama_store, remembered
+
         if isinstance(reference, references.OllamaRef) and (pulled := ollama_store.select(reference)):
             return pulled
-        if self._offline:
-            fix = "Drop --offline and unset HF_HUB_OFFLINE, or name a local file."
-            raise InputError("offline", "It is not a local file, and requests are switched off.", fix)
-        from . import http, hub, ollama, url  # a local check does not pay for importing requests
+        if self._recall and (
+            stored := remembered.earlier_revision(reference, self._recall, self._offline)
+            or (self._offline and remembered.select(reference, self._recall))
+        ):
+            return stored
+        if isinstance(reference, Path):
+            return local.select(reference)
+        client = self._connect("It is neither a local file nor in the database")
+        from . import hub, ollama, url
 
-        client = self._client = self._client or http.Client(settings.endpoint(), settings.token())
         if isinstance(reference, references.HubRef):
             return hub.Repo(client, reference).select()
         if isinstance(reference, references.OllamaRef):
             return ollama.select(client, reference)
         return Selection((url.file(client, reference.url),))
 
+    def search(self, author: str | None, text: str | None, limit: int | None) -> Iterator[str]:
+        client = self._connect("A search needs the hub")
+        from . import hub
+
+        return (f"hf:{name}" for name in hub.search(client, author, text, limit))
+
     def close(self) -> None:
         if self._client:
             self._client.close()
+
+    def _connect(self, need: str) -> "Client":
+        if self._offline:
+            fix = "Drop --offline and unset HF_HUB_OFFLINE, or name a local file."
+            raise InputError("offline", f"{need}, and requests are switched off.", fix)
+        from .http import Client
+
+        with self._lock:
+            self._client = self._client or Client(
+                self._endpoint, self._hub.token or settings.token(), self._hub.patience
+            )
+        return self._client

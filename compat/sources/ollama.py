@@ -2,14 +2,13 @@
 
 import os
 import re
-from dataclasses import replace
 from functools import partial
 
 from ..model import InputError
 from . import url
 from .files import File, Selection
 from .http import Client
-from .ollama_store import digests
+from .ollama_store import digests, model_of
 from .ranged import open_ranged
 from .references import OllamaRef
 
@@ -30,16 +29,17 @@ def select(client: Client, ref: OllamaRef) -> Selection:
         raise url.refusal(response)
     files = {
         role: File(
-            f"ollama:{ref.shown}#{role}",
-            ref.shown,
+            digest,
+            role,
             partial(open_ranged, client, partial(str, f"{base}/blobs/{digest}"), url.refusal, _HEADERS),
+            content=digest,
             revision=digest,
         )
         for role, digest in digests(manifest).items()
     }
     if "model" not in files:
         raise InputError("no-gguf", f"{ref.shown} holds no GGUF layer.", "Choose a tag that is a GGUF model.")
-    return Selection((replace(files["model"], ref=f"ollama:{ref.shown}", projector=files.get("projector")),))
+    return model_of(ref, files)
 
 
 def _registry(host: str | None) -> str:

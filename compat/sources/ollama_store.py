@@ -2,14 +2,15 @@
 
 import json
 import os
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 
 from . import local
 from .files import File, Selection
 from .references import OllamaRef
 
-LAYER = "application/vnd.ollama.image."
+_LAYER = "application/vnd.ollama.image."
+_REGISTRY = "registry.ollama.ai"
 
 
 def digests(manifest: object) -> dict[str, str]:
@@ -17,31 +18,49 @@ def digests(manifest: object) -> dict[str, str]:
     layers = manifest.get("layers") if isinstance(manifest, dict) else None
     entries = [entry for entry in layers if isinstance(entry, dict)] if isinstance(layers, list) else []
     pairs = (
-        (str(entry.get("mediaType")).removeprefix(LAYER), str(entry.get("digest")))
+        (str(entry.get("mediaType")).removeprefix(_LAYER), str(entry.get("digest")))
         for entry in reversed(entries)
     )
     return {role: digest for role, digest in pairs if digest.startswith("sha256:") and digest[7:].isalnum()}
 
 
+def model_of(ref: OllamaRef, files: dict[str, File]) -> Selection:
+    named = {
+        role: file._replace(
+            ref=f"ollama:{ref.shown}" + f"#{role}" * (role != "model"), name=ref.shown, beside=None
+        )
+        for role, file in files.items()
+    }
+    return Selection((named["model"]._replace(projector=named.get("projector")),))
+
+
 def select(ref: OllamaRef) -> Selection | None:
-    stores = (os.environ.get("OLLAMA_MODELS"), "~/.ollama/models", "/usr/share/ollama/.ollama/models")
-    for store in (Path(place).expanduser() for place in stores[: 1 if stores[0] else None] if place):
-        try:
-            manifest = store / "manifests" / (ref.host or "registry.ollama.ai") / ref.name / ref.tag
-            layers = digests(json.loads(manifest.read_bytes()))
-        except (OSError, ValueError):
-            continue
-        files: dict[str, File] = {
-            role: replace(
-                local.file(store / "blobs" / digest.replace(":", "-")),
-                name=ref.shown,
-                revision=digest,
-                beside=None,
-            )
-            for role, digest in layers.items()
-        }
-        if "model" in files:
-            return Selection(
-                (replace(files["model"], ref=f"ollama:{ref.shown}", projector=files.get("projector")),)
+    for store in _stores():
+        layers = _layers(store / "manifests" / (ref.host or _REGISTRY) / ref.name / ref.tag)
+        if "model" in layers:
+            blobs = {role: store / "blobs" / digest.replace(":", "-") for role, digest in layers.items()}
+            return model_of(
+                ref, {r: local.file(path)._replace(revision=layers[r]) for r, path in blobs.items()}
             )
     return None
+
+
+def pulled() -> Iterator[OllamaRef]:
+    for store in _stores():
+        for manifest in sorted(store.glob("manifests/*/*/*/*")):
+            host, owner, name, tag = manifest.parts[-4:]
+            if "model" in _layers(manifest):
+                yield OllamaRef(None if host == _REGISTRY else host, f"{owner}/{name}", tag)
+
+
+def _stores() -> list[Path]:
+    own = os.environ.get("OLLAMA_MODELS")
+    usual = ("~/.ollama/models", "/usr/share/ollama/.ollama/models")
+    return [Path(place).expanduser() for place in ([own] if own else usual)]
+
+
+def _layers(manifest: Path) -> dict[str, str]:
+    try:
+        return digests(json.loads(manifest.read_bytes()))
+    except (OSError, ValueError):
+        return {}

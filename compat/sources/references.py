@@ -2,9 +2,10 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import quote as escape
 
 from ..model import InputError
 from ..model.text import quote
@@ -12,32 +13,38 @@ from ..model.text import quote
 HUB_HOSTS = ("huggingface.co", "hf.co", "www.huggingface.co")
 _REPO = r"(?P<repo>\w[\w.-]*/\w[\w.-]*)"
 _REVISION = r"(?P<revision>refs/(?:pr|convert)/[^/:#]+|[^/:#]+)"
-_SHORT = re.compile(
-    rf"{_REPO}(?:@{_REVISION})?(?:/(?P<path>[^#]*)|:(?P<tag>[^#@]+)(?:@(?P<after>[^#]+))?)?(?:#(?P<branch>.+))?",
-    re.ASCII,
+_SHORT = (
+    rf"(?a){_REPO}(?:@{_REVISION})?"
+    r"(?:/(?P<path>[^#]*)|:(?P<tag>[^#@]+)(?:@(?P<after>[^#]+))?)?(?:#(?P<branch>.+))?"
 )
-_PAGE = re.compile(
-    rf"{_REPO}(?::(?P<tag>[^/]+)|/(?:blob|resolve|raw|blame|tree)/{_REVISION}(?:/(?P<path>.*))?)?/?", re.ASCII
-)
-_PREFIX = re.compile(r"(?i)(?:hf|huggingface):(?://)?(?:models/(?=[^/]+/))?")
+_PAGE = rf"(?a){_REPO}(?::(?P<tag>[^/]+)|/(?:blob|resolve|raw|blame|tree)/{_REVISION}(?:/(?P<path>.*))?)?/?"
+_PREFIX = r"(?i)(?:hf|huggingface):(?://)?(?:models/(?=[^/]+/))?"
 _FORMS = "Write hf:OWNER/REPO, hf:OWNER/REPO:QUANT or hf:OWNER/REPO/FILE.gguf."
 
 
-@dataclass(frozen=True)
-class HubRef:
+class HubRef(NamedTuple):
     repo: str
     revision: str = "main"
     path: str = ""
     tag: str | None = None
+    as_llama_cpp: bool = False
+    """Whether a tag takes the file that -hf takes, where that is not the exact quant."""
+
+    @property
+    def prefix(self) -> str:
+        """How the refs of its files start."""
+        return (
+            f"hf:{self.repo}/"
+            if self.revision == "main"
+            else f"hf:{self.repo}@{escape(self.revision, safe='')}/"
+        )
 
 
-@dataclass(frozen=True)
-class UrlRef:
+class UrlRef(NamedTuple):
     url: str
 
 
-@dataclass(frozen=True)
-class OllamaRef:
+class OllamaRef(NamedTuple):
     host: str | None
     name: str
     tag: str
@@ -67,6 +74,25 @@ def parse(text: str, endpoint: str) -> Reference:
         raise _bad(f"{quote(public(text))} is not a valid address: {error}.") from None
 
 
+def spelt(reference: Reference) -> str:
+    """As refs are stored."""
+    if isinstance(reference, Path):
+        return os.path.abspath(reference)  # noqa: PTH100 (also drops "..")
+    if isinstance(reference, OllamaRef):
+        return f"ollama:{reference.shown}"
+    if isinstance(reference, UrlRef):
+        return public(reference.url)
+    return (reference.prefix + reference.path).rstrip("/") + (f":{reference.tag}" if reference.tag else "")
+
+
+def owner(text: str) -> str | None:
+    """The owner, if the text names all of someone's repos on the hub."""
+    match = re.fullmatch(
+        r"(?ia)(?:hf:(?://)?|(?:https://)?(?:hf|huggingface)\.co/)(\w[\w.-]*)/?", text.strip()
+    )
+    return match[1] if match and not os.path.lexists(text) else None
+
+
 def public(text: str) -> str:
     """A reference without a URL's password and query, which may be secret."""
     url = re.match(r"(?is)(https?://)(?:[^/?#]*@)?([^?#]*)", text)
@@ -75,7 +101,7 @@ def public(text: str) -> str:
 
 def _remote(text: str, endpoint: str) -> Reference | None:
     lower = text.lower()
-    if prefix := _PREFIX.match(text):
+    if prefix := re.match(_PREFIX, text):
         rest = text[prefix.end() :]
         return (
             _remote(rest, endpoint) if _on_hub_host(rest) else _hub(_SHORT, rest, decode="://" in prefix[0])
@@ -90,19 +116,19 @@ def _remote(text: str, endpoint: str) -> Reference | None:
         address = re.split(r"[?#]", re.sub(r"(?i)^(https?://)?[^/]*/?", "", text))[0]
         if address.startswith(("datasets/", "spaces/")):
             return UrlRef("https://huggingface.co/" + address.replace("/blob/", "/resolve/", 1))
-        return _hub(_PAGE if _PAGE.fullmatch(address) else _SHORT, address, decode=True)
+        return _hub(_PAGE if re.fullmatch(_PAGE, address) else _SHORT, address, decode=True)
     if lower.startswith(("http://", "https://")):
         if not urlsplit(text).hostname or urlsplit(text).port == 0:
             raise ValueError("it names no host")
         address = re.split(r"[?#]", text)[0].removeprefix(f"{endpoint}/")
-        return _hub(_PAGE, address, decode=True) if _PAGE.fullmatch(address) else UrlRef(text)
+        return _hub(_PAGE, address, decode=True) if re.fullmatch(_PAGE, address) else UrlRef(text)
     if lower.startswith("file://"):
         from urllib.request import url2pathname
 
         return Path(url2pathname(urlsplit(text).path))
     if re.match(r"[a-z][a-z0-9+.-]+://", lower):
         raise _bad(f"Addresses that start with {text.partition('://')[0]}:// are not supported.")
-    bare = _SHORT.fullmatch(text)
+    bare = re.fullmatch(_SHORT, text)
     if (
         bare
         and not bare["path"]
@@ -121,8 +147,8 @@ def _on_hub_host(text: str) -> bool:
     return re.sub(r"^https?://", "", text.lower()).partition("/")[0] in HUB_HOSTS
 
 
-def _hub(spelling: re.Pattern[str], text: str, decode: bool = False) -> HubRef:
-    match = spelling.fullmatch(text)
+def _hub(spelling: str, text: str, decode: bool = False) -> HubRef:
+    match = re.fullmatch(spelling, text)
     if not match or re.search(r"--|\.\.", match["repo"]):
         raise _bad(f"{quote(text)} does not name a repo on the hub.")
     parts = match.groupdict()
@@ -132,7 +158,9 @@ def _hub(spelling: re.Pattern[str], text: str, decode: bool = False) -> HubRef:
 
 
 def _ollama(text: str) -> OllamaRef:
-    match = re.fullmatch(r"(?:(?:([\w.:-]+)/)?(\w[\w.-]*)/)?(\w[\w.-]*)(?::(\w[\w.-]*))?", text, re.ASCII)
+    match = re.fullmatch(
+        r"(?:(?:([\w.:-]+)/)?(\w[\w.-]*)/)?(\w[\w.-]*)(?::(\w[\w.-]*(?:@[0-9a-f]+)?))?", text, re.ASCII
+    )
     if not match:
         raise InputError("bad-reference", f"{quote(text)} is not an Ollama name.", "Write ollama:NAME[:TAG].")
     return OllamaRef(match[1], f"{match[2] or 'library'}/{match[3]}", match[4] or "latest")

@@ -12,15 +12,26 @@ def offline() -> bool:
     return _is_set("HF_HUB_OFFLINE") or _is_set("TRANSFORMERS_OFFLINE")
 
 
+def home() -> Path:
+    given = os.environ.get("HF_HOME") or f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
+    return Path(os.path.expandvars(given)).expanduser()
+
+
+def authority() -> str | None:
+    """A file of CA certificates, by the variables of requests or of OpenSSL."""
+    return next(
+        filter(None, map(os.environ.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"))), None
+    )
+
+
 def token() -> str | None:
     if _is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
         return None
     for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
         if given := os.environ.get(name, "").strip():
             return given
-    home = os.environ.get("HF_HOME") or f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
-    file = os.path.expandvars(os.environ.get("HF_TOKEN_PATH") or f"{home}/token")
     try:
+        file = os.path.expandvars(os.environ.get("HF_TOKEN_PATH") or home() / "token")
         return Path(file).expanduser().read_text("utf-8-sig").strip() or None
     except (OSError, RuntimeError, UnicodeError):
         return None

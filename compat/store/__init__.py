@@ -1,5 +1,19 @@
-"""SQLite: the facts and verdicts of every check."""
+"""The database: headers, facts and verdicts. `search`, `merge` and `engines` import SQLAlchemy."""
 
-from .writer import Store, StoreError
+from .database import Database, StoreError, Writing
+from .headers import Headers, StoredHeader
+from .models import Models, StoredFile, StoredModel, StoredShard
+from .packing import fingerprint
 
-__all__ = ["Store", "StoreError"]
+__all__ = [
+    "Database",
+    "Headers",
+    "Models",
+    "StoreError",
+    "StoredFile",
+    "StoredHeader",
+    "StoredModel",
+    "StoredShard",
+    "Writing",
+    "fingerprint",
+]

@@ -10,7 +10,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from ggufcheck import pipeline
+import ggufcheck
 from ggufcheck.model import Capabilities
 from support import recipe as recipes
 from support.facts import TABLE
@@ -36,7 +36,7 @@ def _write(recipe, path):
 
 def compare(name, build, path, seen):
     """(measure, holds, detail) for one file."""
-    (result,) = pipeline.check([str(path)], [f"b{build}"]).results
+    (result,) = ggufcheck.check([str(path)], [f"b{build}"]).results
     fatal = [finding for finding in result.findings if finding.effect == "fails"]
     detail = (
         f"{name} on b{build}: {result.verdict} {[f.code for f in fatal]}; the runtime: {seen.line[-200:]!r}"
@@ -117,7 +117,7 @@ def by_path(job):
     with tempfile.TemporaryDirectory() as work:
         for case in json.loads((Path(__file__).parent.parent / "cases" / "loads.json").read_text("utf-8")):
             path = _write(case["recipe"], Path(work, "model.gguf"))
-            (result,) = pipeline.check([str(path)], [str(programs)]).results
+            (result,) = ggufcheck.check([str(path)], [str(programs)]).results
             loads = real.observe(programs, path).loads
             right = result.verdict in (("ok", "warns") if loads else ("fails",))
             rows.append(("verdict by path right", right, f"{case['id']} on b{build}: {result.verdict}"))
@@ -131,7 +131,7 @@ def template(job):
         recipe = {"base": "tiny-bpe", "metadata": {"tokenizer.chat_template": file.read_text("utf-8")}}
         path = _write(recipe, Path(work, "model.gguf"))
         starts = real.serve(programs, path).loads
-        verdict = pipeline.check([str(path)], [f"b{build}"]).results[0].verdict
+        verdict = ggufcheck.check([str(path)], [f"b{build}"]).results[0].verdict
     detail = f"{file.stem} on b{build}: {verdict}; the server {'starts' if starts else 'stops'}"
     rows = [("template settled", verdict != "unknown", detail)]
     return rows + [("template verdict right", starts == (verdict != "fails"), detail)] * (

@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from random import Random
 
-from ggufcheck import pipeline
+import ggufcheck
 from ggufcheck.model import Capabilities
 from support import recipe as recipes
 from support.facts import TABLE
@@ -47,7 +47,7 @@ def compare(job):
         else:
             return []
         seen = real.serve(programs, path, "--no-warmup", "-v", *flags)
-        (result,) = pipeline.check([str(path)], [f"b{number}"], flags=flags).results
+        (result,) = ggufcheck.check([str(path)], [f"b{number}"], flags=flags).results
     where = f"{name} on b{number} with {' '.join(flags)}"
     if not seen.loads:
         return [("refusal predicted", result.verdict == "fails", f"{where}: {seen.line[-120:]}")] * bool(

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import requests
 
-from ggufcheck import pipeline
+import ggufcheck
 from support import ollama_store, recipe
 
 from . import real
@@ -73,7 +73,7 @@ def main():
                 ollama_store.add(home / "models", f"case{number}", model=home / "model.gguf")
                 with server(program, home) as url:  # one each, since some files bring it down
                     error = generates(url, f"case{number}")
-                (result,) = pipeline.check(
+                (result,) = ggufcheck.check(
                     [f"ollama:case{number}"], [f"ollama:{version}"], offline=True
                 ).results
                 if result.verdict in (("fails",) if error else ("ok", "warns")):

@@ -11,7 +11,7 @@ TABLE = Table(Folder.shipped("llama.cpp"))
 
 
 def read(path):
-    return Reader(TABLE, None).facts(local.select(path).files[0])
+    return Reader().read(local.select(path).files[0]).facts
 
 
 def facts_of(recipe, path):

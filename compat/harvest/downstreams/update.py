@@ -29,6 +29,7 @@ _OF_THE_SERVER = (
     "builtin_template",
     "speculative_type",
     "override_type",
+    "arguments/server",
     "default",
     "file_type",
     "type_size",

@@ -25,11 +25,11 @@ def try_stand_in(install: Install, facts: Facts, launch: Launch) -> Trial:
     if not (program := install.programs.get("llama-fit-params")):
         return Trial(None, "it has no llama-fit-params, which loads a model without its weights")
     present = [shard for shard in facts.shards if shard.header or shard.problem]
-    if not all(shard.raw and shard.size for shard in present):
+    if not all(shard.header and shard.size for shard in present):
         return Trial(None, "the size or header of one of its files is not known")
     overrides = [
         f"{key}={kind}:{str(value).lower() if kind == 'bool' else value}"
-        for key, (kind, value) in launch.overrides.items()
+        for key, (kind, value) in launch.overrides
     ]
     try:
         with tempfile.TemporaryDirectory() as work:
@@ -38,7 +38,7 @@ def try_stand_in(install: Install, facts: Facts, launch: Launch) -> Trial:
             paths = [Path(work, re.sub(r"[^\w.-]", "_", shard.name)[-200:]) for shard in present]
             for path, shard in zip(paths, present, strict=True):
                 with path.open("wb") as file:
-                    file.write(shard.raw or b"")
+                    file.writelines(shard.header.encoded() if shard.header else ())
                     file.truncate(shard.size)
             command = [
                 program,

@@ -23,15 +23,13 @@ class _NotModelled(Exception):
     pass
 
 
-def anatomy_of(case: Case, build: Capabilities, flash: bool) -> Anatomy | None:
+def anatomy_of(case: Case, build: Capabilities, flash: bool, by_keys_alone: bool = False) -> Anatomy | None:
     """None if the layout is not known, does not load, or has a kind of cache that is not modelled."""
     found, facts = outcome_of(case, build), case.facts
-    if (
-        not found
-        or not found[1].loads
-        or not facts.whole
-        or any(t.type not in facts.types for t in facts.tensors.values())
-    ):
+    if not found or found[1].faults:
+        return None
+    sized = facts.whole and all(tensor.type in facts.types for tensor in facts.tensors.values())
+    if not by_keys_alone and not (found[1].loads and sized):
         return None
     try:
         return _anatomy(case, build, found[0], frozenset(found[1].idle), flash)

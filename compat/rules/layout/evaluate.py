@@ -13,6 +13,7 @@ from ...model import Capabilities, Facts
 from ..base import Case
 from ..keys import Keys
 from .formulas import MAX_ROUNDS, Counters, formula
+from .outline import outline_of
 from .world import Header, tensor_name
 
 _MAX_INSTANCES = 1 << 16
@@ -98,16 +99,18 @@ def evaluated(case: Case, build: Capabilities, architecture: str) -> tuple["Eval
     """Several rules ask for this on each build, so it is kept while the facts behind it hold."""
     shared, own = build.all("layout/_shared"), build.all(f"layout/{architecture}")
     traits = frozenset(trait for trait in _TRAITS if build.has("behaviour", trait))
-    overrides = (repr(case.launch.overrides), *build.all("override_type")) if case.launch.overrides else None
+    launch, facts = case.launch, outline_of(case.facts, build.timeline)
+    overrides = (launch.overrides, *build.all("override_type")) if launch.overrides else None
 
     def work() -> tuple[Evaluation, Outcome]:
-        case.facts.once(("alive", id(shared), id(own)), lambda: (shared, own))  # or their ids could be reused
-        evaluation = Evaluation(case, Keys(case, build), architecture, {**shared, **own}, traits, overrides)
+        outlined = Case(facts, launch)
+        evaluation = Evaluation(
+            outlined, Keys(outlined, build), architecture, {**shared, **own}, traits, overrides
+        )
         return evaluation, evaluation.outcome()
 
-    return case.facts.once(
-        ("outcome", id(shared), id(own), traits, overrides, case.launch.drafts_with_mtp), work
-    )
+    # The timeline keeps its states alive, so their ids stand for them.
+    return facts.once(("outcome", id(shared), id(own), traits, overrides, launch.drafts_with_mtp), work)
 
 
 class Evaluation:

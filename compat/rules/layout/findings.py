@@ -232,6 +232,6 @@ def _recount(case: Case, build: Capabilities) -> tuple[str, ...]:
     flags = [keys.cure(key, "u32", value) for key, value in wanted.items()]
     if not wanted or lost_layers or not all(flags):
         return ()
-    overrides = {**case.launch.overrides, **{key: ("int", value) for key, value in wanted.items()}}
-    found = outcome_of(replace(case, launch=replace(case.launch, overrides=overrides)), build)
+    overrides = (*case.launch.overrides, *((key, ("int", value)) for key, value in wanted.items()))
+    found = outcome_of(replace(case, launch=case.launch._replace(overrides=overrides)), build)
     return tuple(word for flag in flags for word in flag) if found and found[1].loads else ()

@@ -1,0 +1,52 @@
+"""`db`: looking after databases."""
+
+import click
+
+from ..model.text import plural
+from ..report import document
+from . import console, options
+
+
+@click.group()
+def db() -> None:
+    """Merge databases, or take models out of one.
+
+    \b
+      ggufcheck db merge laptop.db server.db --into team.db
+    """
+
+
+@db.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=options.PATH)
+@click.option(
+    "--into", "target", required=True, metavar="TARGET", type=options.PATH, help="Made if it does not exist."
+)
+@options.formats()
+def merge(sources: tuple[str, ...], target: str) -> None:
+    """Combine databases without duplicates. Each is a file or a PostgreSQL URL.
+
+    \b
+      ggufcheck db merge node*.db --into postgresql://bench@db/models
+    """
+    from ..pipeline import searching
+
+    with console.progress("Merging", in_bytes=False) as progress:
+        added = searching.merge([*map(options.place, sources)], options.place(target), progress)
+    if options.wants_json():
+        console.document(document.dumps({"added": added}))
+    else:
+        click.echo(f"Added {plural(added['models'], 'model')} and {plural(added['checks'], 'check')}.")
+
+
+@db.command()
+@click.argument("refs", metavar="REF...", nargs=-1, required=True, type=options.PATH)
+@options.db
+def forget(refs: tuple[str, ...], db: str | None) -> None:
+    """Remove a model, or all in a folder or repo, with their revisions and checks.
+
+    \b
+      ggufcheck db forget ~/models/old hf:OWNER/REPO
+    """
+    from ..pipeline import querying
+
+    click.echo(f"Removed {plural(querying.forget(options.sqlite(db), refs), 'model')}.")

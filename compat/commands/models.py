@@ -1,0 +1,85 @@
+"""`models`."""
+
+import json
+
+import click
+
+from ..pipeline import searching
+from ..report import document, rows
+from . import console, options
+
+
+@click.command(cls=options.WithRuntimeFlags)
+@click.argument("text", required=False)
+@click.option("--name", metavar="TEXT", help="The same as TEXT.")
+@click.option(
+    "--architecture", "--arch", "architectures", multiple=True, metavar="NAME", help="May be repeated."
+)
+@click.option(
+    "--quant", "quants", multiple=True, metavar="NAME", help="As declared, such as Q4_K_M; may be repeated."
+)
+@click.option("--mtp/--no-mtp", default=None, help="With, or without, MTP layers.")
+@click.option("--min-size", metavar="SIZE", help="Of its files together.")
+@click.option("--max-size", metavar="SIZE", help="Such as 24GiB.")
+@click.option(
+    "--loads-on",
+    multiple=True,
+    metavar="RUNTIME",
+    shell_complete=options.complete_runtime,
+    help="Is `ok` or `warns` there.",
+)
+@click.option(
+    "--fails-on",
+    multiple=True,
+    metavar="RUNTIME",
+    shell_complete=options.complete_runtime,
+    help="Is `fails` there.",
+)
+@options.ram
+@options.vram
+@click.option("--all", "everything", is_flag=True, help="Also projectors, drafts and earlier revisions.")
+@click.option("--offline", is_flag=True, hidden=True, expose_value=False)  # it always is
+@options.db
+@options.formats("csv")
+def models(
+    text: str | None,
+    name: str | None,
+    architectures: tuple[str, ...],
+    quants: tuple[str, ...],
+    mtp: bool | None,
+    min_size: str | None,
+    max_size: str | None,
+    loads_on: tuple[str, ...],
+    fails_on: tuple[str, ...],
+    ram: str | None,
+    vram: str | None,
+    everything: bool,
+    db: str | None,
+) -> None:
+    """Search the database. It never makes a request.
+
+    TEXT is a part of a model's ref or name.
+    With --ram or --vram, only models that fit with the flags after --.
+
+    \b
+      ggufcheck models --loads-on b8606 --fails-on b9894
+      ggufcheck models --mtp --loads-on b9894 --max-size 24GiB
+      ggufcheck models qwen --vram 24G -- --ctx-size 32768
+    """
+    least, most = (searching.one_size(given) if given else None for given in (min_size, max_size))
+    filters = searching.Filters(architectures, quants, text or name, mtp, least, most, everything)
+    with console.progress("Judging", in_bytes=False) as progress:
+        fit = options.runtime_flags(), ram, vram
+        found, warnings = searching.find_models(
+            options.sqlite(db), filters, loads_on, fails_on, fit, progress
+        )
+    if options.wants_json():
+        results = ",\n".join(json.dumps({"model": row}) for row in found)
+        rest = json.dumps({"errors": [], "warnings": warnings})[1:]
+        console.document(f'{{"schema": {document.SCHEMA}, "results": [\n{results}\n], {rest}')
+    elif options.chosen_format() == "csv":
+        console.document(rows.as_csv(searching.COLUMNS, ([*row.values()] for row in found)))
+    else:
+        with console.page() as page:
+            rows.models(page, found)
+    console.trouble(warnings)

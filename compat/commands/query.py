@@ -1,0 +1,28 @@
+"""`query`."""
+
+import click
+
+from ..pipeline import querying
+from ..report import rows
+from . import console, options
+
+
+@click.command()
+@click.argument("sql")
+@options.db
+@options.formats("csv")
+def query(sql: str, db: str | None) -> None:
+    """Ask the database in SQL, read-only.
+
+    The views are models, tensor_types, metadata, checks, findings, model_builds, runtime_support and errors.
+    --db may be a PostgreSQL URL.
+
+    \b
+      ggufcheck query "SELECT architecture, count(*) FROM models GROUP BY 1"
+    """
+    columns, found = querying.query(options.any_database(db), sql)
+    if (chosen := options.chosen_format()) != "text":
+        console.document(rows.as_json(columns, found) if chosen == "json" else rows.as_csv(columns, found))
+    elif columns:
+        with console.page() as page:
+            rows.as_table(page, columns, found)

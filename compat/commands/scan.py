@@ -1,0 +1,93 @@
+"""`scan`."""
+
+import sys
+
+import click
+
+from ..model.scan import Scan
+from ..model.text import plural, size
+from ..pipeline import scanning
+from ..pipeline.library import AT_ONCE
+from ..report import document
+from . import console, options
+
+
+@click.command()
+@click.argument("refs", metavar="[REF]...", nargs=-1, type=options.PATH)
+@click.option(
+    "--search", metavar="TEXT", help="Repos on the hub whose name holds this, the most downloaded first."
+)
+@click.option(
+    "--limit", type=click.IntRange(1), metavar="N", help="At most N repos of a search, or of each owner."
+)
+@click.option(
+    "--local",
+    is_flag=True,
+    help="What Hugging Face's tools, llama.cpp, Ollama and LM Studio have downloaded.",
+)
+@click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(1, 64),
+    default=AT_ONCE,
+    metavar="N",
+    help=f"Files read at once: {AT_ONCE}.",
+)
+@options.exact
+@options.offline
+@options.db
+@options.formats()
+@click.pass_context
+def scan(
+    context: click.Context,
+    refs: tuple[str, ...],
+    search: str | None,
+    limit: int | None,
+    local: bool,
+    jobs: int,
+    exact: bool,
+    offline: bool,
+    db: str | None,
+) -> None:
+    """Fill the database. Run it again to resume, or to notice changes.
+
+    REF is what `check` takes, or hf:OWNER, or a text file with one on each line (- for stdin).
+
+    \b
+      ggufcheck scan --local ~/models
+      ggufcheck scan hf:OWNER --search qwen --limit 20
+    """
+    if not (refs or search or local) and sys.stdin.isatty():
+        raise click.UsageError("Name what to scan, or give --search or --local.")
+    with console.progress("Scanning", in_bytes=False) as progress:
+        done = scanning.scan(
+            refs if refs or search or local else ["-"],
+            options.sqlite(db),
+            search=search,
+            limit=limit,
+            local=local,
+            offline=offline,
+            exact=exact,
+            at_once=jobs,
+            progress=progress,
+        )
+    _show(done)
+    console.trouble(done.warnings, done.errors)
+    context.exit(2 if done.errors else 0)
+
+
+def _show(done: Scan) -> None:
+    if options.wants_json():
+        replaced = [{"ref": ref, "earlier": earlier} for ref, earlier in done.replaced]
+        console.document(
+            document.dumps(vars(done) | {"replaced": replaced, "errors": [*map(document.error, done.errors)]})
+        )
+        return
+    with console.page() as page:
+        for ref, earlier in done.replaced:
+            page.line(f"{ref}; its earlier revision is {earlier}", "changed: ", "yellow", wrap=False)
+        counts = f"{done.read:,} new or changed, {done.unchanged:,} unchanged"
+        failed = f" {len(done.errors):,} could not be read." * bool(done.errors)
+        page.line(
+            f"{plural(done.read + done.unchanged, 'file')}: {counts}.{failed} Read {size(done.bytes_read)}."
+        )

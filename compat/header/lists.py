@@ -1,0 +1,69 @@
+"""Reads long lists of strings by way of those met before. They are nine tenths of a header."""
+
+from collections import deque
+from collections.abc import Callable
+from itertools import takewhile
+
+from ..model import Header, Strings
+from .cursor import Cursor
+
+SHARED = ("tokenizer.ggml.tokens", "tokenizer.ggml.merges")
+_LONG = 8192
+_KEPT = 8
+_SLACK = 1 << 14  # for keys that one quant has and another lacks
+Sibling = Callable[[int], Header | None]
+"""Given a vocabulary's size, the header of another file of the repo with as many tokens, read in full."""
+
+
+class Recent:
+    """The last long lists, so that models with the same bytes get the same object."""
+
+    def __init__(self) -> None:
+        self._lists: deque[Strings] = deque(maxlen=_KEPT)
+
+    def read(self, cursor: Cursor, count: int) -> Strings:
+        for known in self._lists.copy():
+            if known.count == count and cursor.repeats(known):
+                return known
+        strings = cursor.strings(count)
+        if count >= _LONG and cursor.order == "<":
+            self._lists.appendleft(strings)
+        return strings
+
+
+class Lists:
+    """For one header. With a `sibling`, that file's tokens and merges are assumed where they seem to fit."""
+
+    def __init__(
+        self, recent: Recent | None = None, sibling: Sibling | None = None, assumed: bool = False
+    ) -> None:
+        self._recent = recent or Recent()
+        self._sibling = sibling
+        self._model: Header | None = None
+        self.assumed = assumed
+
+    def read(self, cursor: Cursor, key: str, count: int) -> Strings:
+        if key == SHARED[0] and self._sibling and count >= _LONG:
+            self._model, self._sibling = self._sibling(count), None
+        if key in SHARED and self._model:
+            if strings := _jump(cursor, self._model, key, count):
+                self.assumed = True
+                return strings
+            self._model = None
+        strings = self._recent.read(cursor, count)
+        if key == SHARED[0] and count >= _LONG:
+            _ = strings.has_repeats  # indexed now, while the merges are on their way
+        return strings
+
+
+def _jump(cursor: Cursor, model: Header, key: str, count: int) -> Strings | None:
+    strings = model.strings(key)
+    if strings.count != count or strings not in model.pieces or model.big_endian or cursor.order != "<":
+        return None
+    behind = model.pieces[model.pieces.index(strings) + 1 :]
+    between = list(takewhile(lambda piece: all(piece is not model.strings(name) for name in SHARED), behind))
+    needed = sum(len(piece.encoded if isinstance(piece, Strings) else piece) for piece in between)
+    text = behind[0]
+    assert isinstance(text, bytes)
+    next_name = text[: 8 + int.from_bytes(text[:8], "little")]
+    return strings if next_name and cursor.jumps(strings, next_name, needed + _SLACK) else None

@@ -1,0 +1,23 @@
+"""Work that is done once for an object that never changes."""
+
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Memo:
+    @cached_property
+    def _memo(self) -> dict[Hashable, Any]:
+        return {}
+
+    def once(self, key: Hashable, work: Callable[[], T]) -> T:
+        try:
+            found: T = self._memo[key]
+        except KeyError:
+            found = self._memo[key] = work()
+        return found
+
+    def forget(self) -> None:
+        self._memo.clear()

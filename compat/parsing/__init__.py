@@ -1,0 +1,1 @@
+"""Command lines, sweep plans and logs, from text to what they say. Opens no file."""
