@@ -1,5 +1,6 @@
 import pytest
 
+from ggufcheck.pipeline import tables
 from ggufcheck.rules.layout.formulas import formula
 from support.facts import TABLE
 from support.results import codes, only
@@ -147,6 +148,7 @@ def test_a_check_loads_only_its_own_architecture(write, judge, monkeypatch):
     monkeypatch.setattr(
         type(TABLE.folder), "json", lambda table, name: loaded.append(name) or load(table, name)
     )
+    tables._table.cache_clear()
     judge(write())
     assert {name for name in loaded if "/" in name} == {"layout/_shared.json", "layout/llama.json"}
 

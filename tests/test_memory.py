@@ -169,4 +169,5 @@ def test_every_known_fault_has_a_source_and_a_way_out():
             "block_count",
             "recurrent",
             "several_slots",
+            "fast_forward",
         }

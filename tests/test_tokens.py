@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 
 from ggufcheck import chat
@@ -126,13 +128,14 @@ def test_a_template_file_replaces_the_models(with_template, judge, tmp_path):
     ids=["time", "memory", "output", "depth"],
 )
 def test_rendering_is_bounded(with_template, judge, monkeypatch, source):
-    monkeypatch.setattr(chat, "SECONDS", 1)
+    monkeypatch.setattr("ggufcheck.chat.renderer.SECONDS", 1)
     result = judge(with_template(source))
     assert result.verdict == "ok"
     assert any("chat template produces" in reason for reason in result.unchecked)
 
 
 def test_a_template_cannot_reach_python():
-    rendering = chat.render("{{ ''.__class__.__mro__[1].__subclasses__() }}", "", "")
+    with closing(chat.Renderer()) as renderer:
+        rendering = renderer.start("{{ ''.__class__.__mro__[1].__subclasses__() }}", "", "")()
     assert rendering.prompt is None
     assert "unsafe" in rendering.render_error

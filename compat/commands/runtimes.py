@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -70,7 +69,7 @@ def supports(name: str) -> None:
     """
     found = asking.supports(name)
     if options.wants_json():
-        click.echo(document.dumps({"supports": [asdict(support) for support in found]}))
+        click.echo(document.dumps({"supports": [support._asdict() for support in found]}))
         return
     with console.page() as page:
         text.supports(page, found)

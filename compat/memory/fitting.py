@@ -115,6 +115,8 @@ def solutions(estimator: Estimator, launch: Launch) -> list[Flags]:
     ]
     for low, high, flags_for in searches[: None if estimator.machine.vram else 1]:
         for base in dict.fromkeys((unasked, bases[-1])):
+            if base == unasked and base and fits(balanced(base)):  # nothing more has to be given up
+                break
             best = _largest(low, high, lambda n: fits(balanced((*base, *flags_for(n)))))  # noqa: B023 (used at once)
             if best is not None:
                 found.append(balanced((*base, *flags_for(best))))

@@ -2,8 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .memo import Memo
 
@@ -126,8 +125,7 @@ class Capabilities:
             self.until = change
 
 
-@dataclass(frozen=True)
-class Runtime:
+class Runtime(NamedTuple):
     """A resolved runtime. `build` is None if it is no known upstream build; `claimed` is then its number."""
 
     name: str

@@ -1,6 +1,6 @@
 """A chat template, and what it made of a short sample conversation."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 ANSWER = "ggufcheck sample answer"
 QUESTION = "ggufcheck sample question"
@@ -8,8 +8,7 @@ CASTS = ("int", "float")
 """Filters that an engine may have for text but not for numbers; a use on a number is 'filter:int(float)'."""
 
 
-@dataclass(frozen=True)
-class Rendering:
+class Rendering(NamedTuple):
     """Features are spelt 'filter:trim', 'test:string', 'method:split' or 'statement:macro'.
 
     `prompt` is a conversation that goes on after ANSWER with QUESTION; `finished` one that ends with ANSWER.

@@ -1,7 +1,6 @@
 """What a model's header says about it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -24,23 +23,20 @@ class TypeShare(NamedTuple):
     bytes: int | None
 
 
-@dataclass(frozen=True)
-class Token:
+class Token(NamedTuple):
     id: int
     text: str | None
     type: str | None
 
 
-@dataclass(frozen=True)
-class Tokenizer:
+class Tokenizer(NamedTuple):
     model: str | None
     pre: str | None
     vocab_size: int | None
     special: dict[str, Token]
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(NamedTuple):
     """The facts that are shown and stored: small enough to keep for every file of a large repo."""
 
     ref: str
@@ -74,14 +70,16 @@ class Summary:
     vocabulary_assumed: bool = False
 
 
-@dataclass(frozen=True, eq=False)
 class Facts(Memo):
     """A whole model: the summary and the headers behind it. `header` is that of the file given."""
 
-    summary: Summary
-    header: Header
-    shards: tuple[Shard, ...]
-    types: Mapping[int, TensorType]
+    def __init__(
+        self, summary: Summary, header: Header, shards: tuple[Shard, ...], types: Mapping[int, TensorType]
+    ) -> None:
+        self.summary = summary
+        self.header = header
+        self.shards = shards
+        self.types = types
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:

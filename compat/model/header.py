@@ -1,7 +1,6 @@
 """A GGUF header as it stands in the file."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from .strings import NO_STRINGS, Strings
@@ -43,8 +42,7 @@ class Tensor(NamedTuple):
         return math.prod(self.shape)
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     """`pieces` are its bytes: in turn a run of small things, and one large value that files may share.
 
     `assumed`: its tokens or merges were not read, but taken from another file of its repo.
@@ -84,8 +82,7 @@ class Header:
         return self.length + -self.length % self.alignment
 
 
-@dataclass(frozen=True)
-class Shard:
+class Shard(NamedTuple):
     """One file of a model. `header` is None if the file is absent or, with `problem`, unreadable."""
 
     name: str

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_UNDONE: Any = object()
 
 
 class Memo:
@@ -13,9 +14,8 @@ class Memo:
         return {}
 
     def once(self, key: Hashable, work: Callable[[], T]) -> T:
-        try:
-            found: T = self._memo[key]
-        except KeyError:
+        found: T = self._memo.get(key, _UNDONE)
+        if found is _UNDONE:
             found = self._memo[key] = work()
         return found
 

@@ -1,7 +1,5 @@
 """A machine's memory, and what a model needs of it. All in bytes."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 PARTS = {
@@ -27,8 +25,7 @@ class Layer(NamedTuple):
     windowed: bool = False
 
 
-@dataclass(frozen=True)
-class Anatomy:
+class Anatomy(NamedTuple):
     """A model as one build caches it. `mtp` are the layers of the MTP block, in its own draft cache."""
 
     layers: tuple[Layer, ...]
@@ -38,14 +35,11 @@ class Anatomy:
     head_width: int
     idle_tensors: frozenset[str]
     rolls_back: bool
-
-    @cached_property
-    def kinds(self) -> frozenset[Layer]:
-        return frozenset(self.layers)
+    kinds: frozenset[Layer]
+    """The distinct ones among `layers`."""
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(NamedTuple):
     """`compute` is an estimate; the rest is exact. `mapped` are the weights that may be paged out."""
 
     name: str
@@ -62,8 +56,7 @@ class Device:
         return self.weights + self.kv + self.recurrent + self.draft_kv + self.compute
 
 
-@dataclass(frozen=True)
-class Memory:
+class Memory(NamedTuple):
     devices: tuple[Device, ...]
     context: int
     slots: int

@@ -1,8 +1,9 @@
 """What a check concludes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Literal, NamedTuple
 
 from .capabilities import Runtime, Span
 from .errors import InputError
@@ -18,8 +19,7 @@ def worst(effects: Iterable[str]) -> str:
     return next((effect for effect in ("fails", "unknown", "warns") if effect in present), "ok")
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     """One cause.
 
     `blame` steers the advice: "build" if another build may be the answer, "file" if the file is
@@ -44,8 +44,7 @@ class Finding:
         return self.effect in ("fails", "unknown")
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     model: Summary
     runtime: Runtime
     findings: tuple[Finding, ...]
@@ -60,7 +59,7 @@ class Result:
     """For a downstream, its own releases that load the file, in words."""
     args: tuple[str, ...] = ()
     """The runtime flags that it was judged with; for a sweep, all of the cell's."""
-    flags: Mapping[str, object] = field(default_factory=dict)
+    flags: Mapping[str, object] = MappingProxyType({})
     """For a sweep, the cell's flags as the plan spells them."""
 
     @property

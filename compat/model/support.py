@@ -1,12 +1,11 @@
 """A name and the builds that support it."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .capabilities import Span
 
 
-@dataclass(frozen=True)
-class Support:
+class Support(NamedTuple):
     """`spans` are the builds known to have it; `unsettled` lie between examined builds that differ."""
 
     kind: str

@@ -1,6 +1,5 @@
 """A runtime as the judge needs it."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from .capabilities import Runtime, Timeline
@@ -15,8 +14,7 @@ class Trial(NamedTuple):
     crashed: bool = False
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """The runtime lies somewhere in `builds` of `timeline`; without them, nothing is known of it.
 
     `serves`: it is llama-server, so that what is known of that server's templates and flags applies.

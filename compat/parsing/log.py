@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from ..model import InputError, Launch, Value
@@ -71,7 +72,11 @@ def _runtime(text: str) -> str | None:
     if ollama := _first(r"Listening on \S{1,60} \(version (\d[\d.]{1,12})\)", text):
         return f"ollama:{ollama}"
     if not (line := log_text.BUILD.search(text)):
-        return None
+        return (
+            "koboldcpp:"
+            if re.search(r"Processing Prompt .{0,20}\(\d+ / |Failed to predict at", text)
+            else None
+        )
     if line[0].startswith("Kobold"):
         return f"koboldcpp:{line[0].split()[-1].rstrip('.')}"
     number, commit = re.findall(r"(\d+)\W+(?:commit\W+)?(\w{7,40})", line[0])[0]
@@ -121,7 +126,13 @@ def _launch(text: str, own: str, slots: str | None) -> Launch:
     if int(depth := _first(r": n_rs_seq +=\s(\d{1,4})", own) or "0"):
         flags += ["--spec-type", "draft-mtp", "--spec-draft-n-max", depth]
     flags += ["--no-mmap"] * ("(mmap = false" in own)
-    return launch.then(flags)._replace(fit=False)
+    repeated = {
+        flag
+        for flag, value in pairwise(flags)
+        if flag.startswith("--") and (flag, value) in pairwise(launch.flags)
+    }
+    new = [word for before, word in pairwise(["", *flags]) if not {before, word} & repeated]
+    return launch.then(new)._replace(fit=False)
 
 
 def _buffers(text: str) -> dict[str, dict[str, int]]:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import replace
 
 from ..header import extract
 from ..model import Facts, Header, InputError, Launch, Report, Result, Runtime, Shard, Target, TypeShare
@@ -58,12 +57,15 @@ def diagnose(
 
 
 def _target(line: str) -> Target:
+    """A downstream's name may come without its version."""
+    name, colon, version = line.partition(":")
+    unplaced = _NO_BUILD.runtime._replace(name=name if colon else NAME)
     try:
-        return targets.aim(line, current_table())(None, Launch())
-    except InputError as error:
-        return Target(
-            Runtime(line.partition(":")[0] if ":" in line else NAME, "unknown", None, None, (error.message,))
+        return (
+            Target(unplaced) if colon and not version else targets.aim(line, current_table())(None, Launch())
         )
+    except InputError as error:
+        return Target(unplaced._replace(notes=(error.message,)))
 
 
 def _facts(attempt: Attempt, log: str) -> Facts:
@@ -72,14 +74,13 @@ def _facts(attempt: Attempt, log: str) -> Facts:
     shard = Shard(re.split(r"[/\\]", ref)[-1] if attempt.file else "the model", attempt.size_bytes, header)
     facts = extract([shard], table.tensor_types, table.file_types, ref)
     tokens, tokenizer = attempt.metadata.get("tokenizer.ggml.tokens"), facts.summary.tokenizer
-    summary = replace(
-        facts.summary,
+    summary = facts.summary._replace(
         kind="model",
         parameters=attempt.parameters,
         tensor_count=sum(attempt.tensor_types.values()),
         tensor_types={name: TypeShare(count, None) for name, count in attempt.tensor_types.items()},
         tokenizer=tokenizer
-        and replace(tokenizer, vocab_size=len(tokens.data) if tokens and tokens.item_type else None),
+        and tokenizer._replace(vocab_size=len(tokens.data) if tokens and tokens.item_type else None),
         chat_template=None,
     )
-    return replace(facts, summary=summary)
+    return Facts(summary, header, facts.shards, facts.types)

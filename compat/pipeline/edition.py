@@ -5,7 +5,7 @@ import zlib
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from pathlib import Path
+from io import FileIO
 
 from . import places
 
@@ -41,5 +41,6 @@ def _shipped() -> int:
             )
             for name in sorted(names):
                 if name.endswith(".py") or name in _TABLE_FILES:
-                    checksum = zlib.crc32(Path(folder, name).read_bytes(), checksum)
+                    with FileIO(f"{folder}/{name}") as file:
+                        checksum = zlib.crc32(file.readall(), checksum)
     return checksum

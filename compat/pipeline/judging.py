@@ -1,7 +1,6 @@
 """Models, runtimes and flags to results; from the database where the very same was asked before."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -171,11 +170,11 @@ class Judging:
             if question and (result := self._answer(model, question)):
                 writes.append(partial(verdicts.confirm, model=model.summary, question=question))
             elif aim := self.aim(name):
-                result = replace(judge().result(aim(model.facts, setup.launch)), model=model.summary)
+                result = judge().result(aim(model.facts, setup.launch))._replace(model=model.summary)
                 writes.append(partial(verdicts.save, result=result, flags=setup.label, question=question))
             else:
                 continue
-            results.append(replace(result, args=setup.launch.flags))
+            results.append(result._replace(args=setup.launch.flags))
         if judge.cache_info().currsize:
             plain = not setup.launch.flags and not setup.projector and setup.chats and not setup.fetches
             writes += [self.spans(judge())] * plain

@@ -1,7 +1,6 @@
 """One command's models: where they are, what is stored of them, and their facts when those are needed."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from threading import Lock
@@ -73,7 +72,7 @@ class Model:
         found = shelf.attempt(lambda: shelf.models.find(file.ref, seen)) if shelf and seen else None
         if not found or (self.exact and found.summary.vocabulary_assumed):
             return None
-        return found._replace(summary=replace(found.summary, ref=file.ref, revision=file.revision))
+        return found._replace(summary=found.summary._replace(ref=file.ref, revision=file.revision))
 
 
 class Found(NamedTuple):

@@ -75,7 +75,7 @@ def _judge(run: Judging, call: Invocation, runtime: str | None, ram: str | None,
 
     def judge(model: Model) -> list[Result]:
         results = (result for setup in setups for result in run.check(model, [name], setup))
-        return [replace(result, unchecked=(*call.unchecked, *result.unchecked)) for result in results]
+        return [result._replace(unchecked=(*call.unchecked, *result.unchecked)) for result in results]
 
     run.each(run.library.models([_reference(wanted) for wanted in call.models]), judge)
 

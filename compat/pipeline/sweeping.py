@@ -86,7 +86,7 @@ class _Matrix:
                 self._unsolved -= any(
                     f.code == "out-of-memory" and f.effect != "note" for f in result.findings
                 )
-                results.append(replace(result, model=model.summary, args=words, flags=cell))
+                results.append(result._replace(model=model.summary, args=words, flags=cell))
                 writes.append(partial(verdicts.save, result=result, flags=setup.label, question=None))
         run.library.save(model, *writes)
         run.keep_support(everything=False)

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from ..model import Facts, InputError, Launch, Runtime, Target
@@ -107,7 +106,7 @@ class _Binary:
         if not facts or not probe.ran:
             return target
         trial = try_stand_in(probe.install, facts, launch)
-        return replace(target, trial=trial, evidence="probes" if trial.loads is None else "binary")
+        return target._replace(trial=trial, evidence="probes" if trial.loads is None else "binary")
 
 
 def _names_in(facts: Facts) -> dict[str, list[str]]:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, fields
 from typing import Any
 
 from ..model import Finding, InputError, Report, Result, Runtime, Summary
@@ -52,7 +51,11 @@ def runnable(results: Iterable[Result]) -> str:
         )
         named = not model.ref.startswith(("hf:", "ollama:")) or on_hub
         cell = {"model": model.ref, "runtime": result.runtime_name, "verdict": result.verdict}
-        return cell | {"flags": result.flags, "args": result.args, "model_args": where if named else None}
+        return cell | {
+            "flags": dict(result.flags),
+            "args": result.args,
+            "model_args": where if named else None,
+        }
 
     return "\n".join(json.dumps(line(result)) for result in results)
 
@@ -80,12 +83,13 @@ def runtime(item: Runtime) -> dict[str, Any]:
 
 
 def _model(model: Summary) -> dict[str, Any]:
-    body = {field.name: getattr(model, field.name) for field in fields(model) if field.name != "metadata"}
+    body = {name: value for name, value in model._asdict().items() if name != "metadata"}
     body["tensor_types"] = {name: share.tensors for name, share in model.tensor_types.items()}
     body["tensor_type_bytes"] = {name: share.bytes for name, share in model.tensor_types.items()}
     if tokenizer := model.tokenizer:
         ids = {role: token.id for role, token in tokenizer.special.items()}
-        body["tokenizer"] = {**dict.fromkeys(_ALWAYS_SHOWN_TOKENS), **ids, **asdict(tokenizer)}
+        body["tokenizer"] = {**dict.fromkeys(_ALWAYS_SHOWN_TOKENS), **ids, **tokenizer._asdict()}
+        body["tokenizer"]["special"] = {role: token._asdict() for role, token in tokenizer.special.items()}
     return body
 
 
@@ -128,7 +132,7 @@ def _judgement(result: Result) -> dict[str, Any]:
         "runtime": runtime(result.runtime),
         "verdict": result.verdict,
         "findings": list(map(_finding, result.findings)),
-        "flags": result.flags or _named(result.args),
+        "flags": dict(result.flags) or _named(result.args),
         "args": result.args,
         "evidence": result.evidence,
         "unchecked": result.unchecked,

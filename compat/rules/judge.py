@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..model import Finding, Result, Span, Target, Timeline
+from ..model import Facts, Finding, Result, Span, Target, Timeline
 from ..model.text import builds, some
 from .base import Case
 from .known import known_issues
@@ -72,7 +72,7 @@ class Judge:
             model=case.facts.summary,
             runtime=target.runtime,
             findings=tuple(
-                replace(f, fix=self._fix(f, target, survey if has_releases else None)) for f in findings
+                f._replace(fix=self._fix(f, target, survey if has_releases else None)) for f in findings
             ),
             unchecked=tuple(dict.fromkeys(unchecked)),
             loads_on=loads_on,
@@ -95,7 +95,12 @@ class Judge:
             }
             differs = any(number in facts.types and number not in types for number in type_ids(facts))
             if differs:
-                case = replace(case, facts=facts.once(("typed", *types), lambda: replace(facts, types=types)))
+                case = replace(
+                    case,
+                    facts=facts.once(
+                        ("typed", *types), lambda: Facts(facts.summary, facts.header, facts.shards, types)
+                    ),
+                )
         if case.launch.flags and target.evidence not in ("table", "source"):  # a fork may have other flags
             case = replace(case, launch=case.launch._replace(as_typed=False))
         return case if target.serves else replace(case, render=None, machine=None)

@@ -1,6 +1,5 @@
 """Drafting: with the model's own multi-token-prediction block, or with a second file."""
 
-from dataclasses import replace
 
 from ..model import Capabilities, Facts, Finding
 from ..model.text import builds, decode, plural, quote, some
@@ -130,7 +129,7 @@ def draft_file(case: Case, build: Capabilities) -> Findings:
     ):
         for item in check(alone, build):
             yield (
-                replace(item, message=f"Draft {name}: {item.message}") if isinstance(item, Finding) else item
+                item._replace(message=f"Draft {name}: {item.message}") if isinstance(item, Finding) else item
             )
     yield Unchecked("The draft's own keys and tensors; check it as a model for those.")
     draft = case.draft

@@ -1,6 +1,5 @@
 """The multimodal projector that is loaded beside the model."""
 
-from dataclasses import replace
 
 from ..model import Capabilities, Facts, Finding
 from ..model.text import quote
@@ -30,12 +29,12 @@ def projector(case: Case, build: Capabilities) -> Findings:
     name = case.projector.shards[0].name
     for item in _faults(case, case.projector, build):
         if isinstance(item, Finding):
-            item = replace(item, message=f"Projector {name}: {item.message}")
+            item = item._replace(message=f"Projector {name}: {item.message}")
             if case.projector_role == "fetched":
-                item = replace(item, flags=("--no-mmproj",))
+                item = item._replace(flags=("--no-mmproj",))
             elif case.projector_role == "listed":
                 fix = "-hf would fetch it from the repo and stop on it; the model loads without it."
-                item = replace(item, effect="warns", fix=fix, flags=("--no-mmproj",))
+                item = item._replace(effect="warns", fix=fix, flags=("--no-mmproj",))
         yield item
 
 

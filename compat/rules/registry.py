@@ -1,6 +1,5 @@
 """Every rule, in the order in which the loader meets what it checks."""
 
-from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from ..model import Capabilities, Finding
@@ -39,13 +38,13 @@ class Rule(NamedTuple):
         doubtful = self.stage == "model" and engines.is_translated(case, build)
         for index, item in enumerate(items):
             if isinstance(item, Finding) and self.stage == "launch":
-                items[index] = replace(item, of_loading=False)
+                items[index] = item._replace(of_loading=False)
             elif isinstance(item, Finding) and doubtful and item.blocks and item.code != "mtp-unsupported":
                 message = (
                     f"{item.message} The runtime rewrites its own conversions of this architecture, "
                     "which may mend that."
                 )
-                items[index] = replace(item, effect="unknown", message=message)
+                items[index] = item._replace(effect="unknown", message=message)
         return items
 
 

@@ -1,6 +1,6 @@
 """Runs the rules on one build, or on the examined builds around it."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ..model import Capabilities, Finding, Span, Timeline
 from ..model.memory import Memory
@@ -15,8 +15,7 @@ from .sweep import Sweep, same_cause
 Items = list[Finding | Unchecked]
 
 
-@dataclass(frozen=True)
-class Opinion:
+class Opinion(NamedTuple):
     findings: tuple[Finding, ...] = ()
     unchecked: tuple[str, ...] = ()
     stop_tokens: tuple[int, ...] | None = None
@@ -96,7 +95,7 @@ class Survey:
                         f"On {here}: {finding.message} That is not so on {there}, "
                         "and this build lies between them."
                     )
-                    findings.append(replace(finding, effect="unknown", message=doubt + outdated))
+                    findings.append(finding._replace(effect="unknown", message=doubt + outdated))
                 else:
                     unchecked.append(f"{finding.code} holds on {here} but not on {there}: {finding.message}")
         return Opinion(
@@ -111,7 +110,7 @@ class Survey:
         """A later build may have gained what the newest lacks; it does not mend a damaged file."""
         opinion, label = self._examined(newest), self.timeline.label(newest)
         findings = [
-            replace(f, effect="unknown", message=f"On {label}, the newest in the table: {f.message}")
+            f._replace(effect="unknown", message=f"On {label}, the newest in the table: {f.message}")
             if f.blocks and f.blame in ("build", "fork")
             else f
             for f in opinion.findings
@@ -123,4 +122,4 @@ class Survey:
         findings.append(
             Finding("table-older-than-build", "note", message, fix="Run `ggufcheck runtimes update`.")
         )
-        return replace(opinion, findings=tuple(findings), mtp_drafting=opinion.mtp_drafting or None)
+        return opinion._replace(findings=tuple(findings), mtp_drafting=opinion.mtp_drafting or None)

@@ -1,7 +1,6 @@
 """The chat template: whether the build can run it, and whether the model then stops."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from ..model import Capabilities, Facts, Finding, Rendering
 from ..model.chat import ANSWER, QUESTION
@@ -75,7 +74,7 @@ def engine(case: Case, build: Capabilities) -> Findings:
             printed(build, "template-refused"),
         )
         # The runtime's engine is more lenient than Jinja about undefined values, so this is no proof.
-        yield replace(finding, effect="unknown") if finding.blocks else finding
+        yield finding._replace(effect="unknown") if finding.blocks else finding
     elif lacking:
         message = f"The chat template {_lacks(lacking)}. Plain chat does not reach that; tool calls may."
         yield Finding("chat-template", "note", message, lacking)
@@ -109,7 +108,7 @@ def _recognised(rendering: Rendering, lacking: tuple[str, ...], build: Capabilit
         cause = "is none that this build recognises without Jinja"
         finding = _broken(cause, (), printed(build, "template-refused"))
         runs = build.has("behaviour", "template-engine") and rendering.prompt and not lacking
-        yield replace(finding, flags=("--jinja",), fix=None) if runs else finding
+        yield finding._replace(flags=("--jinja",), fix=None) if runs else finding
 
 
 def _lacks(features: tuple[str, ...]) -> str:

@@ -1,7 +1,6 @@
 """What stops a vocabulary from loading."""
 
 from collections import Counter
-from dataclasses import replace
 
 from ..model import Capabilities, Facts, Finding, Strings, Value
 from ..model.text import decode, plural, quote, some
@@ -65,7 +64,7 @@ def required_keys(case: Case, build: Capabilities) -> Findings:
             and (line := printed(build, f"missing-{name}"))
             and (tokenizer or key != TOKENS or TOKENIZER not in metadata)
         ):
-            yield replace(keys.missing(key), prints=line)
+            yield keys.missing(key)._replace(prints=line)
 
 
 def _type_of(value: Value) -> str:

@@ -1,7 +1,6 @@
 """An installed runtime's own verdict outranks the rules, for what loading a stand-in shows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ..model import Finding, Trial
 from .base import Explanation
@@ -37,7 +36,7 @@ def reconcile(of_loading: Sequence[Finding], trial: Trial) -> list[Finding]:
     def confirmed(finding: Finding) -> bool:
         return finding.blocks and (finding.prints in trial.log if finding.prints else finding.code == code)
 
-    findings = [replace(finding, effect="fails") if confirmed(finding) else finding for finding in of_loading]
+    findings = [finding._replace(effect="fails") if confirmed(finding) else finding for finding in of_loading]
     if any(map(confirmed, findings)) or any(f.effect == "fails" and f.code == code for f in findings):
         return findings
     return [Finding(code, "fails", "The runtime itself refuses this model.", (), trial.said), *findings]

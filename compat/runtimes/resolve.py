@@ -1,7 +1,6 @@
 """What the user calls a runtime to an upstream build."""
 
 import re
-from dataclasses import replace
 
 from ..model import Capabilities, InputError, Runtime
 from ..model.text import nearest, quote
@@ -70,7 +69,7 @@ def _by_commit(commit: str, number: int | None, semver: str | None, table: Table
                 f"Version {semver} is newer than commit {commit}, so the source tree may have been "
                 f"changed since; the verdict is for b{build} as upstream has it."
             )
-    return replace(_upstream(build, table), notes=tuple(notes))
+    return _upstream(build, table)._replace(notes=tuple(notes))
 
 
 def _foreign(commit: str, number: int | None, table: Table) -> Runtime:
@@ -93,7 +92,7 @@ def _foreign(commit: str, number: int | None, table: Table) -> Runtime:
 
 def _by_release(version: str, table: Table) -> Runtime:
     if version in table.releases:
-        return replace(_upstream(table.releases[version], table), version=version)
+        return _upstream(table.releases[version], table)._replace(version=version)
     if version.endswith("-dev"):
         raise _unknown(f"{version} covers many builds.", "Paste the whole line that --version prints.")
     raise _unknown(f"{version} is no llama.cpp release in the table.", _suggest(version, table))

@@ -124,8 +124,8 @@ class _Ranged:
             self._ahead = None
             self._accept(ahead.answer.result())
         else:
-            count = ahead.start - self._position if ahead else max(count, planned or _LEAST)
-            self._accept(self._get(self._position, count))
+            self._forget_ahead()
+            self._accept(self._get(self._position, max(count, planned or _LEAST)))
 
     def _get(self, start: int, count: int) -> requests.Response:
         headers = {**self._headers, "Range": f"bytes={start}-{start + count - 1}"}

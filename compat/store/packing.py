@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import asdict, fields
 from typing import Any
 
 import zstandard
@@ -31,43 +30,44 @@ def expand(data: bytes) -> bytes:
     return zstandard.ZstdDecompressor().decompress(data)
 
 
-def _shallow(item: Any, *without: str) -> dict[str, Any]:
-    return {field.name: getattr(item, field.name) for field in fields(item) if field.name not in without}
-
-
-def _tuples(body: dict[str, Any], *names: str) -> dict[str, Any]:
-    return body | {name: tuple(body[name]) for name in names if body[name] is not None}
-
-
 def pack_summary(summary: Summary, shared: dict[str, str]) -> bytes:
     """`shared` gives the digests of the keys whose texts are stored apart."""
-    body = _shallow(summary) | {"metadata": summary.metadata | dict.fromkeys(shared), "shared": shared}
-    body["chat_template"] = summary.chat_template is not None
-    return compress(json.dumps(body, default=asdict).encode())
+    apart = {
+        "metadata": summary.metadata | dict.fromkeys(shared),
+        "chat_template": summary.chat_template is not None,
+    }
+    return compress(json.dumps(summary._asdict() | apart | {"shared": shared}).encode())
 
 
 def unpack_summary(data: bytes, text_of: Callable[[str], str]) -> Summary:
-    body = _tuples(json.loads(expand(data)), "files", "projector_types")
+    body = json.loads(expand(data))
+    body |= {name: tuple(body[name]) for name in ("files", "projector_types")}
     body["metadata"] |= {key: text_of(name) for key, name in body.pop("shared").items()}
     body["chat_template"] = body["metadata"][_TEMPLATE] if body["chat_template"] else None
     body["tensor_types"] = {name: TypeShare(*share) for name, share in body["tensor_types"].items()}
-    if tokenizer := body["tokenizer"]:
-        special = {role: Token(**token) for role, token in tokenizer["special"].items()}
-        body["tokenizer"] = Tokenizer(**tokenizer | {"special": special})
+    if body["tokenizer"]:
+        model, pre, count, special = body["tokenizer"]
+        body["tokenizer"] = Tokenizer(
+            model, pre, count, {role: Token(*token) for role, token in special.items()}
+        )
     return Summary(**body)
 
 
 def pack_result(result: Result) -> bytes:
-    return compress(json.dumps(_shallow(result, "model", "flags", "args"), default=asdict).encode())
+    """Without the model and the flags, which the question gives."""
+    return compress(json.dumps(result._asdict() | {"model": None, "flags": {}, "args": ()}).encode())
 
 
 def unpack_result(data: bytes, model: Summary) -> Result:
-    body = _tuples(json.loads(expand(data)), "unchecked", "stop_tokens")
-    body["runtime"] = Runtime(**_tuples(body["runtime"], "notes"))
-    body["findings"] = tuple(Finding(**_tuples(finding, "subjects", "flags")) for finding in body["findings"])
-    body["loads_on"] = tuple(map(tuple, body["loads_on"]))
-    if memory := body["memory"]:
-        body["memory"] = Memory(
-            **memory | {"devices": tuple(Device(**device) for device in memory["devices"])}
-        )
-    return Result(model, **body)
+    result = Result(*map(_frozen, json.loads(expand(data)).values()))
+    memory = result.memory and Memory(*result.memory)
+    return result._replace(
+        model=model,
+        runtime=Runtime(*result.runtime),
+        findings=tuple(Finding(*finding) for finding in result.findings),
+        memory=memory and memory._replace(devices=tuple(Device(*device) for device in memory.devices)),
+    )
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

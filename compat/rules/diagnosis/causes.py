@@ -1,7 +1,6 @@
 """The deeper cause behind a refusal in a log, and the way out, from the keys that the log prints."""
 
 import re
-from dataclasses import replace
 
 from ...model import Capabilities, Facts, Finding, Span, Timeline
 from ...model.text import builds
@@ -36,12 +35,12 @@ def builds_with(finding: Finding, timeline: Timeline) -> tuple[Span, ...]:
 def explained(finding: Finding, facts: Facts, build: Capabilities, number: int | None) -> Finding:
     """`number` is the build's own, if it is known; `build` is then the examined one below it."""
     if finding.code == "unknown-architecture" and finding.subjects == ("",):
-        return replace(finding, message="The file has no general.architecture.", fix=RECONVERT)
+        return finding._replace(message="The file has no general.architecture.", fix=RECONVERT)
     if finding.code in _NAMES and finding.subjects:
-        return replace(finding, fix=_by_name(builds_with(finding, build.timeline), number, build.timeline))
+        return finding._replace(fix=_by_name(builds_with(finding, build.timeline), number, build.timeline))
     if finding.code == "missing-tensor" and (deeper := _by_mtp_block(finding, facts, build, number)):
         return deeper
-    return replace(finding, fix=_FIXES.get(finding.code, _ASK))
+    return finding._replace(fix=_FIXES.get(finding.code, _ASK))
 
 
 def _by_name(spans: tuple[Span, ...], number: int | None, timeline: Timeline) -> str:
@@ -69,12 +68,11 @@ def _by_mtp_block(finding: Finding, facts: Facts, build: Capabilities, number: i
     if ".nextn." in finding.subjects[0] or (number and knowing and min(knowing) <= number):
         message = "The header declares an MTP block whose tensors the file lacks."
         fix = "Get another conversion; `ggufcheck check` may find --override-kv flags that load this one."
-        return replace(finding, code="mtp-tensors-missing", message=message, fix=fix)
+        return finding._replace(code="mtp-tensors-missing", message=message, fix=fix)
     if not number or not knowing:
         return None
     message = "This build does not know this architecture's MTP block, and mistakes it for an ordinary layer."
-    return replace(
-        finding,
+    return finding._replace(
         code="mtp-unsupported",
         message=message,
         fix=_by_name(((min(knowing), None),), number, timeline),

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ...model import Capabilities, Facts, Finding, Result, Target, Timeline
@@ -94,9 +93,9 @@ def _not_found(log: str, loaded_at: int | None) -> Finding | None:
         return None
     doubt = Finding("cause-not-found", "unknown", "", fix=EXPLANATIONS["cause-not-found"].fix)
     if not trouble:
-        return replace(
-            doubt, message="Cause not found: the log shows no error, and no model that has loaded."
+        return doubt._replace(
+            message="Cause not found: the log shows no error, and no model that has loaded."
         )
     state = "the model loaded, but then the log has" if loaded_at else "the log has"
     message = f"Cause not found: {state} an error that ggufcheck does not know."
-    return replace(doubt, message=message, prints=line_at(log, trouble.start()))
+    return doubt._replace(message=message, prints=line_at(log, trouble.start()))

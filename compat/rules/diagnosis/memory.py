@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 
 from ...memory import CACHE_TYPES, Estimator, Fit, Part, Settings, fit_of, solutions
@@ -170,8 +169,8 @@ class Shortage:
             "output.weight": each,
             **{f"blk.{n}.weight": each for n in range(layers)},
         }
-        header = replace(
-            facts.header, tensors=tuple(Tensor(name, (count,), 0, 0) for name, count in sizes.items())
+        header = facts.header._replace(
+            tensors=tuple(Tensor(name, (count,), 0, 0) for name, count in sizes.items())
         )
         spread = Facts(facts.summary, header, (Shard("", None, header),), _BYTES)
         return Estimator(Part(spread, anatomy), None, None, build, attempt.machine)

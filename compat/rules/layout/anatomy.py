@@ -92,6 +92,7 @@ def _anatomy(
     block = range(max(count - (summary.mtp_layers or 0), 0), count)
     return Anatomy(
         layers=tuple(layers),
+        kinds=frozenset(layers),
         mtp=tuple(Layer(widths[0][n], widths[1][n]) for n in block),
         window=value(0, "n_swa"),
         heads=max(value(n, "n_head") for n in range(count)),

@@ -97,7 +97,7 @@ def tensors(case: Case, build: Capabilities) -> Findings:
         yield deeper
     else:
         flags = _recount(case, build) if findings and not outcome.faults else ()
-        yield from (replace(finding, flags=flags) for finding in findings)
+        yield from (finding._replace(flags=flags) for finding in findings)
     if outcome.doubts and not outcome.faults:
         yield Unchecked(
             f"Part of this architecture's loader is not modelled: {some(dict.fromkeys(outcome.doubts), 2)}."
@@ -111,13 +111,13 @@ def _key(fault: KeyFault, case: Case, keys: Keys, build: Capabilities) -> Findin
             f"{RECONVERT} If you know the model's value, "
             f"pass --override-kv {key}={override_type(fault.wanted)}:VALUE."
         )
-        return replace(keys.missing(key), fix=fix)
+        return keys.missing(key)._replace(fix=fix)
     if fault.problem.startswith("missing"):
         finding = keys.missing(key)
         return (
             finding
             if fault.problem == "missing"
-            else replace(finding, prints=printed(build, fault.problem, key))
+            else finding._replace(prints=printed(build, fault.problem, key))
         )
     if fault.problem == "type":
         return keys.mistyped(key, fault.wanted)

@@ -5,7 +5,6 @@ Quants and fine-tunes of one model have the same outline, so its clauses are eva
 
 from collections import OrderedDict
 from collections.abc import Hashable
-from dataclasses import replace
 
 from ...model import Facts, Shard, Strings, Timeline, Value
 
@@ -54,6 +53,6 @@ def _comparable(value: Value) -> Hashable:
 
 
 def _outline(facts: Facts, metadata: dict[str, Value]) -> Facts:
-    header = replace(facts.header, metadata=metadata, tensors=tuple(facts.tensors.values()), pieces=())
-    others = [Shard("", None, replace(header, tensors=())) for shard in facts.shards[1:] if shard.header]
+    header = facts.header._replace(metadata=metadata, tensors=tuple(facts.tensors.values()), pieces=())
+    others = [Shard("", None, header._replace(tensors=())) for shard in facts.shards[1:] if shard.header]
     return Facts(facts.summary, header, (Shard("", None, header), *others), facts.types)
