@@ -30,6 +30,7 @@ _COMMANDS = (
 _COULD_NOT_CHECK = 2
 _INTERRUPTED = 130
 _YOUNG_OBJECTS = 200_000
+_SWITCH_SECONDS = 0.0005  # threads that wait on the network or the disk need the interpreter only for moments
 
 
 class _Root(click.Group):
@@ -100,6 +101,7 @@ def cli() -> None:
 def main() -> None:
     """Ends the process without freeing every object or waiting for a transfer that Ctrl-C has cut."""
     gc.set_threshold(_YOUNG_OBJECTS)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

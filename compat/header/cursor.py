@@ -7,13 +7,14 @@ from typing import Any
 
 from ..model import InputError, Stream, Strings
 from ..model.header import Piece
-from ..model.strings import usual_string
+from ..model.strings import WORTH_A_PATTERN, split_usual, usual_string
 from ..model.text import size
 
 MAX_HEADER = 256 << 20
 MAX_STRING = 128 << 20
 _LARGE = 1024
 _RUN = 256
+_FEW = 4
 _USUAL_STRING = 16  # bytes, with its length
 _BEHIND_A_LIST = 1 << 19  # token types, or the tensor table
 _COMPARED_TAIL = 1 << 15
@@ -31,7 +32,7 @@ def within(count: int, limit: int, what: str) -> int:
 
 
 @cache
-def _full_run() -> re.Pattern[bytes]:
+def _run() -> re.Pattern[bytes]:
     return re.compile(b"(?:%s){%d}+" % (usual_string(), _RUN), re.DOTALL)
 
 
@@ -88,24 +89,32 @@ class Cursor:
     def string(self, limit: int = MAX_STRING, what: str = "bytes in one string") -> bytes:
         return self.take(within(self.integer("Q"), limit, what))
 
-    def strings(self, count: int) -> Strings:
-        """Walk an array of strings without making objects of them."""
+    def strings(self, count: int, split: bool = False) -> Strings:
+        """Walk an array of strings. Unless they will be needed `split`, no objects are made of them."""
         length_at = struct.Struct(self.order + "Q").unpack_from
         buffer, end, left = self._buffer, self._at, count
+        items: list[bytes] | None = [] if split else None
         self.expect(8 * count)
         behind = min(2 * count, _BEHIND_A_LIST)
         while left:
             self._reach(end + 8, left * _USUAL_STRING + behind)
-            while left >= 4 * _RUN and self.order == "<" and (run := _full_run().match(buffer, end)):
-                end, left = run.end(), left - _RUN
-            last, stop = len(buffer) - 8, max(left - _RUN, 0)
+            if left > WORTH_A_PATTERN and self.order == "<":
+                if items is not None:
+                    end = split_usual(buffer, end, items)
+                    left = count - len(items)
+                while items is None and left >= _RUN and (run := _run().match(buffer, end)):
+                    end, left = run.end(), left - _RUN
+            last, stop = len(buffer) - 8, max(left - (_RUN if items is None else _FEW), 0)
             while left > stop and end <= last:
-                (length,) = length_at(buffer, end)
+                start, (length,) = end, length_at(buffer, end)
                 end += 8 + length
                 left -= 1
                 if length > MAX_STRING:
                     within(length, MAX_STRING, "bytes in one string")
-        strings = Strings(self.take(end - self._at), count, self.order)
+                if items is not None:
+                    self._reach(end, left * _USUAL_STRING + behind)
+                    items.append(bytes(buffer[start:end]))
+        strings = Strings(self.take(end - self._at), count, self.order, items)
         if len(strings.encoded) >= _LARGE:
             self._pieces[-1] = strings
         return strings

@@ -9,6 +9,7 @@ from .cursor import Cursor
 
 SHARED = ("tokenizer.ggml.tokens", "tokenizer.ggml.merges")
 _LONG = 8192
+_MOST_TOKENS = 1 << 20  # of a real vocabulary; more are split only once the header has proved sound
 _KEPT = 8
 _SLACK = 1 << 14  # for keys that one quant has and another lacks
 Sibling = Callable[[int], Header | None]
@@ -21,11 +22,11 @@ class Recent:
     def __init__(self) -> None:
         self._lists: deque[Strings] = deque(maxlen=_KEPT)
 
-    def read(self, cursor: Cursor, count: int) -> Strings:
+    def read(self, cursor: Cursor, count: int, split: bool) -> Strings:
         for known in self._lists.copy():
             if known.count == count and cursor.repeats(known):
                 return known
-        strings = cursor.strings(count)
+        strings = cursor.strings(count, split)
         if count >= _LONG and cursor.order == "<":
             self._lists.appendleft(strings)
         return strings
@@ -50,8 +51,8 @@ class Lists:
                 self.assumed = True
                 return strings
             self._model = None
-        strings = self._recent.read(cursor, count)
-        if key == SHARED[0] and count >= _LONG:
+        strings = self._recent.read(cursor, count, split=key == SHARED[0] and count <= _MOST_TOKENS)
+        if key == SHARED[0] and _LONG <= count <= _MOST_TOKENS:
             _ = strings.has_repeats  # indexed now, while the merges are on their way
         return strings
 

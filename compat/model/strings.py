@@ -8,7 +8,8 @@ from functools import cache, cached_property
 from .memo import Memo
 
 _USUAL_LENGTHS = sorted(range(1, 33), key=lambda length: abs(length - 7))
-_WINDOW = 1 << 16
+_WINDOW = 1 << 14
+WORTH_A_PATTERN = _WINDOW // 8
 _TAIL = 4096
 
 
@@ -18,13 +19,31 @@ def usual_string() -> bytes:
     return b"|".join(re.escape(struct.pack("<Q", length)) + b".{%d}" % length for length in _USUAL_LENGTHS)
 
 
+@cache
+def _splitter() -> re.Pattern[bytes]:
+    return re.compile(b"%s|.+" % usual_string(), re.DOTALL)
+
+
+def split_usual(data: bytes | bytearray, start: int, items: list[bytes]) -> int:
+    """Add fewer than WORTH_A_PATTERN strings to `items`, and return where the next begins."""
+    end = min(start + _WINDOW, len(data))
+    found = _splitter().findall(data, start, end)
+    rest = found.pop() if found else b""  # all from an unusual string on, or one that the window cut
+    items += found
+    return end - len(rest) if rest else start
+
+
 class Strings(Memo):
     """Models with the same vocabulary share one of these, and with it what was worked out from it."""
 
-    def __init__(self, encoded: bytes, count: int, order: str = "<") -> None:
+    def __init__(
+        self, encoded: bytes, count: int, order: str = "<", items: list[bytes] | None = None
+    ) -> None:
         self.encoded = encoded
         self.count = count
         self._length = struct.Struct(order + "Q")
+        if items is not None:
+            self._items = items
 
     def __len__(self) -> int:
         return self.count
@@ -63,12 +82,9 @@ class Strings(Memo):
     def _items(self) -> list[bytes]:
         """Each with its length in front."""
         data, items, start = self.encoded, list[bytes](), 0
-        split = len(data) > _WINDOW and re.compile(b"%s|.+" % usual_string(), re.DOTALL).findall
         while start < len(data):
-            if split and self._length.format == "<Q":
-                end = min(start + _WINDOW, len(data))
-                items += split(data, start, end)
-                start = end - len(items.pop())  # all from an unusual string on, or one that the window cut
+            if self.count - len(items) > WORTH_A_PATTERN and self._length.format == "<Q":
+                start = split_usual(data, start, items)
             end = start + 8 + self._length.unpack_from(data, start)[0]
             items.append(data[start:end])
             start = end

@@ -1,6 +1,5 @@
 """Drafting: with the model's own multi-token-prediction block, or with a second file."""
 
-
 from ..model import Capabilities, Facts, Finding
 from ..model.text import builds, decode, plural, quote, some
 from . import container, names

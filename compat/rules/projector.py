@@ -1,6 +1,5 @@
 """The multimodal projector that is loaded beside the model."""
 
-
 from ..model import Capabilities, Facts, Finding
 from ..model.text import quote
 from . import container, names

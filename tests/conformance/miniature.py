@@ -12,7 +12,7 @@ from pathlib import Path
 from ggufcheck.model import Capabilities
 from ggufcheck.rules import Case
 from ggufcheck.rules.layout import outcome_of
-from ggufcheck.rules.layout.evaluate import KeyFault
+from ggufcheck.rules.layout.outcome import KeyFault
 from support.facts import facts_of
 
 LAYERS = 4

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
 from math import prod
@@ -13,61 +12,16 @@ from ...model import Capabilities, Facts
 from ..base import Case
 from ..keys import Keys
 from .formulas import MAX_ROUNDS, Counters, formula
+from .outcome import Absent, KeyFault, Misshapen, Outcome, Refusal
 from .outline import outline_of
 from .world import Header, tensor_name
 
 _MAX_INSTANCES = 1 << 16
+_NUMBER = re.compile(r"\d+|\{\}")
+_UNUSUAL = {"numbers", "skipped"}
+Rounds = list[tuple[Counters | None, Any]]
 _PLAIN_FIELDS = ("form", "type", "tensors")
 _TRAITS = ("checks-extra-dimensions", "checks-skipped-tensors", "bool-arrays", "unsigned-arrays")
-
-
-class KeyFault(NamedTuple):
-    problem: str  # missing, missing-array, type, item-type or length
-    key: str
-    wanted: Any
-
-
-class Refusal(NamedTuple):
-    wording: str
-    values: tuple[Any, ...]
-    keys: tuple[str, ...]
-
-
-class Absent(NamedTuple):
-    layer: int
-    name: str
-
-
-class Misshapen(NamedTuple):
-    layer: int
-    name: str
-    expected: tuple[int, ...]
-    by_vocabulary: bool
-
-
-@dataclass
-class Outcome:
-    faults: list[KeyFault | Refusal] = field(default_factory=list)
-    absent: list[Absent] = field(default_factory=list)
-    misshapen: list[Misshapen] = field(default_factory=list)
-    claimed: set[str] = field(default_factory=set)
-    idle: list[str] = field(default_factory=list)  # accepted, but never loaded
-    doubts: list[str] = field(default_factory=list)
-    takes_any_tensor: bool = False
-    unused: list[str] = field(default_factory=list)
-
-    @property
-    def loads(self) -> bool:
-        return not (self.faults or self.absent or self.misshapen or self.unused)
-
-    def add(self, other: "Outcome") -> None:
-        self.faults += other.faults
-        self.absent += other.absent
-        self.misshapen += other.misshapen
-        self.claimed |= other.claimed
-        self.idle += other.idle
-        self.doubts += other.doubts
-        self.takes_any_tensor |= other.takes_any_tensor
 
 
 class Clause(NamedTuple):
@@ -77,7 +31,7 @@ class Clause(NamedTuple):
 
 
 def _family(name: str) -> str:
-    return re.sub(r"\d+|\{\}", "#", name)
+    return _NUMBER.sub("#", name)
 
 
 @cache
@@ -223,14 +177,63 @@ class Evaluation:
         for number in range(first, min(end, first + MAX_ROUNDS)):
             yield from self._instances(loops[1:], {**counters, "ijk"[len(counters)]: number})
 
+    def _rounds(self, loops: list[list[str]], when: str) -> Rounds:
+        """The counters for which a condition is not false. Most of a layer's clauses have the same."""
+        texts = (when, *(bound for loop in loops for bound in loop))
+        recipe = (
+            "rounds",
+            *texts,
+            *(self.header.identity(name) for text in texts for name in formula(text).names),
+        )
+        if recipe not in self._shared:
+            instances = islice(self._instances(loops, {}), _MAX_INSTANCES)
+            judged = (
+                (counters, None if counters is None else self.value(when, counters)) for counters in instances
+            )
+            self._shared[recipe] = [(counters, applies) for counters, applies in judged if applies != 0]
+        rounds: Rounds = self._shared[recipe]
+        return rounds
+
+    def _unsettled(self, clause: Clause, rounds: Rounds, outcome: Outcome) -> Rounds:
+        """Claim at one stroke the layers whose tensor has just the shape that all of them should."""
+        details, texts = clause.details, clause.details.get("shape", ())
+        plain = (
+            len(details.get("over", ())) == clause.subject.count("{}") == 1 and not details.keys() & _UNUSUAL
+        )
+        if not plain or any(formula(text).counters for text in texts):
+            return rounds
+        expected = tuple(self.value(text, {}) for text in texts)
+        if not all(isinstance(extent, int) for extent in expected):
+            return rounds
+        right: dict[int, str] = self._facts.once(
+            (clause.subject, expected), lambda: self._layers_with(clause.subject, expected)
+        )
+        outcome.claimed.update(
+            [right[n] for counters, _ in rounds if counters and (n := counters["i"]) in right]
+        )
+        return [item for item in rounds if not item[0] or item[0]["i"] not in right]
+
+    def _layers_with(self, pattern: str, shape: tuple[int, ...]) -> dict[int, str]:
+        start, _, end = pattern.partition("{}")
+        relatives = self._facts.once("tensor families", self._families).get(_family(pattern), [])
+        numbers = ((name.removeprefix(start).removesuffix(end), name) for name in relatives)
+        return {
+            int(number): name
+            for number, name in numbers
+            if number.isdecimal()
+            and len(number) < 9
+            and name == f"{start}{int(number)}{end}"
+            and self._facts.tensors[name].shape == shape
+        }
+
     def _evaluate(self, clause: Clause, relatives: list[str]) -> Outcome:
         outcome, when = Outcome(), clause.details.get("when", "1")
         if self.value(when, {}) == 0:  # whatever the counters are
             return outcome
-        for counters in islice(self._instances(clause.details.get("over", []), {}), _MAX_INSTANCES):
-            applies = None if counters is None else self.value(when, counters)
-            if applies == 0:
-                continue
+        rounds = self._rounds(clause.details.get("over", []), when)
+        for counters, applies in (
+            self._unsettled(clause, rounds, outcome) if clause.kind == "tensor" else rounds
+        ):
             if clause.kind == "tensor":
                 self._tensor(clause, counters, applies is not None, relatives, outcome)
             elif clause.kind == "key":

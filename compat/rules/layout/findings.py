@@ -9,7 +9,8 @@ from ...model.text import plural, quote, some
 from ..base import Case, Explanation, Findings, Unchecked, printed, render
 from ..keys import RECONVERT, Keys, override_type
 from ..names import architecture_of
-from .evaluate import Evaluation, KeyFault, Misshapen, Outcome, Refusal, evaluated
+from .evaluate import Evaluation, evaluated
+from .outcome import KeyFault, Misshapen, Outcome, Refusal
 
 _BLOCK = re.compile(r"blk\.(\d{1,9})\.")
 
