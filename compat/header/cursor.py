@@ -16,7 +16,6 @@ _LARGE = 1024
 _RUN = 256
 _FEW = 4
 _USUAL_STRING = 16  # bytes, with its length
-_BEHIND_A_LIST = 1 << 19  # token types, or the tensor table
 _COMPARED_TAIL = 1 << 15
 REDOWNLOAD = "Download it again and compare its SHA-256 with the publisher's."
 
@@ -95,7 +94,7 @@ class Cursor:
         buffer, end, left = self._buffer, self._at, count
         items: list[bytes] | None = [] if split else None
         self.expect(8 * count)
-        behind = min(2 * count, _BEHIND_A_LIST)
+        behind = 8 * count if split else count // 2  # types and scores or merges; else the tensor table
         while left:
             self._reach(end + 8, left * _USUAL_STRING + behind)
             if left > WORTH_A_PATTERN and self.order == "<":
@@ -130,7 +129,7 @@ class Cursor:
                 self.expect(compared)
                 self._cut(strings, compared)
                 return True
-            if not (chunk := self._stream.read(len(known) - compared)):
+            if not (chunk := self._stream.read(len(known) - compared + strings.count // 2)):
                 break
             self._buffer += chunk
         return False

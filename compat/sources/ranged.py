@@ -16,7 +16,7 @@ from ..model import InputError, Stream
 from ..model.background import Task
 from .http import SILENCES, TRIES, BrokeOff, Client, chunks, network_error, pause, release
 
-_FIRST = 1 << 19  # about what arrives in one round trip
+_FIRST = 640 << 10  # about what arrives in one round trip
 _LEAST = 1 << 18
 _LEAD = 1 << 21  # how long before a range's end the next is asked for
 _WORTH_DRAINING = 1 << 16
@@ -57,6 +57,7 @@ class _Ranged:
         self._position = 0
         self._received = 0  # where the current answer's next chunk lies in the file
         self._end: int | None = 0  # of the current answer; None if it is the whole file
+        self._wanted = 0  # the furthest that the reader has expected to go
         self._planned = _FIRST
         self._silences = 0
         self._ended = False
@@ -86,7 +87,7 @@ class _Ranged:
     def seek(self, position: int, count: int) -> None:
         if position < self._position or (self._end is not None and position >= self._end):
             self.close()
-        self._position, self._planned = position, count
+        self._position, self._planned, self._wanted = position, count, 0
 
     def close(self) -> None:
         if self._response is not None:
@@ -113,7 +114,8 @@ class _Ranged:
         return b""
 
     def _look_ahead(self, count: int) -> None:
-        end, wanted = self._end, min(self._position + count, self.size or 0)
+        self._wanted = max(self._wanted, self._position + count)
+        end, wanted = self._end, min(self._wanted, self.size or 0)
         if end and not self._ahead and self._position < end < wanted and end - self._position < _LEAD:
             self._ahead = _Ahead(end, Task(partial(self._get, end, max(wanted - end, _LEAST))))
 
