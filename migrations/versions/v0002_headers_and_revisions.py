@@ -1,5 +1,7 @@
 """Whole headers, earlier revisions, the builds that load each model, files that failed, and the table."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -31,13 +33,14 @@ def _key(name: str) -> sa.Column[str]:
 
 
 def _extend_tables() -> None:
-    for column in (
+    columns: tuple[sa.Column[Any], ...] = (
         *_texts("name", "origin", "superseded_at", "identity", "seen", "extractor", "surveyor", "shards"),
         sa.Column("expert_count", sa.BigInteger),
         sa.Column("bits_per_weight", sa.Double),
         *(sa.Column(name, sa.Integer) for name in ("companion", "vocabulary_assumed")),
         sa.Column("summary", sa.LargeBinary),
-    ):
+    )
+    for column in columns:
         op.add_column("model", column)
     op.execute(
         """UPDATE model SET origin = ref, vocabulary_assumed = 0,
