@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint bench conformance
+.PHONY: setup demo test lint bench fuzz conformance
 
 setup: .venv/installed
 
@@ -26,6 +26,9 @@ lint: setup
 
 bench: setup
 	$(BIN)/python bench/local_check.py
+
+fuzz: setup
+	ulimit -v 2000000 && $(BIN)/pytest -q tests/test_properties.py --hypothesis-profile long
 
 conformance: setup
 	cd tests && ../$(BIN)/python -m conformance $(ARGS)

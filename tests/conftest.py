@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
 
 import ggufcheck
 from ggufcheck.commands import cli
@@ -12,20 +13,41 @@ from support.recipe import build
 
 CASES = Path(__file__).parent / "cases"
 
+settings.register_profile(
+    "quick",
+    max_examples=150,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile(
+    "long", settings.get_profile("quick"), max_examples=20_000, derandomize=False, deadline=5000
+)
+settings.load_profile("quick")
+
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test sees the user's token, table or database, or any host but its own."""
     for name in list(os.environ):
-        if name.startswith(("HF_", "HUGGING", "GGUFCHECK_", "TRANSFORMERS_")) or name.lower().endswith(
-            "_proxy"
-        ):
+        if name.startswith(
+            ("HF_", "HUGGING", "GGUFCHECK_", "TRANSFORMERS_", "LLAMA_", "MODEL_ENDPOINT")
+        ) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
-    for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME", "HF_HOME", "OLLAMA_MODELS"):
+    for name in (
+        "XDG_DATA_HOME",
+        "XDG_CACHE_HOME",
+        "HF_HOME",
+        "OLLAMA_MODELS",
+        "LLAMA_CACHE",
+        "LMSTUDIO_HOME",
+    ):
         monkeypatch.setenv(name, str(tmp_path / name))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("GGUFCHECK_DEBUG", "1")
-    monkeypatch.setattr("ggufcheck.sources.http.pause", lambda attempt: None)
+    for module in ("http", "ranged"):
+        monkeypatch.setattr(f"ggufcheck.sources.{module}.pause", lambda attempt: None)
 
 
 @pytest.fixture
@@ -75,6 +97,13 @@ def run():
         return CliRunner().invoke(cli, [str(arg) for arg in args], catch_exceptions=False)
 
     return run
+
+
+@pytest.fixture
+def db(tmp_path, monkeypatch):
+    """The database that commands use unless they are told another."""
+    monkeypatch.setenv("GGUFCHECK_DB", str(path := tmp_path / "models.db"))
+    return path
 
 
 @pytest.fixture

@@ -1,24 +1,11 @@
-import io
-from contextlib import suppress
-
 import gguf
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from ggufcheck.header import extract, parse
-from ggufcheck.model import InputError, Shard
+from ggufcheck.header import parse
+from ggufcheck.model import InputError
 from support import make_inputs
-from support.facts import TABLE, read
-
-
-class Chunks:
-    def __init__(self, data, step=1 << 20, sized=True):
-        self.file, self.step, self.size = io.BytesIO(data), step, len(data) if sized else None
-
-    def read(self, count):
-        return self.file.read(self.step)
+from support.facts import Chunks, read
 
 
 @pytest.fixture
@@ -86,16 +73,6 @@ def test_every_cut_inside_the_header_is_called_incomplete(sized):
     for end in range(4, parse(Chunks(make_inputs.MODEL)).length, 13):
         with pytest.raises(InputError, match="incomplete"):
             parse(Chunks(make_inputs.MODEL[:end], sized=sized))
-
-
-@settings(max_examples=300, deadline=None, derandomize=True, database=None)
-@given(st.integers(0, make_inputs.DATA_START - 1), st.integers(0, 255))
-def test_a_changed_byte_gives_facts_or_our_own_error(position, value):
-    data = bytearray(make_inputs.MODEL)
-    data[position] = value
-    with suppress(InputError):
-        shard = Shard("x", len(data), parse(Chunks(bytes(data))))
-        assert extract([shard], TABLE.tensor_types, TABLE.file_types, "x").summary.size_bytes == len(data)
 
 
 def test_a_type_that_nobody_knows_is_counted_but_not_sized(write, judge):

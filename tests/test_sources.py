@@ -1,6 +1,5 @@
 import json
 import shutil
-import socket
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ import ggufcheck
 from ggufcheck.sources import choose
 from ggufcheck.sources.references import HubRef, OllamaRef, UrlRef, parse
 from support import make_inputs
+from support.outside import stats
 
 FILE = HubRef("o/r", path="q/x y.gguf")
 
@@ -67,10 +67,6 @@ def test_the_projector_that_llama_cpp_would_pick():
     paths = ["mmproj-F32.gguf", "mmproj-Q8_0.gguf", "a/mmproj-F32.gguf", "b/mmproj-Q4_0.gguf"]
     assert choose.side_file(paths, "m-Q4_0.gguf") == "mmproj-Q8_0.gguf"
     assert choose.side_file(paths, "a/m-Q4_0.gguf") == "a/mmproj-F32.gguf"
-
-
-def stats(url):
-    return requests.get(f"{url}/_stats", timeout=5).json()
 
 
 def refusal(ref):
@@ -169,30 +165,6 @@ def test_refusals(hub, write, run, ref, code, said):
         1,
     )
     assert said in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("fault", "every"), [("500", 2), ("reset", 2), ("short", 1), ("ignore-range", 1), ("429", 3)]
-)
-def test_a_bad_network_gives_the_same_verdict(hub, write, judge, fault, every):
-    local = judge(write("hub/o/r/m.gguf", vocab={"size": 30_000}))
-    hub(fault=fault, fault_every=every)
-    remote = judge("hf:o/r")
-    assert (remote.findings, remote.model.metadata) == (local.findings, local.model.metadata)
-
-
-def test_a_network_fault_is_never_a_verdict(hub, write):
-    write("hub/o/r/m.gguf")
-    hub(fault="500")
-    assert refusal("hf:o/r").code == "network"
-
-
-def test_no_network(hub, monkeypatch):
-    hub()
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{unused.getsockname()[1]}")
-        assert "no connection" in refusal("hf:o/r").message
 
 
 def test_offline_makes_no_request(hub, run):

@@ -1,6 +1,6 @@
-import sqlite3
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -9,11 +9,7 @@ from sqlalchemy import create_engine
 
 import ggufcheck
 from ggufcheck.store import database, engines, schema
-
-
-def query(path, sql):
-    with closing(sqlite3.connect(path)) as db, db:
-        return db.execute(sql).fetchall()
+from support.outside import GGUFCHECK, dump, restored, rows
 
 
 def test_a_check_fills_the_views_in_the_users_data_folder(write, run, tmp_path):
@@ -22,25 +18,24 @@ def test_a_check_fills_the_views_in_the_users_data_folder(write, run, tmp_path):
     for _ in range(2):
         run(path, "-r", "b5649", "-r", "b9222")
     db = tmp_path / "XDG_DATA_HOME/ggufcheck/ggufcheck.db"
-    assert query(
-        db, "SELECT ref, file, architecture, block_count, pre_tokenizer, vocab_size FROM models"
-    ) == [(path, "model.gguf", "smollm3", 2, "gpt-2", 512)]
-    assert query(db, "SELECT runtime, verdict FROM checks ORDER BY 1") == [
+    assert rows(db, "SELECT ref, file, architecture, block_count, pre_tokenizer, vocab_size FROM models") == [
+        (path, "model.gguf", "smollm3", 2, "gpt-2", 512)
+    ]
+    assert rows(db, "SELECT runtime, verdict FROM checks ORDER BY 1") == [
         ("b5649", "fails"),
         ("b9222", "ok"),
     ]
-    assert query(db, "SELECT ref, runtime, code, effect FROM findings") == [
+    assert rows(db, "SELECT ref, runtime, code, effect FROM findings") == [
         (path, "b5649", "unknown-architecture", "fails")
     ]
-    assert query(db, "SELECT type, tensors FROM tensor_types") == [("F32", 21)]
-    assert query(db, "SELECT value FROM metadata WHERE key = 'general.name'") == [(name,)]
+    assert rows(db, "SELECT type, tensors FROM tensor_types") == [("F32", 21)]
+    assert rows(db, "SELECT value FROM metadata WHERE key = 'general.name'") == [(name,)]
 
 
-def test_migrations_writer_and_schema_agree(write, tmp_path):
-    db = tmp_path / "x.db"
-    ggufcheck.check(
-        [write(metadata={"llama.context_length": {"type": "u64", "value": 2**64 - 1}})], database=db
-    )
+def test_migrations_writer_and_schema_agree(write, run, db, tmp_path):
+    huge = {"llama.context_length": {"type": "u64", "value": 2**64 - 1}}
+    run(write(metadata={**huge, "general.description": "long " * 100}))
+    run("scan", tmp_path / "absent.gguf")
     engine = create_engine(f"sqlite:///{db}")
     with engine.connect() as connection:
         context = MigrationContext.configure(connection)
@@ -55,34 +50,150 @@ def test_a_new_database_is_what_the_migrations_make(write, tmp_path):
     engines.upgrade(tmp_path / "migrated.db")
     sql = "SELECT sql FROM sqlite_master WHERE sql NOT NULL UNION SELECT version_num FROM alembic_version"
     new, migrated = (
-        sorted(text.split() for (text,) in query(tmp_path / name, sql)) for name in ("new.db", "migrated.db")
+        sorted(text.split() for (text,) in rows(tmp_path / name, sql)) for name in ("new.db", "migrated.db")
     )
     assert new == migrated
 
 
-@pytest.mark.parametrize("kind", ["text", "foreign", "newer", "under a file"])
-def test_an_unusable_database_costs_a_warning_and_is_left_alone(write, run, tmp_path, kind):
-    db = kept = tmp_path / "x.db"
+@pytest.mark.parametrize("revision", database.REVISIONS)
+def test_what_each_format_stored_opens_whole(run, tmp_path, revision):
+    before, db = dump(restored(revision, tmp_path / "before.db")), restored(revision, tmp_path / "x.db")
+    assert run("query", "SELECT 1", "--db", db).exit_code == 0
+    after = dump(db)
+    assert all(before[view] for view in ("models", "tensor_types", "metadata", "checks", "findings"))
+    for view, stored in before.items():
+        assert [
+            {name: row[name] for name in old} for old, row in zip(stored, after[view], strict=True)
+        ] == stored
+    assert rows(db, "SELECT * FROM alembic_version") == [(database.REVISIONS[-1],)]
+    assert rows(db, "PRAGMA foreign_key_check") == []
+
+
+def test_headers_of_an_earlier_release_are_judged_without_their_files(run, tmp_path):
+    db = restored("0002", tmp_path / "x.db")
+    done = run("models", "--fails-on", "b5649", "--loads-on", "b9222", "--db", db)
+    assert (done.stderr, "/models/new.gguf" in done.stdout, "1 model." in done.stdout) == ("", True, True)
+
+
+def unusable(kind, db, fill):
     if kind == "foreign":
-        query(db, "CREATE TABLE mine (a)")
-    elif kind == "newer":
-        run(write(), "--db", db)
-        query(db, "UPDATE alembic_version SET version_num = '9999'")
-    else:
+        rows(db, "CREATE TABLE mine (a)")
+    elif kind == "another alembic":
+        rows(db, "CREATE TABLE alembic_version AS SELECT '0001' AS version_num")
+    elif kind == "text":
         db.write_text("not a database, but long enough to be looked at")
-        db = db if kind == "text" else db / "inside.db"
-    before = kept.read_bytes()
-    done = run(write(), "--db", db)
+    else:
+        fill()
+    if kind == "newer":
+        rows(db, "UPDATE alembic_version SET version_num = '9999'")
+    elif kind == "cut short":
+        db.write_bytes(db.read_bytes()[:20_000])
+    return db.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [
+        ("text", "not an SQLite"),
+        ("foreign", "another program's"),
+        ("another alembic", "another program's"),
+        ("newer", "newer ggufcheck"),
+        ("cut short", "damaged"),
+    ],
+)
+def test_an_unusable_database_is_refused_and_left_alone(write, run, db, tmp_path, kind, cause):
+    model, other = write(), tmp_path / "other.db"
+    before = unusable(kind, db, lambda: run(model))
+    done = run(model)
     assert (done.exit_code, "will load" in done.stdout, done.stderr.count("warning:")) == (0, True, 1)
-    assert kept.read_bytes() == before
+    run(model, "--db", other)
+    for command in (
+        ("scan", model),
+        ("models",),
+        ("query", "SELECT * FROM models"),
+        ("db", "forget", model),
+        ("db", "merge", other, "--into", db),
+        ("db", "merge", db, "--into", other),
+    ):
+        done = run(*command)
+        assert (done.exit_code, done.stderr.count("\n"), cause in done.stderr) == (2, 1, True), command
+    assert db.read_bytes() == before
 
 
-def store(job):
-    return ggufcheck.check([job[0]], database=job[1]).warnings
+def test_a_database_that_cannot_be_made_costs_a_warning(write, run):
+    done = run(model := write(), "--db", f"{model}/inside.db")
+    assert (done.exit_code, done.stderr.count("warning:")) == (0, 1)
 
 
-def test_processes_that_start_together_on_a_new_database(write, tmp_path):
-    jobs = [(write(f"{number}.gguf"), tmp_path / "x.db") for number in range(4)]
-    with ProcessPoolExecutor(4) as pool:
-        assert list(pool.map(store, jobs)) == [()] * 4
-    assert query(tmp_path / "x.db", "SELECT count(*) FROM checks") == [(4,)]
+def test_a_damaged_header_is_read_anew(write, run, db):
+    run(model := write())
+    rows(db, "UPDATE header SET data = x'00'")
+    assert run(model, "-r", "b5649").exit_code == 0
+    Path(model).unlink()
+    assert run(model, "-r", "b6000", "--offline").exit_code == 0
+
+
+@pytest.mark.parametrize("start", ["new", "0001"])
+def test_eight_processes_that_start_together(write, db, start):
+    known = len(rows(restored(start, db), "SELECT * FROM checks")) if start != "new" else 0
+    models = [write(f"{number}.gguf") for number in range(8)]
+    started = [
+        subprocess.Popen([*GGUFCHECK, model], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        for model in models
+    ]
+    assert [(process.communicate()[1], process.returncode) for process in started] == [(b"", 0)] * 8
+    assert rows(db, "SELECT count(*) FROM checks") == [(known + 8,)]
+
+
+DIES_WHILE_WRITING = """
+import os, sys
+from ggufcheck.commands import main
+from ggufcheck.store import verdicts
+
+def save(writing, *_, **__):
+    writing.run("UPDATE model SET name = randomblob(8000000)")  # too much to stay in SQLite's cache
+    os._exit(9)
+
+verdicts.save = save
+main()
+"""
+
+
+def test_a_process_that_dies_while_writing_leaves_it_whole(write, run, db):
+    run(write("a.gguf"))
+    before = dump(db)
+    assert subprocess.run([sys.executable, "-c", DIES_WHILE_WRITING, write("b.gguf")]).returncode == 9
+    assert run("query", "PRAGMA integrity_check").stdout.split() == ["integrity_check", "ok"]
+    assert dump(db) == before
+
+
+def test_a_stored_answer_is_the_one_that_judging_gives(recipes, write, db):
+    flags = ["-c", "4096", "-ctk", "q8_0"]
+    paths = [write(f"{name}.gguf", **recipe) for name, recipe in list(recipes.items())[::4]]
+    fresh, _, again = (
+        ggufcheck.check(paths, ["b6441", "ollama:0.12.8"], flags=flags, vram="8MiB,1G", database=place)
+        for place in (None, db, db)
+    )
+    assert (again.results, again.bytes_read) == (fresh.results, 0)
+
+
+def test_another_edition_judges_again_from_the_stored_header(write, run, db, monkeypatch):
+    run(model := write())
+    rows(db, "UPDATE verdict SET verdict = 'fails'")
+    monkeypatch.setattr("ggufcheck.pipeline.shelf.edition", lambda: "later")
+    assert "Read nothing" in run(model).stdout
+    assert rows(db, "SELECT verdict FROM checks") == [("ok",)]
+
+
+def test_secrets_among_the_flags_are_not_stored(write, run, db):
+    done = run(write(), "--json", "--", "-c", "512", "--api-key", "sesame", "--hf-token", "sesame")
+    assert rows(db, "SELECT flags FROM checks") == [("-c 512",)]
+    assert "sesame" not in done.stdout + db.read_text("latin-1")
+
+
+def test_forgetting(write, run, db, tmp_path):
+    for name in ("old/a", "old/b", "older/c"):
+        run(write(f"{name}.gguf"))
+    assert run("db", "forget", tmp_path / "old", "absent").exit_code == 2
+    assert run("db", "forget", tmp_path / "old").stdout == "Removed 2 models.\n"
+    assert rows(db, "SELECT file FROM models JOIN checks USING (ref)") == [("c.gguf",)]

@@ -28,7 +28,7 @@ def page(err: bool = False) -> Iterator[Page]:
     written = Page(width, unicode="utf" in (stream.encoding or "").lower())
     yield written
     if written.lines:
-        click.echo(str(written), color=_colour(), err=err)
+        click.echo(str(written), stream, color=_colour())
 
 
 def document(text: str) -> None:
@@ -53,7 +53,7 @@ def trouble(warnings: Iterable[str], errors: Iterable[InputError] = ()) -> None:
 
 
 def _to_stderr(label: str, colour: str, text: str) -> None:
-    click.echo(f"{click.style(f'{label}:', fg=colour, bold=True)} {safe(text)}", err=True, color=_colour())
+    click.echo(f"{click.style(f'{label}:', fg=colour, bold=True)} {safe(text)}", sys.stderr, color=_colour())
 
 
 @contextmanager

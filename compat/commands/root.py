@@ -4,7 +4,8 @@ import gc
 import io
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
@@ -44,32 +45,44 @@ class _Root(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         own = (*_COMMANDS, *ctx.help_option_names, "--version")
-        return super().parse_args(ctx, ["check", *args] if args and args[0] not in own else args)
+        with _without_traceback(ctx):
+            return super().parse_args(ctx, ["check", *args] if args and args[0] not in own else args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        """Click would end these with 1, which here means that a model fails."""
-        try:
-            return super().invoke(ctx)
-        except InputError as error:
-            if ctx.meta.get(options.FORMAT) == "json":
-                from ..report import document
+        with _without_traceback(ctx):
+            try:
+                return super().invoke(ctx)
+            except InputError as error:
+                if ctx.meta.get(options.FORMAT) == "json":
+                    from ..report import document
 
-                click.echo(document.dumps({"results": [], "errors": [document.error(error)]}))
-            console.complain(error)
-        except KeyboardInterrupt:
-            ctx.exit(_INTERRUPTED)
-        except BrokenPipeError:
-            pass
-        except OSError as error:
-            console.complain(InputError("system", f"{error.strerror or error}.", ref=error.filename))
-        except (click.ClickException, click.exceptions.Exit, click.Abort):
-            raise
-        except Exception as error:
-            if os.environ.get("GGUFCHECK_DEBUG"):
+                    click.echo(document.dumps({"results": [], "errors": [document.error(error)]}))
                 raise
-            fix = "Please report it; GGUFCHECK_DEBUG=1 shows where it happened."
-            console.complain(InputError("internal", f"ggufcheck itself failed: {error!r}.", fix))
-        ctx.exit(_COULD_NOT_CHECK)
+
+
+@contextmanager
+def _without_traceback(context: click.Context) -> Iterator[None]:
+    """Click would end these with 1, which here means that a model fails."""
+    try:
+        yield
+        return
+    except InputError as error:
+        console.complain(error)
+    except KeyboardInterrupt:
+        context.exit(_INTERRUPTED)
+    except BrokenPipeError:
+        pass
+    except OSError as error:
+        with suppress(OSError):
+            console.complain(InputError("system", f"{error.strerror or error}.", ref=error.filename))
+    except (click.ClickException, click.exceptions.Exit, click.Abort):
+        raise
+    except Exception as error:
+        if os.environ.get("GGUFCHECK_DEBUG"):
+            raise
+        fix = "Please report it; GGUFCHECK_DEBUG=1 shows where it happened."
+        console.complain(InputError("internal", f"ggufcheck itself failed: {error!r}.", fix))
+    context.exit(_COULD_NOT_CHECK)
 
 
 def _version(context: click.Context, _: click.Parameter, asked: bool) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from .capabilities import Runtime, Span
@@ -59,7 +58,7 @@ class Result(NamedTuple):
     """For a downstream, its own releases that load the file, in words."""
     args: tuple[str, ...] = ()
     """The runtime flags that it was judged with; for a sweep, all of the cell's."""
-    flags: Mapping[str, object] = MappingProxyType({})
+    flags: Mapping[str, object] = {}
     """For a sweep, the cell's flags as the plan spells them."""
 
     @property
@@ -102,6 +101,12 @@ class Report:
     def verdict(self) -> str:
         """The worst of its results'."""
         return worst(result.verdict for result in self.results)
+
+    @property
+    def unchecked(self) -> tuple[str, ...]:
+        """What its verdicts do not cover, each once. A failure stands whatever was left out."""
+        open_results = (result for result in self.results if result.verdict != "fails")
+        return tuple(dict.fromkeys(reason for result in open_results for reason in result.unchecked))
 
     def settled(self, keep_going: bool) -> "Report":
         if self.errors and not keep_going:

@@ -1,6 +1,7 @@
 """KoboldCpp's arguments, or the .kcpps file that replaces them."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -9,6 +10,9 @@ from ..model import InputError
 from ..model.invocation import Invocation, Wanted
 
 _SETTINGS_FILES = (".kcpps", ".kcppt")
+_MODELS = (".gguf", *_SETTINGS_FILES)
+# After any other flag, a model's name is the positional argument.
+_TAKES_A_FILE = r"^-(?:m|md)$|model|mmproj|lora|config|^--(?:sd|tts|music)"
 
 
 def read(found: Invocation, words: Sequence[str], text_of: Callable[[str], str]) -> Invocation:
@@ -32,9 +36,11 @@ def _arguments(words: Sequence[str]) -> dict[str, Any]:
     for before, word in pairwise(["", *split]):
         if word.startswith("-"):
             given.setdefault(_name(word), True)
-        elif before.startswith("-") and _name(before) != "nofastforward":
+        elif before.startswith("-") and (
+            re.search(_TAKES_A_FILE, before) or not word.lower().endswith(_MODELS)
+        ):
             given[_name(before)] = word
-        elif word.lower().endswith((".gguf", *_SETTINGS_FILES)) or not before:
+        elif word.lower().endswith(_MODELS) or not before:
             given.setdefault("model_param", word)
     return {name: value for name, value in given.items() if value is not True or name == "nofastforward"}
 

@@ -44,8 +44,9 @@ def preflight(
     except InputError as error:
         return Report(errors=(error,))
     variables = call.environment
-    hub = HubAccess(variables.get("MODEL_ENDPOINT"), call.token or variables.get("HF_TOKEN"), _PATIENCE)
-    with closing(Judging(Library(database, offline or call.offline, True, progress, hub=hub))) as run:
+    token = call.token or variables.get("HF_TOKEN")
+    hub = HubAccess(variables.get("MODEL_ENDPOINT"), token, _PATIENCE, offline or call.offline)
+    with closing(Judging(Library(database, exact=True, progress=progress, hub=hub))) as run:
         run.setup((), ram, vram)
         if runtime and not run.aim(runtime):
             raise run.errors[0]

@@ -20,7 +20,7 @@ from .machine import machine
 from .tables import current_table
 
 MAX_PLAN = 1 << 20
-_SOLVED_CELLS = 24
+_SOLVED_CELLS = 12  # of each model; solving one takes a hundred estimates
 
 
 def sweep(
@@ -53,7 +53,6 @@ class _Matrix:
     def __init__(self, run: Judging, plan: Plan, folder: Path) -> None:
         self._run, self.plan, self._folder = run, plan, folder
         self._cells = cache(self._setups)
-        self._unsolved = _SOLVED_CELLS
         for key, sizes in (("ram", (plan.ram, None)), ("vram", (None, plan.vram))):
             try:
                 machine(*sizes)
@@ -76,16 +75,14 @@ class _Matrix:
         return next((str(path.absolute()) for path in paths if os.path.lexists(path)), ref)
 
     def judge(self, model: Model) -> list[Result]:
-        run, results, writes = self._run, [], []
+        run, results, writes, unsolved = self._run, [], [], _SOLVED_CELLS
         for aim in self._aims:
             targets: dict[object, Target] = {}  # a runtime on disk is tried once for each set of overrides
             for cell, words, setup in self._cells(_takes_bare_flash(aim(None, Setup().launch))):
                 overrides = setup.launch.overrides
                 target = targets[overrides] = targets.get(overrides) or aim(model.facts, setup.launch)
-                result = run.judge(model, setup, solves=self._unsolved > 0).result(target)
-                self._unsolved -= any(
-                    f.code == "out-of-memory" and f.effect != "note" for f in result.findings
-                )
+                result = run.judge(model, setup, solves=unsolved > 0).result(target)
+                unsolved -= any(f.code == "out-of-memory" and f.effect != "note" for f in result.findings)
                 results.append(result._replace(model=model.summary, args=words, flags=cell))
                 writes.append(partial(verdicts.save, result=result, flags=setup.label, question=None))
         run.library.save(model, *writes)

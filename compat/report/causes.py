@@ -90,5 +90,5 @@ def _shared(report: Report, cells: Sequence[Result]) -> Iterator[str]:
     if len(names := dict.fromkeys(cell.runtime_name for cell in cells)) < len(runtimes(report)):
         yield some(names)
     for flag, values in (report.axes or {}).items():
-        if len(met := dict.fromkeys(cell.flags[flag] for cell in cells)) < len(values):
-            yield f"{flag} = {some((str(value).lower() for value in met), _MOST_VALUES)}"
+        if len(met := {cell.flags[flag] for cell in cells}) < len(values):
+            yield f"{flag} = {some((str(value).lower() for value in values if value in met), _MOST_VALUES)}"

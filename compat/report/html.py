@@ -58,7 +58,6 @@ def of_report(report: Report) -> str:
         marked={
             result.runtime.build: result.runtime_name for result in report.results if result.runtime.build
         },
-        unchecked=dict.fromkeys(reason for result in report.results for reason in result.unchecked),
         parts=PARTS,
         most=_CELLS_IN_FULL,
     )

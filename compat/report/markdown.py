@@ -56,5 +56,5 @@ def _lines(report: Report) -> Iterator[str]:
     if report.errors:
         yield "\nCould not be checked:\n"
         yield from (f"- **{error.code}**: {_text(str(error))}" for error in report.errors)
-    if reasons := dict.fromkeys(reason for result in report.results for reason in result.unchecked):
-        yield f"\nNot checked: {_text(' '.join(reasons))}"
+    if report.unchecked:
+        yield f"\nNot checked: {_text(' '.join(report.unchecked))}"

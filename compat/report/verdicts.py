@@ -50,10 +50,7 @@ def write_diagnosis(page: Page, report: Report) -> None:
 def write_footer(page: Page, report: Report) -> None:
     write_companions(page, report)
     notes = {note for result in report.results for note in result.runtime.notes}
-    unsettled = (result for result in report.results if result.verdict != "fails")
-    reasons = dict.fromkeys(
-        reason for result in unsettled for reason in result.unchecked if reason not in notes
-    )
+    reasons = (reason for reason in report.unchecked if reason not in notes)
     for index, reason in enumerate(reasons):
         page.line(reason, "             " if index else "Not checked: ", dim=True)
     write_traffic(page, report)

@@ -1,7 +1,7 @@
 """Whether the model fits."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..memory import CACHE_TYPES, Estimator, Fit, Part, Settings, fit_of, fitted, solutions
 from ..model import Capabilities, Finding, Launch
@@ -85,24 +85,24 @@ def memory(case: Case, build: Capabilities) -> Findings:
     }
     others = f" Short too: {some(device.name for device in short[1:])}." if short[1:] else ""
     message = _needs(short[0]) + others + verdict[worst]
+    ways = list(solutions(estimator, case.launch)) if case.solves else None
     yield Finding(
         "out-of-memory",
         "fails" if worst is Fit.OVER else "warns",
         message,
         tuple(d.name for d in short),
         None,
-        _way_out(estimator, case),
+        _way_out(ways),
         "launch",
+        tuple(ways[0]) if ways else (),
     )
 
 
-def _way_out(estimator: Estimator, case: Case) -> str:
-    if not case.solves:
+def _way_out(ways: Sequence[Sequence[str]] | None) -> str:
+    if ways is None:
         return "`ggufcheck check` with these flags finds the smallest change that fits."
-    ways = [f"`{shlex.join(way)}`" for way in solutions(estimator, case.launch)]
-    return (
-        f"It fits with {', or with '.join(ways)}." if ways else "No flags make it fit: take a smaller quant."
-    )
+    spelt = ", or with ".join(f"`{shlex.join(way)}`" for way in ways)
+    return f"It fits with {spelt}." if ways else "No flags make it fit: take a smaller quant."
 
 
 def _needs(device: Device) -> str:

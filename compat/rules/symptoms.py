@@ -109,7 +109,7 @@ FAILURES = [
         "The tensor {} has another shape than this build works out from the keys.",
     ),
     Symptom(
-        "invalid-container",
+        "tensor-shape",
         r"not a multiple of block size",
         "A tensor's rows are no whole blocks of its type.",
     ),
@@ -161,6 +161,11 @@ FAILURES = [
         "The loader refuses the file's values.",
     ),
     Symptom("runtime-refused", r"failed to open GGUF file", "The model's file cannot be opened."),
+    Symptom(
+        "invalid-flags",
+        r"couldn't bind (?:HTTP|to) server socket",
+        "The server cannot listen on its --host and --port: another program may be using them.",
+    ),
     Symptom(
         "unsupported-gguf-version",
         r"GGUFv1 is no longer supported|GGUF file is version \d",

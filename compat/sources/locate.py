@@ -21,6 +21,7 @@ class HubAccess(NamedTuple):
     endpoint: str | None = None
     token: str | None = None
     patience: int = 60
+    offline: bool = False
 
 
 class Locator:
@@ -32,9 +33,10 @@ class Locator:
     def __init__(
         self, offline: bool = False, recall: "Recall | None" = None, hub: HubAccess | None = None
     ) -> None:
-        self._offline = offline or settings.offline()
-        self._recall = recall
         self._hub = hub or HubAccess()
+        self._offline = offline or self._hub.offline or settings.offline()
+        self._recalls_paths = offline  # switching the hub off does not make a mistyped path a model
+        self._recall = recall
         self._endpoint = (self._hub.endpoint or settings.endpoint()).rstrip("/")
         self._client: Client | None = None
         self._lock = Lock()
@@ -47,9 +49,10 @@ class Locator:
 
         if isinstance(reference, references.OllamaRef) and (pulled := ollama_store.select(reference)):
             return pulled
+        from_database = self._recalls_paths if isinstance(reference, Path) else self._offline
         if self._recall and (
-            stored := remembered.earlier_revision(reference, self._recall, self._offline)
-            or (self._offline and remembered.select(reference, self._recall))
+            stored := remembered.earlier_revision(reference, self._recall, from_database)
+            or (from_database and remembered.select(reference, self._recall))
         ):
             return stored
         if isinstance(reference, Path):

@@ -82,7 +82,8 @@ def spelt(reference: Reference) -> str:
         return f"ollama:{reference.shown}"
     if isinstance(reference, UrlRef):
         return public(reference.url)
-    return (reference.prefix + reference.path).rstrip("/") + (f":{reference.tag}" if reference.tag else "")
+    tagged = reference.tag and not (reference.as_llama_cpp and reference.tag == "latest")
+    return (reference.prefix + reference.path).rstrip("/") + f":{reference.tag}" * bool(tagged)
 
 
 def owner(text: str) -> str | None:

@@ -25,6 +25,7 @@ class Headers:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._value = lru_cache(_KEPT_VALUES)(self._read_value)
+        self._met_damage = False
 
     def find(self, content: str) -> StoredHeader | None:
         """None also if it is damaged, so that it is read anew."""
@@ -37,6 +38,7 @@ class Headers:
                     start += length
                 return StoredHeader([*pieces, small[start:]], size, bool(assumed))
             except Damage:
+                self._met_damage = True
                 return None
         return None
 
@@ -48,7 +50,8 @@ class Headers:
         values = [
             {"digest": name, "data": compress(value)}
             for name, value in dict(zip(names, encoded[1::2], strict=True)).items()
-            if not self._database.rows("SELECT 1 FROM shared_bytes WHERE digest = ?", name)
+            if self._met_damage
+            or not self._database.rows("SELECT 1 FROM shared_bytes WHERE digest = ?", name)
         ]
         row = {
             "name": content or f"header:{whole}:{size}",
@@ -57,8 +60,8 @@ class Headers:
             "assumed": header.assumed,
         }
         with self._database.transaction() as writing:
-            writing.insert_all("shared_bytes", values, "IGNORE")
-            writing.insert("header", {"digest": whole, "parts": parts, "data": compress(small)}, "IGNORE")
+            writing.insert_all("shared_bytes", values, "REPLACE")
+            writing.insert("header", {"digest": whole, "parts": parts, "data": compress(small)}, "REPLACE")
             writing.insert("content", row, "IGNORE" if header.assumed else "REPLACE")
         return str(row["name"])
 

@@ -1,5 +1,7 @@
 """A recipe's facts, without the pipeline."""
 
+import io
+
 from ggufcheck.pipeline.reading import Reader
 from ggufcheck.runtimes import Table
 from ggufcheck.runtimes.folder import Folder
@@ -8,6 +10,14 @@ from ggufcheck.sources import local
 from .recipe import build
 
 TABLE = Table(Folder.shipped("llama.cpp"))
+
+
+class Chunks:
+    def __init__(self, data, step=1 << 20, sized=True):
+        self.file, self.step, self.size = io.BytesIO(data), step, len(data) if sized else None
+
+    def read(self, count):
+        return self.file.read(self.step)
 
 
 def read(path):

@@ -20,7 +20,7 @@ _FIXES = {
     "truncated-file": "Resume or repeat the download.",
     "projector-mismatch": "Take the mmproj file from the model's own repo.",
     "draft-mismatch": "Use a draft from the same model family.",
-    "invalid-flags": "Change the flag; `ggufcheck check MODEL -- FLAGS` tells how.",
+    "invalid-flags": "Change the flag. `ggufcheck check MODEL -- FLAGS` tries those that bear on loading.",
     "chat-template": "Update, or give another template with --chat-template-file.",
     **dict.fromkeys(("missing-merges", "duplicate-token", "vocab-size-mismatch"), RECONVERT),
 }

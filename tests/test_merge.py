@@ -1,0 +1,114 @@
+import json
+import subprocess
+import uuid
+
+import psycopg
+import pytest
+
+from support import postgres
+from support.outside import GGUFCHECK, dump, restored, rows
+
+
+@pytest.fixture(scope="module")
+def server():
+    if not postgres.programs():
+        pytest.skip("needs PostgreSQL")
+    with postgres.serve() as url:
+        yield url
+
+
+@pytest.fixture
+def postgresql(server):
+    with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {(name := f'd{uuid.uuid4().hex}')}")
+    return f"{server}/{name}"
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def target(request, tmp_path):
+    return tmp_path / "all/target.db" if request.param == "sqlite" else request.getfixturevalue("postgresql")
+
+
+@pytest.fixture
+def sources(write, run, tmp_path):
+    odd = {"general.architecture": "smollm3", "general.name": "a\0'b", "k" * 9000: "v" * 9000}
+    shared, one, other = write("shared.gguf", metadata=odd), tmp_path / "one.db", tmp_path / "other.db"
+    run(shared, write("one.gguf"), "-r", "b5649", "--db", one)
+    run(shared, write("other.gguf"), "-r", "b5649", "-r", "b9222", "--db", other)
+    run("scan", tmp_path / "absent.gguf", "--db", other)
+    return one, other
+
+
+def asked(run, place, sql):
+    return [tuple(row.values()) for row in json.loads(run("query", sql, "--json", "--db", place).stdout)]
+
+
+def test_merging_makes_no_duplicates(sources, target, run):
+    before = [source.read_bytes() for source in sources]
+    assert run("db", "merge", *sources, "--into", target).stdout == "Added 3 models and 5 checks.\n"
+    assert run("db", "merge", *sources, "--into", target).stdout == "Added 0 models and 0 checks.\n"
+    sql = "SELECT file, runtime, code FROM models JOIN findings USING (ref)"
+    assert asked(run, target, sql) == [("shared.gguf", "b5649", "unknown-architecture")]
+    assert asked(run, target, "SELECT code FROM errors") == [("not-found",)]
+    assert [source.read_bytes() for source in sources] == before
+
+
+def test_all_comes_back_whole_and_can_be_judged(sources, target, run, tmp_path):
+    run("db", "merge", sources[1], "--into", target)
+    run("db", "merge", target, "--into", back := tmp_path / "back.db")
+    assert dump(back) == dump(sources[1])
+    for view, stored in dump(back).items():
+        assert len(asked(run, target, f"SELECT * FROM {view}")) == len(stored)
+    (model := tmp_path / "shared.gguf").unlink()
+    assert run(model, "-r", "b5000", "--offline", "--db", back).exit_code == 1
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_revisions_the_later_has_the_plain_ref(write, run, target, tmp_path, order):
+    places = [tmp_path / "early.db", tmp_path / "late.db"]
+    for place, year in zip(places, ("2025", "2026"), strict=True):
+        run(model := write(metadata={"general.name": year}), "--db", place)
+        rows(place, f"UPDATE model SET read_at = '{year}-01-01T00:00:00Z'")
+    run("db", "merge", *places[::order], "--into", target)
+    found = asked(run, target, "SELECT name, ref, superseded_at FROM models ORDER BY name")
+    assert [(name, ref == model, bool(gone)) for name, ref, gone in found] == [
+        ("2025", False, True),
+        ("2026", True, False),
+    ]
+
+
+def test_a_source_in_an_older_format_stays_in_it(run, target, tmp_path):
+    before = (old := restored("0001", tmp_path / "old.db")).read_bytes()
+    assert run("db", "merge", old, old, "--into", target).exit_code == 0
+    sql = "SELECT ref, runtime, verdict FROM checks ORDER BY 1, 2"
+    assert (asked(run, target, sql), old.read_bytes()) == (rows(old, sql), before)
+
+
+def test_machines_that_merge_at_once(sources, target, run):
+    command = [*GGUFCHECK, "db", "merge", "--into", target]
+    started = [subprocess.Popen([*command, source], stdout=subprocess.DEVNULL) for source in sources * 2]
+    assert [process.wait() for process in started] == [0] * 4
+    assert asked(run, target, "SELECT count(*) FROM checks") == [(5,)]
+
+
+def test_a_merge_is_all_or_nothing(sources, target, run, tmp_path):
+    run("db", "merge", sources[0], "--into", target)
+    (empty := tmp_path / "empty.db").touch()
+    assert run("db", "merge", sources[1], empty, "--into", target).exit_code == 2
+    assert asked(run, target, "SELECT count(*) FROM models") == [(2,)]
+
+
+def test_postgresql_is_only_read_by_a_query(sources, postgresql, run):
+    run("db", "merge", *sources, "--into", postgresql)
+    for sql in ("DELETE FROM model", "COMMIT; DELETE FROM model", "SELECT * FROM nowhere"):
+        done = run("query", sql, "--db", postgresql)
+        assert (done.exit_code, done.stderr.count("\n")) == (2, 1)
+    assert asked(run, postgresql, "SELECT count(*) FROM models WHERE ref LIKE '%.gguf'") == [(3,)]
+
+
+def test_a_refusal_keeps_the_password_to_itself(sources, server, postgresql, run):
+    with psycopg.connect(postgresql) as connection:
+        connection.execute("CREATE TABLE theirs (a int)")
+    for place, cause in ((f"{server}/absent", "does not exist"), (postgresql, "another program's")):
+        done = run("db", "merge", *sources, "--into", place)
+        assert (done.exit_code, cause in done.stderr, "sesame" in done.stderr) == (2, True, False)

@@ -1,0 +1,88 @@
+"""Markdown, JUnit, CSV and HTML."""
+
+import csv
+import io
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+HOSTILE = "</code><script>document.title=1</script>|[a](//b)\x1b\n]]>"
+
+
+@pytest.fixture
+def report(write, run, tmp_path):
+    models = (
+        write("ok.gguf"),
+        write("new.gguf", metadata={"general.architecture": "smollm3", "tokenizer.ggml.pre": None}),
+        write("=odd.gguf", metadata={"general.architecture": HOSTILE}),
+        tmp_path / "absent.gguf",
+    )
+
+    def report(name, *more):
+        done = run(*models, "-r", "b5649", "-r", "b9222", "--vram", "2x2G", "--format", name, *more)
+        assert (done.exit_code, "\x1b" in done.stdout) == (2, False)
+        return done.stdout
+
+    return report
+
+
+def test_markdown(report):
+    text = report("markdown")
+    assert "| new.gguf |  | 5.5 MiB | ❌ fails | ⚠️ warns | b5847 and later |" in text.splitlines()
+    assert (text.count("**unknown-architecture**"), text.count("**not-found**")) == (2, 1)
+    assert not any(part in text for part in ("<script", "[a]", "\n]]"))
+
+
+@pytest.mark.parametrize(("more", "failures"), [((), "3"), (("--strict",), "4")])
+def test_junit(report, more, failures):
+    root = ElementTree.fromstring(report("junit", *more))
+    assert [root.get(name) for name in ("tests", "failures", "errors")] == ["7", failures, "1"]
+    failure = root.find("testsuite/testcase[@name='b5649']/failure")
+    assert (failure.get("type"), "it prints: unknown model" in failure.text) == ("unknown-architecture", True)
+
+
+def test_csv(report):
+    found = list(csv.DictReader(io.StringIO(report("csv"))))
+    assert [row["verdict"] for row in found] == ["ok", "ok", "fails", "warns", "fails", "fails", "error"]
+    assert (found[4]["file"], found[2]["loads_on"]) == ("'=odd.gguf", "b5847 and later")
+
+
+def test_a_sweeps_axes_are_columns(write, run, tmp_path):
+    write()
+    (plan := tmp_path / "plan.toml").write_text('models = ["model.gguf"]\n[flags]\nparallel = [1, 2]')
+    found = csv.DictReader(io.StringIO(run("sweep", plan, "--format", "csv").stdout))
+    assert [row["parallel"] for row in found] == ["1", "2"]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_html_in_a_browser(report, tmp_path):
+    (file := tmp_path / "report.html").write_text(report("html"), "utf-8")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        fetched, complaints = [], []
+        page.on("request", lambda request: fetched.append(request.url))
+        page.on("console", complaints.append)
+        page.goto(file.as_uri())
+        assert (fetched, complaints, page.locator("script").count()) == ([file.as_uri()], [], 0)
+        assert page.locator(".matrix b").all_inner_texts() == ["ok", "ok", "fails", "warns", "fails", "fails"]
+
+        finding = page.locator("details", has=page.locator("summary", has_text="missing-pre-tokenizer"))
+        assert not finding.locator("code").is_visible()
+        finding.locator("summary").click()
+        assert finding.locator("code").is_visible()
+
+        page.get_by_text("ok.gguf on b9222").click()
+        bar = page.locator("details[open] .bar").first
+        assert 0 < bar.locator(".weights").bounding_box()["width"] < bar.bounding_box()["width"] / 10
+
+        track = page.locator(".timeline tr", has_text="new.gguf")
+        older, loading, newer = (
+            part.bounding_box()["x"]
+            for part in (track.get_by_title("b5649"), track.locator(".span"), track.get_by_title("b9222"))
+        )
+        assert older < loading < newer
+
+        page.set_viewport_size({"width": 380, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
