@@ -24,8 +24,12 @@ lint: setup
 	$(BIN)/mypy --strict -p ggufcheck
 	$(BIN)/mypy --strict cli.py migrations bench docs/examples
 
-bench: setup
-	$(BIN)/python bench/local_check.py
+# In an environment of its own, since an editable install slows the start of every Python process.
+bench:
+	rm -rf build/lib
+	$(PYTHON) -m venv build/bench
+	build/bench/bin/pip install --quiet .
+	build/bench/bin/python -m bench $(ARGS)
 
 fuzz: setup
 	ulimit -v 2000000 && $(BIN)/pytest -q tests/test_properties.py --hypothesis-profile long

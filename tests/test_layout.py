@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
 from ggufcheck.pipeline import tables
+from ggufcheck.rules.layout import outline
 from ggufcheck.rules.layout.formulas import formula
 from support.facts import TABLE
 from support.results import codes, only
@@ -197,3 +200,10 @@ class TestMtp:
 
     def test_a_kind_of_drafting_that_the_build_lacks(self, write, judge):
         assert codes(judge(write(), "b8606", "--spec-type", "draft-simple")) == {"invalid-flags": "fails"}
+
+
+def test_no_clause_depends_on_a_key_that_outlines_leave_out():
+    text = "".join(file.read_text("utf-8") for file in (TABLE.folder.path / "layout").iterdir())
+    mentioned = set(re.findall(r"(?:key |\(')([a-z][\w.]*)", text))
+    assert len(mentioned) > 3
+    assert {key for key in mentioned if key.startswith(outline.IGNORED)} <= {"general.name"}

@@ -110,6 +110,7 @@ def test_a_plan_saved_by_windows_tools(plan, encoding):
         ("1024,", '"big",', "Line 8, flags.ctx-size: --ctx-size 'big' is malformed."),
         ("[1, 2]", "[]", "Line 7, flags.parallel"),
         ("[1, 2]", "[1 2]", "line 7"),
+        ("threads = 3", "threads = inf", "Line 9, flags.threads"),
         ("256MiB", "lots", "Line 5, machine.ram"),
         ("runtimes", "runtime", "Line 3, runtime: There is no such setting. Did you mean runtimes?"),
         ("b9222", "lastest", "Line 3, runtimes"),

@@ -42,7 +42,7 @@ def check(
     offline: bool,
     db: str | None,
 ) -> None:
-    """Tell whether models will load on a runtime (the default command).
+    """Tell whether models will load (the default command).
 
     REF is a file, a folder, a URL, hf:OWNER/REPO[:QUANT], hf:OWNER/REPO/FILE or ollama:NAME.
     Flags after -- are llama-server's own.

@@ -5,7 +5,7 @@ import click
 from ..model import InputError
 from ..model.text import nearest, quote
 from ..pipeline.asking import explanations
-from ..report import document
+from ..report import document, markdown
 from . import console, options
 
 
@@ -15,7 +15,7 @@ def _codes(context: click.Context, parameter: click.Parameter, start: str) -> li
 
 @click.command()
 @click.argument("code", required=False, shell_complete=_codes)
-@options.formats()
+@options.formats("markdown")
 def explain(code: str | None) -> None:
     """Explain a finding's code; without one, list them all.
 
@@ -31,6 +31,9 @@ def explain(code: str | None) -> None:
     chosen = [known[name]] if name else list(known.values())
     if options.wants_json():
         click.echo(document.dumps({"codes": [explanation._asdict() for explanation in chosen]}))
+        return
+    if options.chosen_format() == "markdown":
+        console.document(markdown.of_explanations(chosen))
         return
     with console.page() as page:
         for explanation in chosen:

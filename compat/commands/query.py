@@ -7,7 +7,7 @@ from ..report import rows
 from . import console, options
 
 
-@click.command()
+@click.command(context_settings={"ignore_unknown_options": True})  # SQL may start with a -- comment
 @click.argument("sql")
 @options.db
 @options.formats("csv")

@@ -140,7 +140,9 @@ def _values(text: str, key: str, given: object) -> list[Value]:
         ",".join(map(str, i)) if isinstance(i, list) else i
         for i in (given if isinstance(given, list) else [given])
     ]
-    if not items or not all(isinstance(item, Value) and item == item for item in items):
+    if not items or not all(
+        isinstance(item, Value) and item == item and item not in (math.inf, -math.inf) for item in items
+    ):
         raise _mistake(
             text, f"flags.{key}", "It must be a number, text, true or false, or a list of them.", None
         )

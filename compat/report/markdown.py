@@ -1,7 +1,7 @@
 """A report for a model card or a CI summary."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..model import Report
 from ..model.results import worst
@@ -17,6 +17,16 @@ _ACTIVE = re.compile(r"[\\`*\[\]|~#!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www
 
 def of_report(report: Report) -> str:
     return "\n".join(_lines(report))
+
+
+def of_explanations(explanations: Iterable[tuple[str, str, str, str]]) -> str:
+    sections = (
+        f"## {code}\n\n{_prose(what)}\n\n- Why it matters: {_prose(why)}\n- What to do: {_prose(fix)}"
+        for code, what, why, fix in explanations
+    )
+    return "\n\n".join(
+        ("# Findings", "This page is the output of `ggufcheck explain --format markdown`.", *sections)
+    )
 
 
 def _text(text: str) -> str:

@@ -11,7 +11,7 @@ from ...model import Facts, Shard, Strings, Timeline, Value
 IGNORED = ("general.", "quantize.", "split.", "tokenizer.chat_template")
 _TYPE_COUNTS = "general.name"
 _VALUE_COUNTS = "split.count"
-_KEPT = 64
+_KEPT = 16
 
 
 def outline_of(facts: Facts, timeline: Timeline) -> Facts:

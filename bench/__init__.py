@@ -1,0 +1,1 @@
+"""Speed and memory of whole processes, as ratios within one run. POSIX only."""

@@ -1,0 +1,126 @@
+"""Runs every fenced example of the manual, among the files and the hub that they take for granted."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import runtime_tree
+from support.outside import GGUFCHECK, dump
+from test_diagnose import UNKNOWN
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path.name: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+needs_shell = pytest.mark.skipif(not all(map(shutil.which, ("bash", "jq"))), reason="needs bash and jq")
+
+
+def examples(language, pages=PAGES):
+    return [block for page in pages for block in re.findall(rf"(?ms)^```{language}\n(.*?)^```", PAGES[page])]
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+
+
+@pytest.fixture
+def desk(hub, write, db, tmp_path, monkeypatch):
+    for name in ("model", "models/local", "hub/OWNER/REPO/m-Q4_K_M", "hub/OWNER/REPO/m-Q8_0"):
+        write(f"{name}.gguf", metadata={"general.name": name})
+    (tmp_path / "plan.toml").write_text(*examples("toml"))
+    (tmp_path / "server.log").write_text(UNKNOWN)
+    runtime_tree.write_tree(tmp_path / "llama.cpp", {"alpha": runtime_tree.PLAIN})
+    script(tmp_path / "bin/ggufcheck", "exec '" + "' '".join(GGUFCHECK) + '\' "$@"')
+    for name in ("bench.sh", "bin/llama-server", "builds/b8606/llama-server", "builds/b9894/llama-server"):
+        script(tmp_path / name, f'echo "$@" >> {tmp_path}/started')
+    hub()
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def shell(text):
+    """Exit 1 is a verdict; any other that is not 0 ends the script."""
+    guarded = f"trap '[ $? = 1 ] || exit 99' ERR\n{text}\ntrue"
+    done = subprocess.run(["bash", "-c", guarded], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert (done.returncode, "error:" in done.stderr, "Traceback" in done.stderr) == (0, False, False), (
+        done.stderr
+    )
+    return done.stdout
+
+
+@needs_shell
+@pytest.mark.parametrize("page", [page for page in PAGES if examples("sh", [page])])
+def test_shell_examples(desk, page):
+    assert shell("".join(examples("sh", [page])))
+
+
+@needs_shell
+def test_the_loop_and_the_harness_start_every_cell(desk):
+    shell(next(block for block in examples("sh") if "while read" in block))
+    for block in examples("python"):
+        subprocess.run([sys.executable, "-c", block], check=True)
+    started = (desk / "started").read_text().splitlines()
+    assert len(started) == 2 * 24
+    assert started[0] == "-hf OWNER/REPO --hf-file m-Q4_K_M.gguf --parallel 1 --ctx-size 8192 --flash-attn on"
+
+
+@needs_shell
+def test_the_github_step(desk, monkeypatch):
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
+    shell(re.search(r"run: (.*)", *examples("yaml"))[1])
+    assert "| local.gguf |" in (desk / "summary.md").read_text("utf-8")
+
+
+def test_the_output_in_the_readme_is_real(hub, real_header, run, tmp_path):
+    (session,) = examples("console")
+    command, *shown = session.splitlines()
+    file = tmp_path / "hub" / re.search(r"hf:(\S+)", command)[1] / shown[0].split()[1]
+    file.parent.mkdir(parents=True)
+    file.hardlink_to(real_header("xing4-29b"))
+    hub()
+    printed = run(*command.split()[2:]).stdout
+    assert re.sub(r"Read \S+", "", printed).split() == re.sub(r"Read \S+", "", " ".join(shown)).split()
+
+
+def test_each_query_finds_something(write, run, db, recipes, tmp_path):
+    write("m/mtp.gguf", **recipes["qwen35-mtp"])
+    write("m/old.gguf", **recipes["llama-moe-split-experts"])
+    run(write("m/odd.gguf"))
+    odd = {
+        "general.architecture": "acme",
+        "tokenizer.ggml.pre": None,
+        "tokenizer.chat_template": "{{ tools }}",
+    }
+    run(write("m/odd.gguf", metadata=odd))
+    run("scan", tmp_path / "m")
+    queries = "".join(examples("sql")).split("\n\n")
+    assert len(queries) == 10
+    for query in queries:
+        assert json.loads(run("query", query, "--json").stdout), query
+
+
+def test_the_views_are_as_documented(write, run, db):
+    run(write(metadata={"general.architecture": "acme"}))
+    run("scan", "absent.gguf")
+    for view, rows in dump(db).items():
+        assert f"| `{view}` | {', '.join(rows[0])} |" in PAGES["database.md"]
+
+
+def test_the_findings_page_is_current(run):
+    assert run("explain", "--format", "markdown").stdout == PAGES["findings.md"]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "](" in PAGES[page]])
+def test_links(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        assert (ROOT / ("" if page == "README.md" else "docs") / name).exists()
+        headings = re.findall(r"(?m)^#+ (.*)", PAGES.get(Path(name or page).name, ""))
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings)]
