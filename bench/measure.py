@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 GGUFCHECK = Path(sys.executable).with_name("ggufcheck")
 Command = Sequence[object]
+_JUDGES = (GGUFCHECK, "llama-fit-params")  # for which exit 1 is a verdict
 _LONG_ENOUGH = 20  # seconds after which a command sits out the remaining rounds
 
 
@@ -26,7 +27,7 @@ def once(command: Command) -> Cost:
     process = subprocess.Popen([*map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
-    if process.returncode not in ((0, 1) if command[0] == GGUFCHECK else (0,)):
+    if process.returncode not in ((0, 1) if command[0] in _JUDGES else (0,)):
         sys.exit(f"This failed: {' '.join(map(str, command))}")
     return Cost(seconds, usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10)))
 

@@ -30,7 +30,7 @@ def outline_of(facts: Facts, timeline: Timeline) -> Facts:
         outline = recent[likeness] = recent.get(likeness) or _outline(facts, metadata)
         recent.move_to_end(likeness)
         if len(recent) > _KEPT:
-            recent.popitem(last=False)
+            recent.popitem(last=False)[1].forget()  # or its cycles would wait for a full collection
         return outline
 
     return facts.once(("outline", timeline), shared)
