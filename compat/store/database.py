@@ -109,7 +109,7 @@ class Database:
     def _connect(self) -> sqlite3.Connection:
         if not self._connection:
             self._connection = sqlite3.connect(
-                self.path, LOCK_WAIT, isolation_level=None, check_same_thread=False
+                self.path, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False
             )
             self._connection.execute("PRAGMA foreign_keys = ON")
         return self._connection

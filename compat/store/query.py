@@ -30,7 +30,7 @@ def _authorise(action: int, subject: str | None, *_: object) -> int:
 
 
 def _in_sqlite(path: Path, sql: str) -> Rows:
-    with closing(sqlite3.connect(path, LOCK_WAIT, isolation_level=None)) as connection:
+    with closing(sqlite3.connect(path, timeout=LOCK_WAIT, isolation_level=None)) as connection:
         connection.execute("PRAGMA query_only = ON")
         connection.set_authorizer(_authorise)
         connection.set_progress_handler(lambda: 0, _STEPS)  # gives Python its turn to notice Ctrl-C
