@@ -5,7 +5,8 @@ import shlex
 import pytest
 
 from conftest import CASES
-from ggufcheck.model import InputError, Launch
+from ggufcheck.model import InputError, Launch, launch
+from ggufcheck.parsing import llama
 from ggufcheck.pipeline.machine import machine
 from support.facts import TABLE
 from support.results import codes, only
@@ -171,3 +172,24 @@ def test_every_known_fault_has_a_source_and_a_way_out():
             "several_slots",
             "fast_forward",
         }
+
+
+@pytest.mark.parametrize("flags", ["--rpc box:50052", "--moe-cache-mib 512", "-ngld 0", "-cmoed"])
+def test_a_flag_that_moves_memory_unseen_is_no_failure(write, judge, flags):
+    tight = (write(), "latest", "-ngl", "99", "-c", "4096")
+    assert judge(*tight, "-ngld", "99", vram="1MiB").verdict == "fails"
+    result = judge(*tight, *flags.split(), vram="1MiB")
+    assert (result.verdict, result.memory, result.unchecked[0][:7]) == ("ok", None, "Memory:")
+
+
+def test_dense_layers_on_the_cpu_and_a_context_for_each_slot(write, judge):
+    flags = "-ngl 99 --n-cpu-ffn 1 --parallel 3 --kv-unified-per-slot 512 --lora a.gguf"
+    plain, result = (
+        judge(write(), "latest", *words, vram="24G") for words in (["-ngl", "99"], flags.split())
+    )
+    assert plain.memory.devices[0].weights - result.memory.devices[0].weights == 3 * 256 * 512 * 4
+    assert (result.memory.context, result.unchecked[0][:4]) == (1536, "LoRA")
+
+
+def test_the_flags_that_count_are_those_of_real_builds():
+    assert {*launch._OPTIONS, *launch._SWITCHES, *llama.SOURCES} - {*TABLE.flags} == {"--nofastforward"}

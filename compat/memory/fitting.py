@@ -71,7 +71,7 @@ def fitted(estimator: Estimator, launch: Launch) -> Launch:
 
     if leaves_margin(launch):
         return launch
-    if not launch.context and (trained := estimator.memory(launch).context):
+    if not launch.context and not launch.slot_context and (trained := estimator.memory(launch).context):
         least = min(launch.fit_context or build.get("default", "fit_params_min_ctx"), trained)
         steps = _largest(
             least // 256, trained // 256, lambda n: leaves_margin(launch._replace(context=n * 256))

@@ -61,9 +61,8 @@ class Settings(NamedTuple):
         streams = 1 if unified or "kv_unified" not in defaults else slots
         flash = (launch.flash or usual_flash(launch, build)) not in ("off", None)
         padding = 256 if flash or build.has("behaviour", "context-padded-256") else 32
-        context = (
-            max(defaults.get("n_ctx", 0) if launch.context is None else launch.context, 0) or trained_context
-        )
+        usual = slots * max(launch.slot_context or 0, 0) or defaults.get("n_ctx", 0)
+        context = max(usual if launch.context is None else launch.context, 0) or trained_context
         if build.has("behaviour", "context-per-slot"):
             cells = padded(padded(context, padding) // streams, 256)
         else:

@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from .errors import InputError
 from .text import quote
 
 _EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
+_DENSE = r"\.ffn_(up|down|gate)\."
 _ALL_LAYERS = 9999
+_MORE_THAN_A_DRAFT_HAS = 99
+_DRAFT_PLACEMENT = "a draft that is placed apart"
 _FLASH = ("-fa", "--flash-attn")
 _CONVERTERS: dict[str, Any] = {
     "int": int,
@@ -59,9 +63,13 @@ def _placements(text: str) -> list[tuple[str, str]]:
     return [(re.compile(pattern).pattern, device) for pattern, device in pairs]
 
 
-def _experts_of_first(text: str) -> list[tuple[str, str]]:
+def _of_first_layers(tensors: str, text: str) -> list[tuple[str, str]]:
     layers = "|".join(map(str, range(min(_count(text), 512))))
-    return [(rf"blk\.({layers}){_EXPERTS}", "CPU")]
+    return [(rf"blk\.({layers}){tensors}", "CPU")]
+
+
+def _draft_layers(text: str) -> list[str]:
+    return [_DRAFT_PLACEMENT] * ((layers := _layers(text)) is not None and layers < _MORE_THAN_A_DRAFT_HAS)
 
 
 def _load_mode(text: str) -> dict[str, bool]:
@@ -98,6 +106,7 @@ _SWITCHES: dict[str, tuple[str, Any]] = _table(
         "-nkvo --no-kv-offload": ("kv_offload", False),
         "--swa-full": ("swa_full", True),
         "-cmoe --cpu-moe": ("placements", [(_EXPERTS, "CPU")]),
+        "-cmoed --cpu-moe-draft --spec-draft-cpu-moe": ("unmodelled", [_DRAFT_PLACEMENT]),
     }
 )
 _OPTIONS: dict[str, tuple[str, Callable[[str], Any]]] = _table(
@@ -124,7 +133,19 @@ _OPTIONS: dict[str, tuple[str, Callable[[str], Any]]] = _table(
         "-sm --split-mode": ("split_mode", str),
         "-mg --main-gpu": ("main_gpu", _count),
         "-ot --override-tensor": ("placements", _placements),
-        "-ncmoe --n-cpu-moe": ("placements", _experts_of_first),
+        "-ncmoe --n-cpu-moe": ("placements", partial(_of_first_layers, _EXPERTS)),
+        "-ncffn --n-cpu-ffn": ("placements", partial(_of_first_layers, _DENSE)),
+        "--kv-unified-per-slot": ("slot_context", _count),
+        "--lora --lora-scaled --control-vector --control-vector-scaled": ("adapted", bool),
+        "--rpc": ("unmodelled", lambda _: ["remote devices"]),
+        "--moe-cache-mib": ("unmodelled", lambda text: ["a cache of experts"] * bool(_count(text))),
+        "-mmdev --mmproj-device": ("unmodelled", lambda _: ["a projector that is placed apart"]),
+        "-ngld --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl": ("unmodelled", _draft_layers),
+        "-devd --device-draft --spec-draft-device -otd --override-tensor-draft --spec-draft-override-tensor "
+        "-ncmoed --n-cpu-moe-draft --spec-draft-n-cpu-moe --spec-draft-ncmoe": (
+            "unmodelled",
+            lambda _: [_DRAFT_PLACEMENT],
+        ),
         "-fit --fit": ("fit", lambda text: ON_OFF[text] == "on"),
         "-fitc --fit-ctx": ("fit_context", _count),
         "-fitt --fit-target": ("fit_margins", _shares),
@@ -173,6 +194,10 @@ class Launch(NamedTuple):
     fit_context: int | None = None
     fit_margins: tuple[float, ...] = (1024,)
     devices: tuple[int, ...] | None = None
+    slot_context: int | None = None
+    adapted: bool = False
+    unmodelled: tuple[str, ...] = ()
+    """What it asks for that moves memory in ways that the estimate does not follow."""
     fast_forward: bool = True
     program: str = "server"
     as_typed: bool = True
@@ -193,7 +218,9 @@ class Launch(NamedTuple):
 
     def then(self, flags: Sequence[str]) -> "Launch":
         """With more flags. The later of two counts, and those without bearing are ignored."""
-        settings: dict[str, Any] = {"overrides": self.overrides, "placements": self.placements}
+        settings: dict[str, Any] = {
+            name: getattr(self, name) for name in ("overrides", "placements", "unmodelled")
+        }
         words, kept = list(reversed(flags)), []
         while words:
             flag, attached, value = words.pop().partition("=")

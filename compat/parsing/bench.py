@@ -29,6 +29,7 @@ _TEXTS = {
     "--load-mode": "-lm",
     "--device": "-dev",
     "--override-tensor": "-ot",
+    "--rpc": "-rpc",
 }
 _SWITCHES = {"--mmap": "-mmp", "--no-kv-offload": "-nkvo"}
 _OPPOSITES = {"--mmap": "--no-mmap", "--no-kv-offload": "--kv-offload"}

@@ -17,6 +17,14 @@ _VALUES = {
     "HFD_REPO": "--hf-repo-draft",
     "SPEC_DRAFT_HF_REPO": "--hf-repo-draft",
     "SPEC_TYPE": "--spec-type",
+    "DRAFT_MAX": "--draft-max",
+    "DOCKER_REPO": "--docker-repo",
+    "KV_UNIFIED_PER_SLOT": "--kv-unified-per-slot",
+    "N_CPU_FFN": "--n-cpu-ffn",
+    "RPC": "--rpc",
+    "MOE_CACHE_MIB": "--moe-cache-mib",
+    "N_GPU_LAYERS_DRAFT": "--gpu-layers-draft",
+    "SPEC_DRAFT_N_CPU_MOE": "--n-cpu-moe-draft",
     "SPEC_DRAFT_N_MAX": "--spec-draft-n-max",
     "SPEC_DRAFT_CACHE_TYPE_K": "--cache-type-k-draft",
     "SPEC_DRAFT_CACHE_TYPE_V": "--cache-type-v-draft",
@@ -52,6 +60,7 @@ _SWITCHES = {
     "MMPROJ_OFFLOAD": ("--mmproj-offload", "--no-mmproj-offload"),
     "SWA_FULL": ("--swa-full", None),
     "CPU_MOE": ("--cpu-moe", None),
+    "SPEC_DRAFT_CPU_MOE": ("--cpu-moe-draft", None),
     "OFFLINE": ("--offline", None),
 }
 SOURCES = {

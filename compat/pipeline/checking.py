@@ -45,9 +45,8 @@ def check(
     with closing(Judging(Library(Path(database) if database else None, offline, exact, progress))) as run:
         run.library.before_reading = run.renderer
         names = run.runtimes(listed(runtime))
-        if not all(
-            map(os.path.isfile, refs)
-        ):  # a typo should not cost a read; a stored answer needs no table
+        # A typo should not cost a remote read, but a local file's stored answer needs no table.
+        if not all(map(os.path.isfile, refs)):
             names = [name for name in names if run.aim(name)]
         try:
             if names:

@@ -1,24 +1,22 @@
-"""Asking the database, and joining several."""
+"""Searching the stored models."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from ..model import InputError, Launch
+from ..model import InputError, Launch, Result
 from ..model.progress import Progress
 from ..model.text import plural
-from ..store import Database, StoreError
+from ..store import StoreError
 from ..store.search import COLUMNS, Filters, search, unsurveyed
-from .edition import edition
 from .judging import Judging
 from .library import Library, Model
 from .machine import one_size
 from .scanning import survey
-from .tables import ALL_RUNTIMES, current_table, support_rows
+from .tables import current_table
 
-__all__ = ["COLUMNS", "Filters", "find_models", "merge", "one_size"]
+__all__ = ["COLUMNS", "Filters", "find_models", "one_size"]
 Row = dict[str, Any]
 
 
@@ -64,17 +62,17 @@ def find_models(
             for model in _stored(run, [row["ref"] for row in rows], progress):
                 results = run.check(model, [name for _, name in by_judge], setup)
                 model.release()
-                if all(
-                    result.verdict == "fails"
-                    if outcome == "fails"
-                    else result.fits
-                    if ram or vram
-                    else result.loads
-                    for (outcome, _), result in zip(by_judge, results, strict=True)
-                ):
+                pairs = zip(by_judge, results, strict=True)
+                if all(_has(outcome, result, bool(ram or vram)) for (outcome, _), result in pairs):
                     kept.add(model.file.ref)
             rows = [row for row in rows if row["ref"] in kept]
     return rows, run.library.warnings
+
+
+def _has(outcome: str, result: Result, must_fit: bool) -> bool:
+    if outcome == "fails":
+        return result.verdict == "fails"
+    return result.fits if must_fit else result.loads
 
 
 def _upstream_build(run: Judging, name: str) -> int | None:
@@ -103,24 +101,3 @@ def _stored(run: Judging, refs: Sequence[str], progress: Progress | None) -> Ite
         run.library.warn(
             f"Left out for want of a stored header: {plural(lacking, 'model')}. Scan them again."
         )
-
-
-def merge(
-    sources: Sequence[Path | str], target: Path | str, progress: Progress | None = None
-) -> Counter[str]:
-    """Returns how many models and checks were new to the target."""
-    from ..store.merge import merge as join
-
-    for source in sources:
-        if isinstance(source, Path) and not source.is_file():
-            raise StoreError(source, "there is no such file", "Check the path.")
-    for place in (*sources, target):
-        if isinstance(place, Path):
-            with closing(Database(place)) as database:
-                database.verify()
-    if isinstance(target, Path):
-        sources = [s for s in sources if not (isinstance(s, Path) and target.exists() and s.samefile(target))]
-        target.parent.mkdir(parents=True, exist_ok=True)
-    return join(
-        sources, target, (edition(), ALL_RUNTIMES, support_rows), progress or (lambda done, total: None)
-    )

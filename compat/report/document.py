@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 from ..model import Finding, InputError, Report, Result, Runtime, Summary
@@ -115,15 +116,14 @@ def _finding(finding: Finding) -> dict[str, Any]:
 
 def _named(args: Sequence[str]) -> dict[str, object]:
     """Arguments as a plan would spell them."""
-    pairs = zip(args, (*args[1:], "--"), strict=False)
+
+    def typed(value: str) -> object:
+        if re.fullmatch(r"-?[0-9]{1,18}", value):
+            return int(value)
+        return True if re.match(_FLAG, value) else value
+
     return {
-        flag.lstrip("-"): True
-        if re.match(_FLAG, value)
-        else int(value)
-        if re.fullmatch(r"-?[0-9]{1,18}", value)
-        else value
-        for flag, value in pairs
-        if re.match(_FLAG, flag)
+        flag.lstrip("-"): typed(value) for flag, value in pairwise([*args, "--"]) if re.match(_FLAG, flag)
     }
 
 

@@ -14,9 +14,10 @@ def advise(
 ) -> str | None:
     """`cured_from` is the first later build without this finding, whether or not the file loads there."""
     by_build = _by_build(finding, build, loads_on, cured_from, label) if finding.blocks else finding.fix
-    if not finding.flags:
+    cure = f"`{shlex.join(finding.flags)}`"
+    if not finding.flags or cure in (by_build or ""):
         return by_build
-    by_flag = f"Run with `{shlex.join(finding.flags)}`."
+    by_flag = f"Run with {cure}."
     return f"{by_flag} {'Or: ' * finding.blocks}{by_build}" if by_build else by_flag
 
 

@@ -41,6 +41,7 @@ def _estimator(case: Case, build: Capabilities) -> Estimator | None:
         not case.machine
         or not known
         or not build.has("default", "n_ctx")
+        or (launch.unmodelled and any(case.machine))
         or (case.machine.vram[1:] and launch.split_mode not in ("layer", "none"))
     ):
         return None
@@ -66,7 +67,8 @@ def memory_of(case: Case, build: Capabilities) -> Memory | None:
 def memory(case: Case, build: Capabilities) -> Findings:
     if not (estimate := _estimate(case, build)):
         if case.facts.summary.kind == "model":
-            yield Unchecked("Memory: it is not modelled for this kind of cache, split mode or runtime.")
+            what = some(dict.fromkeys(case.launch.unmodelled)) or "this kind of cache, split mode or runtime"
+            yield Unchecked(f"Memory: it is not modelled for {what}.")
         return
     estimator, launch, needed = estimate
     if case.projector and (estimator.machine.ram or estimator.machine.vram):

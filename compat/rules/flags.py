@@ -3,7 +3,7 @@
 from ..memory import CACHE_TYPES, usual_flash
 from ..model import Capabilities, Finding
 from ..model.text import builds, quote, some
-from .base import Case, Explanation, Findings, printed
+from .base import Case, Explanation, Findings, Unchecked, printed
 from .layout import outcome_of
 
 KNOWN = "arguments/server"
@@ -18,8 +18,7 @@ EXPLANATIONS = [
     Explanation(
         "invalid-flags",
         "The build refuses a flag: one that it lacks, a kind of drafting or cache that it lacks, "
-        "a quantised V cache without "
-        "flash attention, or another build's spelling.",
+        "a quantised V cache without flash attention, or another build's spelling.",
         "The server stops while it reads its command line or makes the context.",
         "Correct the flag as the finding says, or use a build in loads_on.",
     ),
@@ -47,6 +46,11 @@ def spelling(case: Case, build: Capabilities) -> Findings:
         yield _refused(
             f"This build's --flash-attn takes {'a' if takes_value else 'no'} value.", "--flash-attn", fix
         )
+
+
+def adapters(case: Case, build: Capabilities) -> Findings:
+    if case.launch.adapted:
+        yield Unchecked("LoRA adapters and control vectors: neither whether they load, nor their memory.")
 
 
 def cache(case: Case, build: Capabilities) -> Findings:

@@ -74,6 +74,7 @@ RULES = [
     Rule(mtp.draft_file, "launch"),
     Rule(projector.projector, "launch"),
     Rule(flags.spelling, "launch", may_block=False, reads="all"),  # respelt, the file may still load
+    Rule(flags.adapters, "launch", may_block=False, reads="all"),
     Rule(flags.cache, "launch", reads="cache"),
     Rule(fit.memory, "launch", may_block=False, reads="all"),  # a full card is no fault of the build's
     Rule(template.engine, "launch"),

@@ -49,7 +49,10 @@ def run(
             status = None
         finally:
             with suppress(OSError):  # with whatever a wrapper script has started
-                process.kill() if sys.platform == "win32" else os.killpg(process.pid, signal.SIGKILL)
+                if sys.platform == "win32":
+                    process.kill()
+                else:
+                    os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         log.seek(0)
         return Run(status, log.read(_MAX_LOG).decode("utf-8", "replace"))
