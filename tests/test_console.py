@@ -72,6 +72,19 @@ def test_a_terminal_gets_colour_and_wrapped_lines(write):
 
 
 @posix
+def test_long_names_are_shortened_to_fit_a_terminal(write, tmp_path):
+    for quant in ("Q4_0", "Q8_0"):
+        write(f"m/{'A-Very-Long-Name-' * 5}{quant}.gguf")
+    table = on_a_terminal(str(tmp_path / "m"), NO_COLOR="1").splitlines()[:3]
+    assert (max(map(len, table)), "-Q8_0.gguf " in table[2]) == (80, True)
+
+
+def test_a_mistyped_command(run):
+    done = run("swep", "plan.toml")
+    assert (done.exit_code, "Did you mean sweep?" in done.stderr) == (2, True)
+
+
+@posix
 def test_a_long_read_shows_progress(hub, write):
     write("hub/o/r/m.gguf", vocab={"size": 60_000})
     hub(mbit=20)

@@ -107,6 +107,12 @@ def test_header_text_stays_text_in_every_format(write, run, db):
     assert r"=1+1\x1b[2J\r" in table
 
 
+def test_a_query_sees_every_runtime_without_storing_it(write, run, db):
+    run(write())
+    before, done = db.read_bytes(), run("query", "SELECT DISTINCT runtime FROM runtime_support")
+    assert ("koboldcpp" in done.stdout, db.read_bytes()) == (True, before)
+
+
 def test_the_view_of_what_runtimes_support(write, run, db):
     run("scan", write())
     sql = "SELECT * FROM runtime_support WHERE kind = 'architecture' AND name = 'smollm3'"

@@ -37,7 +37,8 @@ def explain(code: str | None) -> None:
         return
     with console.page() as page:
         for explanation in chosen:
-            page.line(explanation.what, f"{explanation.code}  ", "blue")
+            page.line("", explanation.code, "blue")
+            page.line(explanation.what, "  ")
             if name:
                 page.line(explanation.why, "  why it matters:  ")
                 page.line(explanation.fix, "  what to do:      ")

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from ..model import InputError
+from ..model.text import nearest
 from . import console, options
 
 _COMMANDS = (
@@ -46,7 +47,14 @@ class _Root(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         own = (*_COMMANDS, *ctx.help_option_names, "--version")
         with _without_traceback(ctx):
-            return super().parse_args(ctx, ["check", *args] if args and args[0] not in own else args)
+            if not args or args[0] in own:
+                return super().parse_args(ctx, args)
+            word = args[0].isalpha() and not os.path.lexists(args[0]) and not ctx.resilient_parsing
+            if word and (close := nearest(args[0], _COMMANDS, 0.7)):
+                raise InputError(
+                    "not-found", "It is no command and no file.", f"Did you mean {close}?", args[0]
+                )
+            return super().parse_args(ctx, ["check", *args])
 
     def invoke(self, ctx: click.Context) -> Any:
         with _without_traceback(ctx):

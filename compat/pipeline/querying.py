@@ -5,6 +5,7 @@ from pathlib import Path
 from ..store import Database, StoreError
 from ..store.query import Rows
 from ..store.query import query as run_query
+from .tables import ALL_RUNTIMES, support_rows
 
 
 def existing(path: Path) -> Database:
@@ -20,4 +21,6 @@ def existing(path: Path) -> Database:
 def query(place: Path | str, sql: str) -> Rows:
     if isinstance(place, Path):
         existing(place)
-    return run_query(place, sql)
+    # A check stores only upstream's rows, and an update of the table none.
+    runtimes = ALL_RUNTIMES if isinstance(place, Path) and "runtime_support" in sql.lower() else ()
+    return run_query(place, sql, [row for name in runtimes for row in support_rows(name)])

@@ -16,7 +16,7 @@ def write(page: Page, report: Report) -> None:
         [page.mark(mark), row.name, *(causes.tally(row.cells[name]) for name in names)]
         for mark, row in zip(marks, rows, strict=True)
     )
-    page.table([[" ", "model", *names], *body], [None, *(COLOURS[mark] for mark in marks)])
+    page.table([[" ", "model", *names], *body], [None, *(COLOURS[mark] for mark in marks)], names=1)
     for note in dict.fromkeys(note for result in report.results for note in result.runtime.notes):
         page.line(note, "  runtime: ")
     for cause in causes.causes(report):

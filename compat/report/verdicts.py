@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from ..model import Finding, Report, Result, Runtime, Summary
+from ..model.results import worst
 from ..model.text import builds, size, some
 from . import memory
 from .terminal import COLOURS, Page
@@ -15,7 +16,6 @@ _SAYS = {
     "fails": "will not load on",
 }
 _DID = {"ok": "loaded", "warns": "loaded, with warnings,", "unknown": "may have failed", "fails": "failed"}
-_SEVERITY = list(_SAYS)
 _MOST_IN_FULL = 4
 _EVIDENCE = {"binary": "The runtime itself tried this model's header.", "source": "Judged by its sources."}
 
@@ -120,7 +120,7 @@ def _by_runtime(page: Page, results: Sequence[Result]) -> None:
             page.mark(r.verdict),
             runtime_name(r.runtime),
             r.verdict,
-            ", ".join(dict.fromkeys(f.code for f in r.findings if f.effect != "note")),
+            next((f.code for f in r.findings if f.effect == r.verdict), ""),
         ]
         for r in results
     ]
@@ -164,23 +164,13 @@ def _table(page: Page, results: Sequence[Result]) -> None:
     runtimes = [result.runtime for result in by_model[0]]
     names = [row[0].model.files[0] for row in by_model]
     names = names if len(set(names)) == len(names) else [row[0].model.ref for row in by_model]
-    rows, colours = (
-        [[" ", "file", "quant", "size", *map(runtime_name, runtimes)]],
-        [None, *[""] * len(by_model)],
-    )
-    for index, (name, row) in enumerate(zip(names, by_model, strict=True), 1):
-        worst, model = max((result.verdict for result in row), key=_SEVERITY.index), row[0].model
-        rows.append(
-            [
-                page.mark(worst),
-                name,
-                model.quant or "-",
-                shown_size(model),
-                *(result.verdict for result in row),
-            ]
-        )
-        colours[index] = COLOURS[worst]
-    page.table(rows, colours)
+    rows = [[" ", "file", "quant", "size", *(result.runtime_name for result in by_model[0])]]
+    colours: list[str | None] = [None]
+    for name, row in zip(names, by_model, strict=True):
+        verdicts, model = [result.verdict for result in row], row[0].model
+        rows.append([page.mark(worst(verdicts)), name, model.quant or "-", shown_size(model), *verdicts])
+        colours.append(COLOURS[worst(verdicts)])
+    page.table(rows, colours, names=1)
 
     for column, runtime in enumerate(runtimes):
         affected: dict[Finding, list[str]] = {}

@@ -137,9 +137,8 @@ class Judge:
                 return fix
             instead = f"llama.cpp loads the file as it is, on {builds(upstream.loads_on)}."
             newest = releases.timeline.label(releases.timeline.newest)
-            return (
-                f"{fix} {instead}" if releases.loads_on else f"No release up to {newest} loads it. {instead}"
-            )
+            lacking = f"No release up to {newest}, the newest in the table, loads it; a later one may."
+            return f"{fix if releases.loads_on else lacking} {instead}"
         if (
             finding.blocks
             and target.evidence != "table"

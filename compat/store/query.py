@@ -1,12 +1,13 @@
 """The user's own SQL, which can only read."""
 
 import sqlite3
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from ..model import InputError
-from .database import LOCK_WAIT
+from .database import LOCK_WAIT, Writing
 
 Rows = tuple[list[str], list[tuple[Any, ...]]]
 _READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
@@ -15,9 +16,9 @@ _VIEWS = "models, tensor_types, metadata, checks, findings, model_builds, runtim
 _STEPS = 100_000
 
 
-def query(place: Path | str, sql: str) -> Rows:
-    """The names of the columns, and the rows."""
-    return _in_sqlite(place, sql) if isinstance(place, Path) else _in_postgresql(place, sql)
+def query(place: Path | str, sql: str, support: Sequence[dict[str, Any]] = ()) -> Rows:
+    """The names of the columns, and the rows. For a file, `support` stands in for its `runtime_support`."""
+    return _in_sqlite(place, sql, support) if isinstance(place, Path) else _in_postgresql(place, sql)
 
 
 def _authorise(action: int, subject: str | None, *_: object) -> int:
@@ -29,8 +30,13 @@ def _authorise(action: int, subject: str | None, *_: object) -> int:
     return sqlite3.SQLITE_OK if reads or harmless else sqlite3.SQLITE_DENY
 
 
-def _in_sqlite(path: Path, sql: str) -> Rows:
+def _in_sqlite(path: Path, sql: str, support: Sequence[dict[str, Any]]) -> Rows:
     with closing(sqlite3.connect(path, timeout=LOCK_WAIT, isolation_level=None)) as connection:
+        if support:
+            connection.execute(
+                "CREATE TEMP TABLE runtime_support AS SELECT * FROM main.runtime_support LIMIT 0"
+            )
+            Writing(connection).insert_all("temp.runtime_support", list(support))
         connection.execute("PRAGMA query_only = ON")
         connection.set_authorizer(_authorise)
         connection.set_progress_handler(lambda: 0, _STEPS)  # gives Python its turn to notice Ctrl-C
