@@ -80,8 +80,8 @@ def test_the_github_step(desk, monkeypatch):
 
 
 def test_the_output_in_the_readme_is_real(hub, real_header, run, tmp_path):
-    (session,) = examples("console")
-    command, *shown = session.splitlines()
+    (example,) = examples("console")
+    command, *shown = example.splitlines()
     file = tmp_path / "hub" / re.search(r"hf:(\S+)", command)[1] / shown[0].split()[1]
     file.parent.mkdir(parents=True)
     file.hardlink_to(real_header("xing4-29b"))
