@@ -80,6 +80,13 @@ def test_the_stand_in_is_full_size_but_a_hole_and_is_removed(runtime, real_heade
     assert not Path(path).parent.exists()
 
 
+def test_the_cells_of_a_matrix_share_one_trial(runtime, write, run):
+    program = runtime(9222, programs=WITH_FIT)
+    done = run("run", "--dry-run", "--", program, "-m", write(), "-ub", "64,128,256")
+    assert "3 of 3 cells will load" in done.stdout
+    assert [call[0] for call in calls(program)].count("llama-fit-params") == 1
+
+
 def test_the_binary_outranks_the_rules_both_ways(runtime, write, judge, tmp_path, monkeypatch):
     program = runtime(9222, programs=WITH_FIT)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from enum import IntEnum
-from itertools import combinations
+from itertools import combinations, islice
 
 from ..model import Launch
 from ..model.memory import Device, Memory
@@ -101,7 +101,7 @@ def solutions(estimator: Estimator, launch: Launch) -> list[Flags]:
         for count in range(len(free) + 1)
         for chosen in combinations(free, count)
     ]
-    found = [flags for flags in map(balanced, bases) if flags and fits(flags)][:1]
+    found = list(islice((flags for flags in map(balanced, bases) if flags and fits(flags)), 1))
     context = estimator.memory(launch).context
     # Slots that the user never asked for go before any context or speed does.
     unasked = next((flags for flags in free if flags[0] == "--parallel" and launch.slots is None), ())

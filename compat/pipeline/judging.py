@@ -53,6 +53,7 @@ class Judging:
         self._beside: dict[str, Model | None] = {}
         self._single = cache(self._read_single)
         self._machine = cache(machine)
+        self._template = cache(partial(read_text, what="template", limit=_LONGEST_TEMPLATE))
         self._renderer: Renderer | None = None
 
     def close(self) -> None:
@@ -121,9 +122,7 @@ class Judging:
             hardware,
             self._single(named, "projector") if named else None,
             self._single(launch.draft, "model") if launch.draft else None,
-            read_text(Path(launch.template_file), "template", _LONGEST_TEMPLATE)
-            if launch.template_file
-            else launch.template,
+            self._template(Path(launch.template_file)) if launch.template_file else launch.template,
             command_line((*own, *map(public, launch.flags))),
         )
 

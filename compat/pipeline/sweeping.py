@@ -77,10 +77,8 @@ class _Matrix:
     def judge(self, model: Model) -> list[Result]:
         run, results, writes, unsolved = self._run, [], [], _SOLVED_CELLS
         for aim in self._aims:
-            targets: dict[object, Target] = {}  # a runtime on disk is tried once for each set of overrides
             for cell, words, setup in self._cells(_takes_bare_flash(aim(None, Setup().launch))):
-                overrides = setup.launch.overrides
-                target = targets[overrides] = targets.get(overrides) or aim(model.facts, setup.launch)
+                target = aim(model.facts, setup.launch)
                 result = run.judge(model, setup, solves=unsolved > 0).result(target)
                 unsolved -= any(f.code == "out-of-memory" and f.effect != "note" for f in result.findings)
                 results.append(result._replace(model=model.summary, args=words, flags=cell))

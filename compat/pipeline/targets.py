@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from ..model import Facts, InputError, Launch, Runtime, Target
@@ -81,6 +82,11 @@ class _Binary:
         )
 
     def target(self, facts: Facts | None, launch: Launch) -> Target:
+        """Of the flags only the overrides reach a trial, so the cells of a matrix share one."""
+        work = partial(self._tried, facts, launch)
+        return facts.once((self, launch.overrides), work) if facts else work()
+
+    def _tried(self, facts: Facts | None, launch: Launch) -> Target:
         from ..harvest.probe import try_stand_in
 
         (low, high), probe = self._builds, self._probe

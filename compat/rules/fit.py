@@ -87,7 +87,7 @@ def memory(case: Case, build: Capabilities) -> Findings:
     }
     others = f" Short too: {some(device.name for device in short[1:])}." if short[1:] else ""
     message = _needs(short[0]) + others + verdict[worst]
-    ways = list(solutions(estimator, case.launch)) if case.solves else None
+    ways = solutions(estimator, case.launch) if case.solves else None
     yield Finding(
         "out-of-memory",
         "fails" if worst is Fit.OVER else "warns",
@@ -96,7 +96,7 @@ def memory(case: Case, build: Capabilities) -> Findings:
         None,
         _way_out(ways),
         "launch",
-        tuple(ways[0]) if ways else (),
+        ways[0] if ways else (),
     )
 
 
