@@ -11,13 +11,11 @@ from . import console, options, output
 
 @click.command(cls=options.WithRuntimeFlags)
 @click.argument("refs", metavar="REF...", nargs=-1, required=True, type=options.PATH)
-@click.option(
+@options.runtime(
     "-r",
     "--runtime",
     "runtimes",
     multiple=True,
-    metavar="RUNTIME",
-    shell_complete=options.complete_runtime,
     help=f"{options.RUNTIMES} Also `installed` or `all`; may be repeated. "
     "Default: $GGUFCHECK_RUNTIME, or latest.",
 )

@@ -9,13 +9,7 @@ from . import options, output
 
 @click.command()
 @click.argument("log", type=options.PATH)
-@click.option(
-    "-r",
-    "--runtime",
-    metavar="RUNTIME",
-    shell_complete=options.complete_runtime,
-    help="If the log does not tell it.",
-)
+@options.runtime("-r", "--runtime", help="If the log does not tell it.")
 @options.ram
 @options.vram
 @click.option("--db", hidden=True, expose_value=False)  # so that one set of options serves every command

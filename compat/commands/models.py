@@ -21,20 +21,8 @@ from . import console, options
 @click.option("--mtp/--no-mtp", default=None, help="With, or without, MTP layers.")
 @click.option("--min-size", metavar="SIZE", help="Of its files together.")
 @click.option("--max-size", metavar="SIZE", help="Such as 24GiB.")
-@click.option(
-    "--loads-on",
-    multiple=True,
-    metavar="RUNTIME",
-    shell_complete=options.complete_runtime,
-    help="Is `ok` or `warns` there.",
-)
-@click.option(
-    "--fails-on",
-    multiple=True,
-    metavar="RUNTIME",
-    shell_complete=options.complete_runtime,
-    help="Is `fails` there.",
-)
+@options.runtime("--loads-on", multiple=True, help="Is `ok` or `warns` there.")
+@options.runtime("--fails-on", multiple=True, help="Is `fails` there.")
 @options.ram
 @options.vram
 @click.option("--all", "everything", is_flag=True, help="Also projectors, drafts and earlier revisions.")

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -94,6 +95,7 @@ def complete_runtime(context: click.Context, parameter: click.Parameter, start: 
     return [name for name in runtime_names(start) if name.startswith(start)]
 
 
+runtime = partial(click.option, metavar="RUNTIME", shell_complete=complete_runtime)
 PATH = click.Path(readable=False)
 db = click.option("--db", type=PATH, help="The database. Default: $GGUFCHECK_DB, or one in your data folder.")
 offline = click.option("--offline", is_flag=True, help="Make no request; use what the database holds.")

@@ -18,13 +18,7 @@ from . import console, options, output
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
-@click.option(
-    "-r",
-    "--runtime",
-    metavar="RUNTIME",
-    shell_complete=options.complete_runtime,
-    help=f"{options.RUNTIMES} Default: the command's own program.",
-)
+@options.runtime("-r", "--runtime", help=f"{options.RUNTIMES} Default: the command's own program.")
 @options.ram
 @options.vram
 @click.option("--strict", is_flag=True, help="Also stop on warnings, and when it cannot be told.")

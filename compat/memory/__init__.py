@@ -3,16 +3,16 @@
 from .estimate import Estimator
 from .fitting import Fit, fit_of, fitted, solutions
 from .placement import Part
-from .settings import CACHE_TYPES, Settings, usual_flash
+from .settings import CACHE_TYPES, unknown_cache_types, uses_flash
 
 __all__ = [
     "CACHE_TYPES",
     "Estimator",
     "Fit",
     "Part",
-    "Settings",
     "fit_of",
     "fitted",
     "solutions",
-    "usual_flash",
+    "unknown_cache_types",
+    "uses_flash",
 ]

@@ -27,12 +27,18 @@ def cache_bytes(elements: int, cache_type: str) -> int:
     return elements * size // block
 
 
-def usual_flash(launch: Launch, build: Capabilities) -> str | None:
-    """The program's default; None on builds without flash attention."""
-    usual: str | None = build.get("default", "flash_attn")
-    return (
-        usual and (build.get("default", "bench_flash_attn") or "off") if launch.program == "bench" else usual
-    )
+def uses_flash(launch: Launch, build: Capabilities) -> bool:
+    """Unless a flag says, it goes by the program's default, which is None on builds without it."""
+    if launch.flash:
+        return launch.flash != "off"
+    usual = build.get("default", "flash_attn")
+    if usual and launch.program == "bench":
+        usual = build.get("default", "bench_flash_attn")
+    return usual not in ("off", None)
+
+
+def unknown_cache_types(launch: Launch) -> list[str]:
+    return [name for name in launch.cache_types if name not in CACHE_TYPES]
 
 
 class Settings(NamedTuple):
@@ -59,7 +65,7 @@ class Settings(NamedTuple):
             slots, unified = automatic["slots"], True
         slots = max(slots or defaults.get("n_parallel", 1), 1)
         streams = 1 if unified or "kv_unified" not in defaults else slots
-        flash = (launch.flash or usual_flash(launch, build)) not in ("off", None)
+        flash = uses_flash(launch, build)
         padding = 256 if flash or build.has("behaviour", "context-padded-256") else 32
         usual = slots * max(launch.slot_context or 0, 0) or defaults.get("n_ctx", 0)
         context = max(usual if launch.context is None else launch.context, 0) or trained_context

@@ -13,6 +13,10 @@ Changes = list[tuple[int, Any]]
 """(build, value from that build on), ascending. None is 'absent'."""
 
 
+def covers(span: Span, build: int) -> bool:
+    return span[0] <= build < (span[1] or build + 1)
+
+
 class Timeline(Memo):
     """Every fact's changes over the examined builds, loaded one kind of fact at a time.
 

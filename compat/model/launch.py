@@ -208,6 +208,10 @@ class Launch(NamedTuple):
         return "draft-mtp" in (self.spec_type or "").split(",")
 
     @property
+    def cache_types(self) -> tuple[str, ...]:
+        return self.cache_k, self.cache_v, self.draft_cache_k, self.draft_cache_v
+
+    @property
     def names(self) -> list[str]:
         """Its flags without their values."""
         return [word for word in self.flags if word in _OPTIONS or word in _SWITCHES or word in _FLASH]

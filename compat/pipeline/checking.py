@@ -42,7 +42,7 @@ def check(
     `keep_going` has it put in the report's `errors`.
     """
     refs = listed(ref)
-    with closing(Judging(Library(Path(database) if database else None, offline, exact, progress))) as run:
+    with closing(Judging(Library(database, offline, exact, progress))) as run:
         run.library.before_reading = run.renderer
         names = run.runtimes(listed(runtime))
         # A typo should not cost a remote read, but a local file's stored answer needs no table.
@@ -74,7 +74,7 @@ def inspect(
         run.keep_support(everything=False)
         return []
 
-    with closing(Judging(Library(Path(database) if database else None, offline, exact, progress))) as run:
+    with closing(Judging(Library(database, offline, exact, progress))) as run:
         run.each(run.library.models(listed(ref)), keep)
     return run.report().settled(keep_going)
 

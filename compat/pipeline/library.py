@@ -1,5 +1,6 @@
 """One command's models: where they are, what is stored of them, and their facts when those are needed."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -88,14 +89,14 @@ class Library:
 
     def __init__(
         self,
-        database: Path | None,
+        database: str | os.PathLike[str] | None,
         offline: bool = False,
         exact: bool = False,
         progress: Progress | None = None,
         essential: bool = False,
         hub: HubAccess | None = None,
     ) -> None:
-        self.shelf = Shelf(database, essential) if database else None
+        self.shelf = Shelf(Path(database), essential) if database else None
         self.exact = exact
         self.locator = Locator(offline, self.shelf.recall if self.shelf else None, hub)
         self.before_reading: Callable[[], object] = lambda: None

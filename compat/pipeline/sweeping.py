@@ -37,7 +37,7 @@ def sweep(
     A mistake in the plan always raises InputError. The other arguments are those of `check`.
     """
     path = os.fspath(plan)
-    with closing(Judging(Library(Path(database) if database else None, offline, exact, progress))) as run:
+    with closing(Judging(Library(database, offline, exact, progress))) as run:
         try:
             matrix = _Matrix(
                 run, parse(read_text(path, "plan", MAX_PLAN), current_table().flags), Path(path).parent

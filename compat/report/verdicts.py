@@ -100,7 +100,7 @@ def _single(page: Page, result: Result) -> None:
     )
     if result.memory:
         memory.write(page, result.memory)
-    if result.model.mtp_layers and result.mtp_drafting and verdict in ("ok", "warns"):
+    if result.model.mtp_layers and result.mtp_drafting and result.loads:
         page.line("this build can draft with the model's MTP block (--spec-type draft-mtp)", "  drafting: ")
 
 
@@ -151,7 +151,7 @@ def _best_that_fits(results: Iterable[Result]) -> Result | None:
     fitting = (
         result
         for result in results
-        if result.verdict in ("ok", "warns")
+        if result.loads
         and result.memory
         and any(device.capacity for device in result.memory.devices)
         and all(finding.code != "out-of-memory" for finding in result.findings)

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from ..memory import CACHE_TYPES, Estimator, Fit, Part, Settings, fit_of, fitted, solutions
+from ..memory import Estimator, Fit, Part, fit_of, fitted, solutions, unknown_cache_types, uses_flash
 from ..model import Capabilities, Finding, Launch
 from ..model.memory import PARTS, Device, Memory
 from ..model.text import size, some
@@ -36,16 +36,15 @@ def _estimate(case: Case, build: Capabilities) -> tuple[Estimator, Launch, Memor
 
 def _estimator(case: Case, build: Capabilities) -> Estimator | None:
     launch = case.launch
-    known = {launch.cache_k, launch.cache_v, launch.draft_cache_k, launch.draft_cache_v} <= CACHE_TYPES.keys()
     if (
         not case.machine
-        or not known
+        or unknown_cache_types(launch)
         or not build.has("default", "n_ctx")
         or (launch.unmodelled and any(case.machine))
         or (case.machine.vram[1:] and launch.split_mode not in ("layer", "none"))
     ):
         return None
-    flash, machine = Settings.of(launch, build, 1).flash, case.machine
+    flash, machine = uses_flash(launch, build), case.machine
 
     def work() -> Estimator | None:
         anatomy = anatomy_of(case, build, flash)

@@ -1,6 +1,6 @@
 """Flags that a build refuses."""
 
-from ..memory import CACHE_TYPES, usual_flash
+from ..memory import CACHE_TYPES, unknown_cache_types, uses_flash
 from ..model import Capabilities, Finding
 from ..model.text import builds, quote, some
 from .base import Case, Explanation, Findings, Unchecked, printed
@@ -55,15 +55,14 @@ def adapters(case: Case, build: Capabilities) -> Findings:
 
 def cache(case: Case, build: Capabilities) -> Findings:
     launch = case.launch
-    types = (launch.cache_k, launch.cache_v, launch.draft_cache_k, launch.draft_cache_v)
-    if unknown := [name for name in types if name not in CACHE_TYPES]:
+    if unknown := unknown_cache_types(launch):
         yield _refused(
             f"There is no cache type {quote(unknown[0])}.", unknown[0], f"Use {some(CACHE_TYPES, 9)}."
         )
         return
-    if set(types) == {"f16"} or not build.has("default", "n_ctx"):
+    if set(launch.cache_types) == {"f16"} or not build.has("default", "n_ctx"):
         return
-    flash = (launch.flash or usual_flash(launch, build)) not in ("off", None)
+    flash = uses_flash(launch, build)
     if CACHE_TYPES[launch.cache_v][0] > 1 and not flash and (line := printed(build, "quantised-v")):
         value = " 1" if launch.program == "bench" else " on" * (build.get("default", "flash_attn") == "auto")
         fix = f"Turn on flash attention (`--flash-attn{value}`), or leave the V cache as f16."

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..model import Facts, Finding, Result, Span, Target, Timeline
+from ..model.capabilities import covers
 from ..model.text import builds, some
 from .base import Case
 from .known import known_issues
@@ -110,7 +111,7 @@ class Judge:
         runtime, upstream = target.runtime, self._upstream
         message = " ".join(runtime.notes)
         if claimed := runtime.claimed:
-            loads = any(first <= claimed < (without or claimed + 1) for first, without in upstream.loads_on)
+            loads = any(covers(span, claimed) for span in upstream.loads_on)
             message += f" Upstream's b{claimed} {'loads' if loads else 'is not known to load'} this file."
         newest = upstream.opinion(upstream.timeline.newest, upstream.timeline.newest).findings
         fatal = ("truncated-file", "missing-shard", "not-a-model")
@@ -146,7 +147,7 @@ class Judge:
             and upstream.loads_on
         ):
             at = target.runtime.build or 0
-            if not at or upstream.loads_on[-1][0] <= at < (upstream.loads_on[-1][1] or at + 1):
+            if not at or covers(upstream.loads_on[-1], at):
                 return f"The file is fine for upstream's llama.cpp, on {builds(upstream.loads_on)}."
         fix = upstream.advice(finding, target.runtime.build or upstream.timeline.newest)
         heard = [self._reported[name] for name in finding.subjects[:1] if name in self._reported]

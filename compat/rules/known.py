@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..model import Finding, Runtime
+from ..model import Effect, Finding, Runtime
+from ..model.capabilities import covers
 from ..model.text import builds
 from .base import Case, Explanation
 
@@ -39,20 +40,15 @@ def known_issues(
         holds = all(given[fact] in allowed for fact, allowed in issue.get("when", {}).items())
         if holds and not any(given[fact] in spared for fact, spared in issue.get("unless", {}).items()):
             fix = issue.get("fix") or f"Use {builds([(issue['builds'][1], None)])}. The file is fine."
-            yield Finding(
-                "known-issue",
-                "warns",
-                f"{issue['message']} (Source: {issue['source']}.)",
-                (issue["id"],),
-                issue.get("prints"),
-                fix,
-            )
+            yield finding_of(issue, "warns", issue.get("prints"), fix)
+
+
+def finding_of(issue: Mapping[str, Any], effect: Effect, prints: str | None, fix: str | None) -> Finding:
+    message = f"{issue['message']} (Source: {issue['source']}.)"
+    return Finding("known-issue", effect, message, (issue["id"],), prints, fix)
 
 
 def affects(issue: Mapping[str, Any], runtime: Runtime) -> bool:
     """A fault of llama.cpp's comes along with the build into every runtime that bundles it."""
-    first, without = issue.get("builds", (0, None))
-    in_range = "builds" not in issue or (
-        runtime.build is not None and first <= runtime.build < (without or runtime.build + 1)
-    )
+    in_range = "builds" not in issue or (runtime.build is not None and covers(issue["builds"], runtime.build))
     return in_range and issue["runtime"] in ("llama.cpp", runtime.name)

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..model import Capabilities, Finding, Span, Timeline
+from ..model.capabilities import covers
 from .base import Case
 from .registry import GATE, RULES, Rule
 
@@ -16,7 +17,7 @@ class _Blocked(NamedTuple):
     finding: Finding
 
     def covers(self, build: int) -> bool:
-        return self.first <= build < (self.without or build + 1)
+        return covers((self.first, self.without), build)
 
 
 def same_cause(one: Finding, other: Finding) -> bool:

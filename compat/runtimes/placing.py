@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..model import Timeline
-from ..model.capabilities import Changes
+from ..model.capabilities import Changes, covers
 from .downstream import ABSENT
 
 Answers = Mapping[str, Mapping[str, bool]]
@@ -39,7 +39,7 @@ def place(timeline: Timeline, answers: Answers, hints: Iterable[int]) -> tuple[i
     after = turns[best[-1] + 1] if best[-1] + 1 < len(turns) else None
     low, high = turns[best[0]], timeline.neighbours((after or timeline.newest + 1) - 1)[0]
     earliest = timeline.neighbours(low - 1)[0] + 1
-    hint = next((hint for hint in hints if earliest <= hint < (after or hint + 1)), None)
+    hint = next((hint for hint in hints if covers((earliest, after), hint)), None)
     return (hint, hint) if hint else (low, high)
 
 

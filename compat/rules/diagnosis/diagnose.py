@@ -8,7 +8,7 @@ from ...model import Capabilities, Facts, Finding, Result, Target, Timeline
 from ...model.attempt import Attempt
 from ...model.text import quote
 from ..explanations import EXPLANATIONS
-from ..known import affects
+from ..known import affects, finding_of
 from ..symptoms import FAILURES, UNEXPLAINED, WARNINGS, Sighting, Symptom, line_at, sightings
 from . import causes
 from .memory import Shortage
@@ -75,15 +75,7 @@ def _known(log: str, target: Target, issues: Sequence[Mapping[str, Any]]) -> Ite
     for issue in issues:
         seen = [re.search(pattern, log) for pattern in issue.get("in_logs", ())]
         if seen and seen[0] and all(seen) and ("builds" not in issue or affects(issue, target.runtime)):
-            message = f"{issue['message']} (Source: {issue['source']}.)"
-            yield Finding(
-                "known-issue",
-                "fails",
-                message,
-                (issue["id"],),
-                line_at(log, seen[0].start()),
-                issue.get("fix"),
-            )
+            yield finding_of(issue, "fails", line_at(log, seen[0].start()), issue.get("fix"))
 
 
 def _not_found(log: str, loaded_at: int | None) -> Finding | None:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from functools import cached_property
 
-from ...memory import CACHE_TYPES, Estimator, Fit, Part, Settings, fit_of, solutions
+from ...memory import CACHE_TYPES, Estimator, Fit, Part, fit_of, solutions, unknown_cache_types, uses_flash
 from ...model import Capabilities, Facts, Finding, Launch, Shard, Tensor, TensorType
 from ...model.attempt import Attempt
 from ...model.memory import PARTS, Memory
@@ -144,17 +144,12 @@ class Shortage:
     def _estimator(self) -> Estimator | None:
         attempt, facts, build = self._attempt, self._facts, self._build
         launch, layers = attempt.launch, facts.summary.block_count or 0
-        known = {
-            launch.cache_k,
-            launch.cache_v,
-            launch.draft_cache_k,
-            launch.draft_cache_v,
-        } <= CACHE_TYPES.keys()
+        known = not unknown_cache_types(launch)
         if not attempt.size_bytes or not launch.context or not known or not build.has("default", "n_ctx"):
             return None
         if launch.gpu_layers and not attempt.machine.vram and self._on_gpus:
             return None  # on cards of which the log does not tell the size
-        flash = Settings.of(launch, build, 1).flash
+        flash = uses_flash(launch, build)
         if not (anatomy := anatomy_of(Case(facts), build, flash, by_keys_alone=True)):
             return None
         printed = attempt.buffers.get("weights", {})
