@@ -16,8 +16,7 @@ from ..model.support import (
     UpstreamExtent,
 )
 from ..parsing.build_flags import FlagSet
-from ..rules import Explanation
-from ..rules.explanations import EXPLANATIONS
+from ..rules.explanations import EXPLANATIONS, Explanation
 from ..runtimes import SupportTable, apps, queries
 from ..runtimes.downstream import PROFILES
 from ..runtimes.support_table import UPSTREAM

@@ -4,8 +4,8 @@ Each topic has a file of rules, registry.py lists them, and engine/ runs them. R
 no build numbers.
 """
 
-from .base import Explanation, RuleContext
+from .base import RuleContext
 from .engine.evaluator import Evaluator
 from .engine.preload import load_common_facts
 
-__all__ = ["Evaluator", "Explanation", "RuleContext", "load_common_facts"]
+__all__ = ["Evaluator", "RuleContext", "load_common_facts"]

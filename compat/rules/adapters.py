@@ -6,38 +6,9 @@ from typing import NamedTuple
 from ..model import Capabilities, Facts, Finding
 from ..model.companions import CompanionRole
 from . import control_vector, lora
-from .base import Explanation, Findings, RuleContext
+from .base import Findings, RuleContext
 from .companions import about, container_findings, file_name, not_analysed, unreadable
 from .speculation import SERVER, draft_context
-
-EXPLANATIONS = [
-    Explanation(
-        code="adapter-mismatch",
-        what="A LoRA adapter or control vector does not fit the model. It was made for another architecture "
-        "or size, it is another kind of file, or its tensors are not as the runtime needs them.",
-        why="The server stops while it loads the adapter. Newer builds only log an error about "
-        "a control vector, and then answer without it.",
-        fix="Use the base model that the adapter was made for, or convert the adapter again.",
-    ),
-    Explanation(
-        code="adapter-unsupported",
-        what="The adapter is sound, but this runtime cannot apply it to this model.",
-        why="The runtime refuses the adapter, or stops when it first computes with it.",
-        fix="Use a build in loads_on, or merge the adapter into the model.",
-    ),
-    Explanation(
-        code="companion-unreadable",
-        what="A flag names an adapter or control vector that is absent, or is not a GGUF file.",
-        why="The runtime cannot open it.",
-        fix="Correct the path. An adapter in another format needs llama.cpp's convert_lora_to_gguf.py.",
-    ),
-    Explanation(
-        code="companion-unknown",
-        what="The support table does not settle whether this build loads an adapter, draft or projector.",
-        why="The build has a check that is not modelled, or the header does not show what the check needs.",
-        fix="Start the runtime to find out.",
-    ),
-]
 
 
 class _Kind(NamedTuple):

@@ -57,15 +57,6 @@ Findings = Iterator[Finding | Unchecked]
 Check = Callable[[RuleContext, Capabilities], Findings]
 
 
-class Explanation(NamedTuple):
-    """What `ggufcheck explain` says about a finding's code."""
-
-    code: str
-    what: str
-    why: str
-    fix: str
-
-
 _PLACEHOLDER = re.compile(r"%(?P<width>\d*)(?:\.\d+)?(?:z|ll?)?(?P<conversion>[sdufgi])")
 _ASSERTION = "assert: "
 

@@ -6,36 +6,12 @@ from ..model import Capabilities, Facts, Finding, Header, TensorType
 from ..util.file_names import is_byte_piece
 from ..util.formatting import format_list, format_size, quote
 from ..util.memo import memoize
-from .base import Explanation, Findings, RuleContext, printed
+from .base import Findings, RuleContext, printed
 from .tensor_table import REPLACE_FILE, fails_if_checked, foreign_types, invalid_container, table_findings
 
 _ALIGNMENT_KEY = "general.alignment"
 _MMAP_ALIGNMENT = 32  # ggml's TENSOR_ALIGNMENT
 _ARRAY_TYPE_ID = 9  # GGUF_TYPE_ARRAY
-
-EXPLANATIONS = [
-    Explanation(
-        code="unsupported-gguf-version",
-        what="The build is older than the file's GGUF version, or older than the GGUF format.",
-        why="The build cannot read the header at all. The usual cause is an old binary left on PATH.",
-        fix="Update the runtime, and check which binary actually runs.",
-    ),
-    Explanation(
-        code="invalid-container",
-        what="The file breaks a rule of the GGUF format as llama.cpp reads it: byte order, alignment, "
-        "duplicate names, nested arrays, or a tensor's dimensions, row size or offset.",
-        why="The runtime rejects the file before it looks at the model. Older builds check less, "
-        "so some of them load it.",
-        fix="Download another copy or convert the model again. If offsets are wrong only after "
-        "tensors of one type, the file was made for a fork.",
-    ),
-    Explanation(
-        code="truncated-file",
-        what="The file is shorter than its tensor table says.",
-        why="The runtime reports a corrupted model. Old builds crash when they reach the missing bytes.",
-        fix="Resume the download. If the file was cut into raw pieces, join them with `cat`.",
-    ),
-]
 
 
 def version(context: RuleContext, build: Capabilities) -> Findings:

@@ -8,7 +8,7 @@ from ..model.chat import ANSWER, QUESTION
 from ..model.facts import token_type
 from ..util.formatting import quote
 from ..util.memo import memoize
-from .base import Explanation, Findings, RuleContext, Unchecked
+from .base import Findings, RuleContext, Unchecked
 from .keys import Keys
 from .stops import special_tokens
 from .template import uses_jinja
@@ -20,21 +20,6 @@ _TURN_END = 256  # bytes after an answer in which its end is looked for
 _TWO_BOS = (
     "Added a BOS token to the prompt as specified by the model but the prompt also starts with a BOS token."
 )
-
-EXPLANATIONS = [
-    Explanation(
-        code="stop-token-mismatch",
-        what="The chat template ends an answer with a token on which this build does not stop.",
-        why="No runtime prints anything: the model runs on into the next turn until the context is full.",
-        fix="Use the --override-kv flag that the finding gives.",
-    ),
-    Explanation(
-        code="double-bos",
-        what="Prompts really start with two BOS tokens, after the build has removed the one that it expects.",
-        why="Answers get worse without any error.",
-        fix="Use the flag that the finding gives, or a template with one BOS.",
-    ),
-]
 
 
 class _SpecialToken(NamedTuple):

@@ -2,16 +2,7 @@
 
 from ..model import Capabilities, Finding
 from ..model.kinds import DOUBTED_VERDICTS
-from .base import Explanation, Findings, RuleContext
-
-EXPLANATIONS = [
-    Explanation(
-        code="source-not-understood",
-        what="The miner failed on a part of this build's source, or its facts pass a model that cannot load.",
-        why="The source was rewritten since this version of ggufcheck, so finding no fault proves nothing.",
-        fix="Give the built program as the runtime, which is then asked itself. Or update ggufcheck.",
-    )
-]
+from .base import Findings, RuleContext
 
 
 def misread_source(context: RuleContext, build: Capabilities) -> Findings:

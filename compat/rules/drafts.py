@@ -2,7 +2,7 @@
 
 from ..model import Capabilities, Facts, Finding
 from ..util.formatting import format_list, quote
-from .base import Explanation, Findings, RuleContext, render
+from .base import Findings, RuleContext, render
 from .companions import about, file_name, not_analysed
 from .draft_vocabulary import vocabulary_difference
 from .layout import cache_layout
@@ -18,29 +18,6 @@ _CONSEQUENCES = {
     "translated": "This build translates the tokens between them, which costs most of the gain.",
     "dropped": "This build logs an error, and then runs without drafting.",
 }
-
-EXPLANATIONS = [
-    Explanation(
-        code="draft-mismatch",
-        what="The draft model does not suit the main model or the kind of drafting: "
-        "it has another vocabulary or width, or is not the kind of draft that --spec-type needs.",
-        why="The runtime rejects the pair, or runs without the speedup.",
-        fix="Use a draft from the same model family, and the --spec-type that it was made for.",
-    ),
-    Explanation(
-        code="draft-unsupported",
-        what="This build cannot draft together with a projector, or for a model with recurrent layers.",
-        why="The server exits, or answers with an error once the model rejects a drafted token.",
-        fix="Update to a build in loads_on.",
-    ),
-    Explanation(
-        code="draft-unused",
-        what="The server starts, but does not draft. Newer builds use a draft model only if --spec-type "
-        "says how, and most kinds of drafting need a draft model.",
-        why="It answers as usual, without the speedup. A draft that is loaded still takes memory.",
-        fix="Give both --model-draft and --spec-type.",
-    ),
-]
 
 
 def draft_model(context: RuleContext, build: Capabilities) -> Findings:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..model import Capabilities, Finding, Summary
-from .base import Explanation, Findings, RuleContext, printed
+from .base import Findings, RuleContext, printed
 
 
 class _OtherKind(NamedTuple):
@@ -33,17 +33,6 @@ _OTHER_KINDS = {
         fix="It needs another runtime, such as stable-diffusion.cpp or ComfyUI.",
     ),
 }
-
-EXPLANATIONS = [
-    Explanation(
-        code="not-a-model",
-        what="The file is a GGUF, but not a language model. It is a projector, an adapter, "
-        "an importance matrix, a vocabulary without tensors, or an image model.",
-        why="If it is given as the model, the runtime reports an unknown architecture, "
-        "a missing key or a missing tensor.",
-        fix="Give the language model instead. Pass this file with its own flag, or to its own runtime.",
-    ),
-]
 
 
 def kind(context: RuleContext, build: Capabilities) -> Findings:

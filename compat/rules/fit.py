@@ -3,27 +3,9 @@
 from ..model import Capabilities, Finding
 from ..model.memory import Memory
 from ..util.formatting import format_list, format_size
-from .base import Explanation, Findings, RuleContext, Unchecked
+from .base import Findings, RuleContext, Unchecked
 from .estimates import estimate_of
 from .layout import outcome_of
-
-EXPLANATIONS = [
-    Explanation(
-        code="out-of-memory",
-        what="With these flags the model needs more of a device's memory than --vram, --ram or --unified "
-        "gives, or nearly all of it.",
-        why="The runtime stops on a failed allocation, or the system kills it without a message. "
-        "Weights that are only mapped can be paged from disk, which is slow but not fatal.",
-        fix="Add one of the sets of flags that the finding gives, or use a smaller quant.",
-    ),
-    Explanation(
-        code="memory-unknown",
-        what="A size of memory was given, but ggufcheck cannot tell whether this launch fits.",
-        why="Its kind of cache, one of its flags or its runtime is not modelled; or the size is a GPU's, "
-        "and the build uses none.",
-        fix="Leave room for the cache and the compute buffers beside the model's files.",
-    ),
-]
 
 
 def memory_of(context: RuleContext, build: Capabilities) -> Memory | None:

@@ -5,18 +5,9 @@ from collections.abc import Iterator, Sequence
 from ..model import Effect, Facts, Finding, Runtime
 from ..model.known_issue import Circumstances, KnownIssue
 from ..util.memo import memoize
-from .base import Explanation, RuleContext
+from .base import RuleContext
 
 _RECURRENT_TENSORS = (".ssm_", ".time_mix_", ".shortconv.")
-
-EXPLANATIONS = [
-    Explanation(
-        code="known-issue",
-        what="The model loads, but this runtime has a known bug with models of its kind.",
-        why="The output is nonsense, or the run fails midway. It is easy to blame the file by mistake.",
-        fix="Follow the fix in the finding. Downloading the model again does not help.",
-    ),
-]
 
 
 def known_issues(

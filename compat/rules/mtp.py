@@ -3,35 +3,12 @@
 from ..model import Capabilities, Facts, Finding
 from ..util.formatting import format_build_ranges, plural, quote
 from . import names
-from .base import Explanation, Findings, RuleContext
+from .base import Findings, RuleContext
 from .graph.serving import AS_DRAFT
 from .layout import outcome_of
 from .speculation import MTP, SERVER, asked_types
 
 _DROP_MTP = f"Remove --spec-type {MTP}"
-
-EXPLANATIONS = [
-    Explanation(
-        code="mtp-unsupported",
-        what="The file has a multi-token prediction (MTP) block that this build cannot use for drafting.",
-        why="Some builds load the file and ignore the block, which is harmless. Older builds mistake it "
-        "for an ordinary layer and report a missing tensor, although the file is complete.",
-        fix="Update to a build that supports MTP for this architecture.",
-    ),
-    Explanation(
-        code="mtp-tensors-missing",
-        what="The header declares an MTP block, but the file lacks its tensors.",
-        why="A tool removed the block but left its keys. Builds that need the block fail. "
-        "Others load the model but cannot draft with it.",
-        fix="Use the --override-kv flags in the finding, or get another conversion.",
-    ),
-    Explanation(
-        code="mtp-not-in-model",
-        what="--spec-type draft-mtp is set, but the draft file, or without one the model, has no MTP block.",
-        why="The server exits while it sets up drafting.",
-        fix="Remove the flag, or get a conversion that includes the MTP block.",
-    ),
-]
 
 
 def drafts(context: RuleContext, build: Capabilities) -> bool:

@@ -6,13 +6,11 @@ from typing import NamedTuple
 from ..model import Capabilities, Finding
 from ..model.results import Blame
 from ..util.formatting import closest_match, format_build_ranges, quote
-from .base import Explanation, Findings, RuleContext, printed
-from .file_kind import EXPLANATIONS as _KIND_EXPLANATIONS
+from .base import Findings, RuleContext, printed
 from .file_kind import is_for_another_runtime
 from .file_kind import kind as kind
 from .keys import RECONVERT, Keys
 from .ollama_engine import is_translated
-from .tensor_types import EXPLANATIONS as _TYPE_EXPLANATIONS
 from .tensor_types import tensor_types as tensor_types
 from .tensor_types import type_ids as type_ids
 
@@ -23,33 +21,6 @@ USE_FORK_OR_UPDATE = (
     "Use the fork that the model's publisher names, "
     "or look for newer builds with `ggufcheck runtimes update`."
 )
-
-EXPLANATIONS = [
-    *_KIND_EXPLANATIONS,
-    Explanation(
-        code="unknown-architecture",
-        what="The build has no loader for the file's general.architecture. "
-        "It may know the name without having the code.",
-        why="The model is not loaded at all. The file is nearly always fine, but newer than the runtime.",
-        fix="Update to a build listed under 'loads on'. If no upstream build has the architecture, "
-        "use the fork that the publisher names.",
-    ),
-    Explanation(
-        code="unknown-tokenizer",
-        what="The build does not know the file's tokenizer.ggml.model.",
-        why="Loading fails. The earliest builds only warn, and use LLaMA's tokenizer instead.",
-        fix="Update to a build listed under 'loads on'.",
-    ),
-    Explanation(
-        code="unknown-pre-tokenizer",
-        what="The build does not know the file's tokenizer.ggml.pre, "
-        "which names the rule for splitting text before BPE merges it.",
-        why="Loading fails. The key only matters for BPE vocabularies, and builds older than it ignore it.",
-        fix="Update the runtime. Overriding the key with another name loads the model, "
-        "but some text is then tokenized incorrectly.",
-    ),
-    *_TYPE_EXPLANATIONS,
-]
 
 
 class TokenizerSpec(NamedTuple):

@@ -9,27 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..model import Capabilities, Facts, Finding
 from ..util.formatting import quote
 from ..util.memo import memoize
-from .base import Explanation, Findings, RuleContext, Unchecked, printed
+from .base import Findings, RuleContext, Unchecked, printed
 
 if TYPE_CHECKING:
     from ..model.engine import EngineModel
     from .ollama_failures import Hit
 
-EXPLANATIONS = [
-    Explanation(
-        code="engine-needs-unknown",
-        what="Ollama runs this architecture in its own engine, and what that needs of a file is not known.",
-        why="That engine has its own tensor names and keys, so llama.cpp's verdict says nothing about it.",
-        fix="Try the file on Ollama.",
-    ),
-    Explanation(
-        code="engine-fallback",
-        what="Ollama's own engine has this architecture, but leaves this model to its copy of llama.cpp.",
-        why="It does so with a separate projector, or with settings that it does not support. "
-        "That copy is often too old for the architecture.",
-        fix="If the model fails there, take it from Ollama's library.",
-    ),
-]
 
 MERGE_ADAPTER = "Merge the adapter into the model."
 # Tensors that the back end places by their name. It takes the first number in any other name for a layer's.

@@ -2,16 +2,7 @@
 
 from ..model import Capabilities, Finding
 from ..model.command import PROGRAMS
-from .base import Explanation, Findings, RuleContext
-
-EXPLANATIONS = [
-    Explanation(
-        code="program-missing",
-        what="The command starts `llama serve` or the like, and this build has no program called `llama`.",
-        why="The verdict is that of the separate program, such as llama-server, with the same flags.",
-        fix="Start the separate program, or update.",
-    ),
-]
+from .base import Findings, RuleContext
 
 
 def unified_program(context: RuleContext, build: Capabilities) -> Findings:

@@ -3,7 +3,7 @@
 from ..model import Capabilities, Facts, Finding
 from ..util.formatting import quote
 from . import names
-from .base import Explanation, Findings, RuleContext, Unchecked, printed
+from .base import Findings, RuleContext, Unchecked, printed
 from .companions import about, container_findings, file_name, not_analysed, unsettled
 from .keys import RECONVERT
 from .layout import input_width
@@ -13,23 +13,6 @@ from .tensor_table import extent
 OWN_PROJECTOR = "Use the mmproj file from this model's own repo."
 _IF_FETCHED = "With -hf, the runtime downloads this projector and fails on it. The model loads without it."
 _WITHOUT_PROJECTOR = ("--no-mmproj",)
-
-EXPLANATIONS = [
-    Explanation(
-        code="unknown-projector",
-        what="The build does not know the projector's type, although it may know the language model.",
-        why="The server exits after loading the model. With -hf, it downloads the repo's projector "
-        "automatically, so this can happen even if you only want text.",
-        fix="Update the runtime, or run text-only with --no-mmproj.",
-    ),
-    Explanation(
-        code="projector-mismatch",
-        what="The file given as the projector is not a projector, "
-        "or its output width differs from the model's input width.",
-        why="A projector fits only one size of model.",
-        fix="Use the mmproj file from the model's own repo.",
-    ),
-]
 
 
 def projector(context: RuleContext, build: Capabilities) -> Findings:

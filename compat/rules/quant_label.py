@@ -8,18 +8,8 @@ from typing import NamedTuple
 
 from ..model import Capabilities, Facts, Finding, Tensor, TensorType
 from ..util.memo import memoize
-from .base import Explanation, Findings, RuleContext
+from .base import Findings, RuleContext
 from .repairs import repair_commands
-
-EXPLANATIONS = [
-    Explanation(
-        code="quant-label-mismatch",
-        what="The file's name or general.file_type names a quant that its tensors do not have.",
-        why="It loads, but has another size, speed and quality than whoever picks it by that label expects. "
-        "Mixed quants, and the types that llama-quantize falls back on for odd row sizes, are not reported.",
-        fix="Correct the label, or quantise the model again.",
-    ),
-]
 
 _FILE_TYPE = "general.file_type"
 _LABEL = re.compile(

@@ -3,19 +3,9 @@
 from ..model import Capabilities, Finding
 from ..model.presets import PRESETS, PresetKey, PresetsOutline
 from ..util.formatting import closest_match, quote
-from .base import Explanation, Findings, RuleContext, render
+from .base import Findings, RuleContext, render
 
 _MOST_KEYS = 5
-
-EXPLANATIONS = [
-    Explanation(
-        code="invalid-presets",
-        what="The router refuses its presets file: a line is malformed or indented, a key is no flag of "
-        "this build, or more models are to load at start-up than --models-max allows.",
-        why="It stops while it starts, so one such line stops every model in the file.",
-        fix="Correct the line that the finding names.",
-    ),
-]
 
 
 def presets(context: RuleContext, build: Capabilities) -> Findings:

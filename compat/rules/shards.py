@@ -5,28 +5,11 @@ from pathlib import PurePath
 from ..model import Capabilities, Facts, Finding, Header
 from ..util.file_names import shard_name
 from ..util.formatting import format_list
-from .base import Explanation, Findings, RuleContext, printed
+from .base import Findings, RuleContext, printed
 from .container import data_end
 
 _KEY_TYPES = {"split.count": "u16", "split.no": "u16", "split.tensors.count": "i32"}
 _DOWNLOAD_ALL = "Download all shards again, from the same revision."
-
-EXPLANATIONS = [
-    Explanation(
-        code="missing-shard",
-        what="The model is split into shards, and one is missing, misnamed, from another set, "
-        "or given instead of the first.",
-        why="The runtime finds the other shards from the name of the first, NAME-00001-of-0000N.gguf, "
-        "and looks in the same folder.",
-        fix="Put all shards in one folder under their original names, and load the first.",
-    ),
-    Explanation(
-        code="sharded-unsupported",
-        what="The model is split into shards, and this build cannot load split models.",
-        why="The build reads only the first file, so it does not find the other tensors.",
-        fix="Update the runtime, or join the shards with `llama-gguf-split --merge`.",
-    ),
-]
 
 
 def shards(context: RuleContext, build: Capabilities) -> Findings:

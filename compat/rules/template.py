@@ -2,7 +2,7 @@
 
 from ..model import Capabilities, Finding, Rendering
 from ..util.formatting import closest_match, format_list, quote
-from .base import Explanation, Findings, RuleContext, Unchecked, printed, render
+from .base import Findings, RuleContext, Unchecked, printed, render
 
 _NAMES = "template/names"
 _CHECKS = "template/checks"
@@ -10,18 +10,6 @@ _LONGEST_NAME = 40
 OTHER_TEMPLATE = (
     "Give a template that works with --chat-template-file, or name a built-in one with --chat-template."
 )
-
-EXPLANATIONS = [
-    Explanation(
-        code="chat-template",
-        what="The chat template does not parse, or uses a filter, test, "
-        "method or tag that the build's engine lacks.",
-        why="Newer servers refuse to start. Older ones fall back on ChatML, "
-        "a format that the model may not know. "
-        "What only tool calls reach fails on those requests alone.",
-        fix="Update, or pass --chat-template-file or --chat-template.",
-    ),
-]
 
 
 def uses_jinja(context: RuleContext, build: Capabilities) -> bool:

@@ -5,17 +5,8 @@ from collections import Counter
 from ..model import Capabilities, Facts, Finding
 from ..util.formatting import format_build_ranges, plural
 from ..util.memo import memoize
-from .base import Explanation, Findings, RuleContext, printed
+from .base import Findings, RuleContext, printed
 from .tensor_table import foreign_types
-
-EXPLANATIONS = [
-    Explanation(
-        code="unknown-tensor-type",
-        what="Some tensors have a type id that this build lacks, has removed, or uses for another format.",
-        why="The build cannot read the header past these tensors, so this error hides all others.",
-        fix="Update the runtime, choose another quant, or use the fork that defines the type.",
-    ),
-]
 
 
 @memoize

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..model import Capabilities, Facts, Finding, Strings, Value
 from ..util.formatting import decode, format_list, plural, quote
 from ..util.memo import memoize
-from .base import Explanation, Findings, RuleContext, printed
+from .base import Findings, RuleContext, printed
 from .keys import RECONVERT, Keys
 from .names import PRE_TOKENIZER, TOKENIZER, TokenizerSpec, tokenizer_of
 from .stops import special_token_keys
@@ -20,29 +20,6 @@ _PER_TOKEN_ARRAYS = {"tokenizer.ggml.scores": "scores", "tokenizer.ggml.token_ty
 """Arrays with one value per token, and what the support table calls them."""
 _NEWLINE_BYTE_TOKEN = b"<0x0A>"
 _LOOKUP_ERROR = "unordered_map::at"
-
-EXPLANATIONS = [
-    Explanation(
-        code="missing-merges",
-        what="A BPE vocabulary has no tokenizer.ggml.merges.",
-        why="Loading fails. An old converter drops the merges if it cannot read a newer tokenizer.json.",
-        fix="Convert the model again with a current converter.",
-    ),
-    Explanation(
-        code="duplicate-token",
-        what="Two token ids have the same text.",
-        why="The runtime aborts on an assertion about id_to_token and token_to_id.",
-        fix="Get another conversion.",
-    ),
-    Explanation(
-        code="missing-token",
-        what="The vocabulary lacks a token that the build looks up because of the model's name, "
-        "architecture or tokenizer.",
-        why="The runtime fails with only 'unordered_map::at'. "
-        "Having 'phi-3' in the model's name is enough to trigger this.",
-        fix="If the name is the trigger, override general.name. Otherwise convert the model again.",
-    ),
-]
 
 
 def required_keys(context: RuleContext, build: Capabilities) -> Findings:

@@ -7,7 +7,7 @@ from ..model import Capabilities, Effect, Facts, Finding, Strings
 from ..model.facts import token_type
 from ..util.formatting import decode, format_list, quote
 from ..util.memo import memoize
-from .base import Explanation, Findings, RuleContext, Unchecked, printed
+from .base import Findings, RuleContext, Unchecked, printed
 from .keys import RECONVERT, Keys
 from .names import PRE_TOKENIZER, architecture_of, tokenizer_of
 from .stops import SpecialTokens, special_token_keys, special_tokens
@@ -18,53 +18,6 @@ MARKER = re.compile("<(?:\\||｜)[^\\s<>\0]{1,60}(?:\\||｜)>|<(?:start|end)_of_
 _TURN_WORDS = re.compile(rb"(?i)im_|user|assistant|system|header|turn|eot|inst|\|end\|")
 _IMPORTANT_ROLES = ("bos", "eos", "eot", "eom")
 _NO_TOKEN = 0xFFFFFFFF  # -1 as a u32
-
-EXPLANATIONS = [
-    Explanation(
-        code="missing-pre-tokenizer",
-        what="A BPE vocabulary does not say which pre-tokenizer it needs.",
-        why="The build uses a default, which splits digits, spaces and contractions differently. "
-        "Answers get worse.",
-        fix="Get a newer conversion, or name the model's pre-tokenizer with --override-kv "
-        "tokenizer.ggml.pre=str:NAME.",
-    ),
-    Explanation(
-        code="special-token-out-of-range",
-        what="A special token's id is past the end of the vocabulary.",
-        why="The build uses a default id instead. If the token is EOS, the model may never stop. "
-        "The oldest builds crash.",
-        fix="Give the correct id with --override-kv, or convert the model again.",
-    ),
-    Explanation(
-        code="eos-not-eog",
-        what="The EOS token's text is not in the build's list of stop texts.",
-        why="The build warns that the tokenizer config may be incorrect, but still stops on that token. "
-        "Working models get this warning too. It matters only if the token plainly ends neither a turn "
-        "nor a text: answers are then cut short, or never end.",
-        fix="Nothing if it is a note. Otherwise use the --override-kv flag that the finding gives.",
-    ),
-    Explanation(
-        code="eot-not-eog",
-        what="The end-of-turn or end-of-message token's text is not in the build's list of stop texts.",
-        why="The build prints a warning, but still stops on that token.",
-        fix="Nothing.",
-    ),
-    Explanation(
-        code="control-token-type",
-        what="A token has the text of a known stop or fill-in-the-middle token, "
-        "but is not marked as a control token.",
-        why="The build reports a probable bug in the model, and corrects the type itself.",
-        fix="Nothing.",
-    ),
-    Explanation(
-        code="special-token-mismatch",
-        what="Tokens that look special are marked as ordinary text, or the other way round.",
-        why="Older builds print two counts and continue, so this is never why a run failed. "
-        "Newer builds print nothing. They split a chat marker that is marked as text into several "
-        "tokens, so the model sees a prompt that it was not trained on.",
-        fix="If chat markers are affected, get a newer conversion.",
-    ),
-]
 
 
 def describe(facts: Facts, ids: Iterable[int]) -> tuple[str, ...]:

@@ -5,20 +5,10 @@ import re
 from ..model import Capabilities, Facts, Finding, Rendering
 from ..model.chat import ANSWER, QUESTION
 from ..util.formatting import decode, format_list, quote
-from .base import Explanation, Findings, RuleContext
+from .base import Findings, RuleContext
 from .keys import Keys
 from .repairs import copy_command
 from .stops import SpecialTokens
-
-EXPLANATIONS = [
-    Explanation(
-        code="template-token-missing",
-        what="The chat template marks turns with texts that are no tokens of this vocabulary.",
-        why="The template is probably another model's. Its markers are split into pieces, "
-        "so the model sees a prompt that it was not trained on.",
-        fix="Pass the model's own template with --chat-template-file.",
-    ),
-]
 
 EOS_KEY = "tokenizer.ggml.eos_token_id"
 _MARKER = re.compile(r"<[|｜][^\s<>]{1,60}>|<[^\s<>]{1,60}[|｜]>|<(?:start|end)_of_[a-z]+>")

@@ -1,5 +1,5 @@
 """Rules for the words of a command line: whether a build's parser takes them, and what it makes of them."""
 
-from .spelling import EXPLANATIONS, spelling
+from .spelling import spelling
 
-__all__ = ["EXPLANATIONS", "spelling"]
+__all__ = ["spelling"]

@@ -1,17 +1,7 @@
 """The rule that reads a command line as the build does."""
 
 from ...model import Capabilities
-from ..base import Explanation, Findings, RuleContext
-
-EXPLANATIONS = [
-    Explanation(
-        code="invalid-flags",
-        what="The build refuses a flag: it does not have it, or writes it differently, or does not take its "
-        "value, alone or with this model.",
-        why="The server stops while it reads its command line or creates the context.",
-        fix="Correct the flag as the finding says, or use a build that takes it.",
-    ),
-]
+from ..base import Findings, RuleContext
 
 
 def spelling(context: RuleContext, build: Capabilities) -> Findings:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from ...model import Capabilities, Finding
 from ...model.backends import BACKEND_TITLES, CPU
 from ...util.formatting import format_list
-from ..base import Explanation, Findings, RuleContext, Unchecked
+from ..base import Findings, RuleContext, Unchecked
 from ..startup.refusals import main_gpu
 from .attention_findings import attention_findings
 from .support import PLACEMENT_FIELDS, Gpu, gpu_of
@@ -21,27 +21,6 @@ LAUNCH_FIELDS = (
     "cache_v",
 )
 """The fields of Launch that `computing` reads."""
-
-EXPLANATIONS = [
-    Explanation(
-        code="backend-unsupported",
-        what="The GPU back end has no kernel for a type of the weights or of the cache.",
-        why="It does not leave the work to the CPU either, so the server aborts.",
-        fix="Take another quant or cache type, another back end, or a build in loads_on.",
-    ),
-    Explanation(
-        code="cpu-fallback",
-        what="The GPU back end refuses a type of weights, or flash attention for these heads or cache types.",
-        why="The CPU computes that part without a word. Prompts can take 8 to 30 times longer.",
-        fix="Use the flags that the finding gives, or take a quant of other types.",
-    ),
-    Explanation(
-        code="gpu-not-in-build",
-        what="Layers are to go on a GPU, but the build has no back end for one, or finds no GPU.",
-        why="The flag is ignored, and the whole model runs on the CPU.",
-        fix="Install a build or image for your GPU, and check that --list-devices shows it.",
-    ),
-]
 
 
 def computing(context: RuleContext, build: Capabilities) -> Findings:

@@ -3,18 +3,6 @@
 from collections.abc import Sequence
 
 from ...model import Finding, Timeline, Trial
-from ..base import Explanation
-
-EXPLANATIONS = [
-    Explanation(
-        code="runtime-refused",
-        what="The runtime refused the model, or crashed on it, in a trial of its header or in a log, "
-        "for a reason that no rule names.",
-        why="A trial gives it the real header in a file of the full size, "
-        "so it would do the same after the download.",
-        fix="Read the line that it printed, and try a build in loads_on.",
-    ),
-]
 
 
 def reconcile(findings: Sequence[Finding], trial: Trial, upstream: Timeline) -> list[Finding]:

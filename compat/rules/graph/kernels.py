@@ -9,7 +9,7 @@ from ...model import Capabilities, Facts, Finding
 from ...model.backends import CPU
 from ...util.formatting import format_list, quote
 from ...util.memo import memoize
-from ..base import Explanation, Findings, RuleContext, render
+from ..base import Findings, RuleContext, render
 from ..layout import Evaluated, block_of
 from .base import is_run, loaded_model
 
@@ -22,17 +22,6 @@ _INDEXER = ".indexer."  # some graphs use it only once the text is long
 PRODUCTS = ("MUL_MAT", "MUL_MAT_ID")
 # The embeddings are always looked up on the CPU, and the other two are checked while the graph is built.
 _BEFORE_ANY_GPU = ("GET_ROWS", "ROPE", "SINKS")
-
-EXPLANATIONS = [
-    Explanation(
-        code="wrong-tensor-type",
-        what="A tensor has a type that the build knows, but that the operation which uses it cannot take. "
-        "Norms, biases, scales, convolutions, rope factors and attention sinks must be F32.",
-        why="The file loads, and the CPU's kernel aborts or crashes on the first token. "
-        "Tools that convert every tensor to one type make such files.",
-        fix="Convert and quantise with llama.cpp's own tools, which leave those tensors in F32.",
-    ),
-]
 
 
 class TensorGroup(NamedTuple):

@@ -5,7 +5,7 @@ from string import ascii_lowercase
 from ...model import Capabilities, Finding, Strings
 from ...util.formatting import format_list
 from ...util.memo import memoize
-from ..base import Explanation, Findings, RuleContext
+from ..base import Findings, RuleContext
 from ..keys import RECONVERT, Keys
 from ..names import TOKENIZER, TokenizerSpec, tokenizer_of
 from ..stops import special_tokens
@@ -14,16 +14,6 @@ from .base import loaded_model, refusal
 # A space is written as another character, and UTF-8 uses no other bytes for text.
 _TEXT_BYTES = (*b"\n", *range(0x21, 0x7F), *range(0x80, 0xC0), *range(0xC2, 0xF5))
 _ADDS_TOKENS_IF_ASKED = ("SPM", "BPE", "UGM")
-
-EXPLANATIONS = [
-    Explanation(
-        code="cannot-tokenize",
-        what="The vocabulary loads, but cannot turn a prompt into tokens: there is none, "
-        "it lacks byte tokens, or it is to add a BOS or EOS token that it does not have.",
-        why="The server starts, and then aborts on the first prompt or answers 'unordered_map::at'.",
-        fix="Use the flag that the finding gives, or convert again with the model's own tokenizer files.",
-    ),
-]
 
 
 def prompt(context: RuleContext, build: Capabilities) -> Findings:

@@ -3,7 +3,7 @@
 from ...memory.settings import resolve_settings
 from ...model import Capabilities, Finding
 from ...util.formatting import quote
-from ..base import Explanation, Findings, RuleContext, render
+from ..base import Findings, RuleContext, render
 from ..names import architecture_of
 from .base import CHECKS, TRAITS, loaded_model, refusal
 
@@ -11,16 +11,6 @@ AS_DRAFT = "Give the model that it drafts for to -m, and this file to -md."
 DIFFUSION_PROGRAM = "Run it with llama-diffusion-cli."
 _POSITION_BIAS = "dec.blk.0.attn_rel_b.weight"
 _SHARED_WITH_TARGET = ("token_embd.weight", "output.weight")
-
-EXPLANATIONS = [
-    Explanation(
-        code="not-servable",
-        what="The model cannot write text in this program: it is a drafter, which needs the model that "
-        "it drafts for, or a diffusion model, which llama-server cannot sample from.",
-        why="The file is sound and loads. Then no context is made, or every completion gets an error.",
-        fix="Give a drafter to -md, beside its model. Run a diffusion model with llama-diffusion-cli.",
-    ),
-]
 
 
 def drafter(context: RuleContext, build: Capabilities) -> Findings:

@@ -2,35 +2,12 @@
 
 from ...model import Capabilities, Finding
 from ...util.formatting import format_list, plural
-from ..base import Explanation, Findings, RuleContext, printed, render
+from ..base import Findings, RuleContext, printed, render
 from ..keys import RECONVERT, Keys
 from .outcome import FailedAssertion, KeyFault
 from .outline import outcome_of
 
 _LONGEST_VALUE = 40
-
-EXPLANATIONS = [
-    Explanation(
-        code="missing-key",
-        what="The build needs a metadata key that the file lacks.",
-        why="Keys become required, and optional again, from build to build; "
-        "other runtimes' converters leave some out.",
-        fix="Use a build in loads_on, get a newer conversion, or give the model's value with --override-kv.",
-    ),
-    Explanation(
-        code="wrong-key-type",
-        what="A key is stored with another type than the build reads it as.",
-        why="llama.cpp converts nothing: not i32 to u32, nor (in older builds) an array to one value.",
-        fix="Use the --override-kv flag that the finding gives, or convert again.",
-    ),
-    Explanation(
-        code="invalid-hyperparameter",
-        what="The file's values break a condition that the loader tests, "
-        "or a per-layer array has the wrong length.",
-        why="The runtime stops, often on a bare assertion.",
-        fix="Use a build in loads_on if there is one; otherwise the conversion is wrong.",
-    ),
-]
 
 
 def hyperparameters(context: RuleContext, build: Capabilities) -> Findings:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...model import Capabilities, Facts, Finding
 from ...util.formatting import format_list, plural, quote
 from ...util.memo import memoize
-from ..base import Explanation, Findings, RuleContext, printed
+from ..base import Findings, RuleContext, printed
 from ..keys import RECONVERT, Keys
 from ..names import architecture_of
 from .clauses import block_of
@@ -18,42 +18,6 @@ from .outcome import MissingTensor, Outcome, ShapeMismatch
 from .outline import outcome_of, outcome_with
 
 _BY_LAYER = attrgetter("layer")
-
-EXPLANATIONS = [
-    Explanation(
-        code="missing-tensor",
-        what="The build asks for a tensor that the file lacks.",
-        why="It looks like a broken file, but mostly the model is a variant (tied output, no biases, "
-        "fused QKV) that the build predates.",
-        fix="Update if loads_on has later builds; otherwise get another conversion.",
-    ),
-    Explanation(
-        code="unused-tensor",
-        what="The file has tensors that the build never asks for.",
-        why="The runtime says only 'wrong number of tensors'. They belong to a newer variant, "
-        "or to another runtime's format.",
-        fix="Update if loads_on has later builds; otherwise get a conversion made for llama.cpp.",
-    ),
-    Explanation(
-        code="tensor-shape",
-        what="A tensor's shape differs from what the build works out from the file's keys.",
-        why="Either a key is wrong, or the build ignores one that newer builds read, such as the head size.",
-        fix="Update if loads_on has later builds; otherwise convert again.",
-    ),
-    Explanation(
-        code="vocab-size-mismatch",
-        what="The embedding has another number of rows than the file has tokens.",
-        why="Tokens were added without resizing the embedding, or the token list lacks its padding.",
-        fix="Convert again with the model's own tokenizer files.",
-    ),
-    Explanation(
-        code="not-modelled",
-        what="The build has the architecture, but the support table does not say all that its loader "
-        "demands of this file.",
-        why="The miner could not follow the code, as with ik_llama.cpp's loader. The file may well load.",
-        fix="Give the path of the runtime's program as the runtime, and it is tried on the header.",
-    ),
-]
 
 
 class _LayerFinding(NamedTuple):

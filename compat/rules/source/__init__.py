@@ -1,23 +1,7 @@
 """Compares a GGUF file with the source model that it was converted from. Each module takes one topic."""
 
 from ...model import Capabilities, Finding
-from ..base import Explanation, Findings, RuleContext
-
-EXPLANATIONS = [
-    Explanation(
-        code="source-mismatch",
-        what="With --source: a token, a rope setting or the chat template differs from the source model's.",
-        why="The file loads without a word, and the model sees other input than it was trained on. "
-        "The source may also have been edited since, or be the wrong one. A note is a usual difference.",
-        fix="Use the flag that the finding gives. Where there is none, convert the model again.",
-    ),
-    Explanation(
-        code="source-chosen",
-        what="With --source auto: the source model that was taken, and why.",
-        why="A card may name the parent of the model that was converted, which gives false differences.",
-        fix="If it is the wrong one, name the right one with --source.",
-    ),
-]
+from ..base import Findings, RuleContext
 
 
 def compare(context: RuleContext, build: Capabilities) -> Findings:
