@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint docs bench fuzz conformance mutations reviewed
+.PHONY: setup demo test lint docs lowest bench fuzz conformance mutations reviewed
 
 setup: .venv/installed
 
@@ -27,6 +27,13 @@ lint: setup
 docs: setup
 	$(BIN)/ggufcheck explain --format markdown > docs/findings.md
 	$(BIN)/pytest -q tests/test_docs.py --update-docs
+
+# Each dependency's lower bound becomes its version.
+lowest:
+	$(PYTHON) -m venv --clear build/lowest
+	sed -n '/^dependencies/,/^]/s/^ *"\([a-z0-9-]*\).*>=\(.*\)",/\1==\2/p' pyproject.toml > build/lowest/pins.txt
+	build/lowest/bin/pip install --quiet --constraint build/lowest/pins.txt --editable '.[dev]'
+	build/lowest/bin/pytest -q --numprocesses auto --maxprocesses 4 $(ARGS)
 
 # In an environment of its own, since an editable install slows the start of every Python process.
 bench:

@@ -1,6 +1,7 @@
 """Memory on GPUs, on unified memory and on runtimes with their own defaults."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,7 @@ import ggufcheck
 from conftest import CASES
 from ggufcheck.model import InputError
 from ggufcheck.model.metal import metal_share
+from ggufcheck.probe import find_install
 from ggufcheck.services.hardware import machine
 from support import small_models
 from support.results import codes, only
@@ -194,7 +196,9 @@ def test_vram_auto_with_all_cards_hidden(two_cards, monkeypatch):
 
 def test_vram_auto_prefers_what_the_runtime_lists(two_cards, tmp_path):
     listing = "echo 'Available devices:'; echo '  ROCm0: AMD Radeon (16368 MiB, 16312 MiB free)'"
-    measured = machine(None, "auto", runtimes=("b9222", program(tmp_path / "llama-server", listing)))
+    measured = machine(
+        None, "auto", installs=[find_install(Path(program(tmp_path / "llama-server", listing)))]
+    )
     assert (measured.vram, measured.backend) == ((16312 * MIB,), "rocm")
 
 

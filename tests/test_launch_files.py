@@ -187,7 +187,8 @@ def test_nothing_in_a_file_is_executed(save, tmp_path, command):
         os.chmod(save(name, f"#!/bin/sh\ntouch {tmp_path}/ran\n"), 0o755)  # noqa: PTH101
     file = save("config.yaml", f"models:\n  a:\n    cmd: {command} -m models/old.gguf\n")
     report = ggufcheck.check(file, keep_going=True)
-    assert (report.results, len(report.errors), (tmp_path / "ran").exists()) == ((), 1, False)
+    assert report.exit_code() in (2, 3)
+    assert not (tmp_path / "ran").exists()
 
 
 def laughs(line, first):

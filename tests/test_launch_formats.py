@@ -9,14 +9,15 @@ from ggufcheck.model.command import Command, FileView, Mount
 from ggufcheck.parsing import implied_flags, presets
 from ggufcheck.parsing.build_flags import FlagSet
 from ggufcheck.parsing.launch_files import compose, llama_swap, modelfile, systemd, yaml_values
-from ggufcheck.parsing.launch_files.compose_variables import interpolate, parse_env_file
+from ggufcheck.parsing.launch_files.base import LaunchFile
+from ggufcheck.parsing.launch_files.compose_variables import interpolate, read_env_file
 from ggufcheck.parsing.launch_files.compose_words import split_command
 from ggufcheck.parsing.local_paths import local_path
 from support.facts import TABLE
 
 
-def read(path):
-    return Path(path).read_text()
+def opened(path="config.yaml"):
+    return LaunchFile(Path(path), lambda name: Path(name).read_text())
 
 
 @pytest.mark.parametrize(
@@ -32,13 +33,16 @@ def read(path):
     ],
 )
 def test_llama_swap(text, words):
-    entry, *_ = llama_swap.entries(yaml_values.load(text), Command(words=(), environment={"X": "1"}))
-    assert list(entry.make_command().words) == words
+    entry, *_ = llama_swap.entries(
+        opened(), yaml_values.load(text), Command(words=(), environment={"X": "1"})
+    )
+    call = entry.make_command()
+    assert [call.program, *call.launches[0]] == words
 
 
 def test_a_macro_cannot_use_a_later_one():
     config = yaml_values.load("macros: {a: '${b}', b: x}\nmodels: {m: {cmd: 'p ${a}'}}")
-    (entry,) = llama_swap.entries(config, Command(words=(), environment={}))
+    (entry,) = llama_swap.entries(opened(), config, Command(words=(), environment={}))
     with pytest.raises(InputError, match="is not defined"):
         entry.make_command()
 
@@ -53,7 +57,7 @@ def test_a_macro_cannot_use_a_later_one():
     ],
 )
 def test_composes_interpolation(text, expanded):
-    assert interpolate(text, {"A": "a", "EMPTY": ""}) == expanded
+    assert interpolate(opened(), text, {"A": "a", "EMPTY": ""}) == expanded
 
 
 @pytest.mark.parametrize(
@@ -68,13 +72,14 @@ def test_composes_words(text, words):
     assert split_command(text) == words
 
 
-def test_composes_env_files():
+def test_composes_env_files(tmp_path):
     text = "# c\nexport A=1 # c\nB='$A #'\nC=\"${A}\\n\"\nD: a#b\nOUTER\nE=$OUTER$A\n"
-    defined = parse_env_file(text, {"OUTER": "o"})
+    (tmp_path / ".env").write_text(text)
+    defined = read_env_file(opened(), str(tmp_path / ".env"), {"OUTER": "o"})
     assert defined == {"A": "1", "B": "$A #", "C": "1\n", "D": "a#b", "OUTER": "o", "E": "o1"}
 
 
-def test_a_service_is_merged_from_all_its_files(tmp_path):
+def test_a_service_is_merged_from_all_its_files(tmp_path, monkeypatch):
     (tmp_path / "base").mkdir()
     files = {
         ".env": "TAG=b9222\nSIZE=1",
@@ -98,7 +103,8 @@ def test_a_service_is_merged_from_all_its_files(tmp_path):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     body = yaml_values.load(files["compose.yaml"])
-    (entry,) = compose.entries(tmp_path / "compose.yaml", body, {"SIZE": "2"}, read)
+    monkeypatch.setenv("SIZE", "2")
+    (entry,) = compose.entries(opened(tmp_path / "compose.yaml"), body)
     command = entry.make_command()
     assert (command.words, command.image.runtime) == (("/app/llama-server", "-c", "2"), "b9222")
     assert command.environment == {"A": "file", "B": "own", "SIZE": "2"}
@@ -137,7 +143,7 @@ def test_a_path_that_no_folder_here_backs(path):
 def test_systemd(tmp_path, lines, words):
     (tmp_path / "env").write_text('# A=2\nA="-c \\\n1"\n')
     (unit := tmp_path / "llama@big.service").write_text(f"[Unit]\nExecStart=no\n[Service]\n{lines}\n")
-    (entry,) = systemd.entries(unit, read)
+    (entry,) = systemd.entries(opened(unit))
     assert (entry.name, entry.make_command().words) == ("llama@big", ("p", *words))
 
 
@@ -145,7 +151,7 @@ def test_a_drop_in_amends_its_unit(tmp_path):
     (unit := tmp_path / "a.service").write_text("[Service]\nExecStart=old\n")
     (tmp_path / "a.service.d").mkdir()
     (tmp_path / "a.service.d/override.conf").write_text("[Service]\nExecStart=\nExecStart=new\n")
-    assert [entry.make_command().words for entry in systemd.entries(unit, read)] == [("new",)]
+    assert [entry.make_command().words for entry in systemd.entries(opened(unit))] == [("new",)]
 
 
 @pytest.mark.parametrize(

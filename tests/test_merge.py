@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import uuid
 from contextlib import closing
@@ -113,6 +114,23 @@ def test_of_two_revisions_the_later_has_the_plain_ref(write, run, target, tmp_pa
     ]
 
 
+def test_a_merge_names_the_model_that_became_a_revision(write, run, tmp_path):
+    for base in ("tiny-llama", "tiny-bpe"):
+        model = write(base=base)
+        run("scan", model, "--db", tmp_path / f"{base}.db")
+    command = [
+        "db",
+        "merge",
+        tmp_path / "tiny-llama.db",
+        tmp_path / "tiny-bpe.db",
+        "--into",
+        tmp_path / "all.db",
+    ]
+    (earlier,) = re.findall(r"its revision (\S+)\.", run(*command).stderr)
+    assert rows(tmp_path / "all.db", "SELECT ref FROM models ORDER BY 1") == [(model,), (earlier,)]
+    assert run(*command).stderr == ""
+
+
 def test_a_source_in_an_older_format_stays_in_it(run, target, tmp_path):
     before = (old := restored("0001", tmp_path / "old.db")).read_bytes()
     assert run("db", "merge", old, old, "--into", target).exit_code == 0
@@ -147,7 +165,7 @@ def test_a_merge_frees_the_lock_between_batches_and_a_rerun_completes_it(sources
     with pytest.raises(KeyboardInterrupt):
         db_api.merge(sources, resumed, interrupt)
     assert rows(resumed, "SELECT count(*) FROM models JOIN checks USING (ref)") == [(1,)]
-    assert db_api.merge(sources, resumed) == {"models": 2, "checks": 4, "runs": 0}
+    assert db_api.merge(sources, resumed).added == {"models": 2, "checks": 4, "runs": 0}
     assert dump(resumed) == dump(whole)
 
 

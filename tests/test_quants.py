@@ -1,4 +1,6 @@
-"""The one assumption made for speed: that the quants of a repo share their tokens and merges."""
+"""The shortcut of --no-exact: that the quants of a repo share their tokens and merges."""
+
+import re
 
 import pytest
 
@@ -27,8 +29,8 @@ def assumed(report):
 
 def test_later_quants_are_jumped_over_and_say_so(repo):
     url = repo({"metadata": {"general.name": "a longer name"}}, {"metadata": {"quantize.imatrix.file": "x"}})
-    quick, used = ggufcheck.check("hf:o/r"), stats(url, reset=True)["bytes"]
-    exact = ggufcheck.check("hf:o/r", exact=True)
+    quick, used = ggufcheck.check("hf:o/r", exact=False), stats(url, reset=True)["bytes"]
+    exact = ggufcheck.check("hf:o/r")
     assert (assumed(quick), assumed(exact)) == ([False, True, True], [False] * 3)
     assert [r.findings for r in quick.results] == [r.findings for r in exact.results]
     assert used < stats(url)["bytes"] * 0.6
@@ -43,7 +45,7 @@ def test_token_types_and_ids_are_still_read(repo):
             }
         }
     )
-    report = ggufcheck.check("hf:o/r")
+    report = ggufcheck.check("hf:o/r", exact=False)
     assert assumed(report) == [False, True]
     assert report.models[1].tokenizer.special["eos"][::2] == (7, "control")
 
@@ -58,25 +60,38 @@ def test_token_types_and_ids_are_still_read(repo):
 )
 def test_another_vocabulary_is_read(repo, vocab):
     repo({"vocab": vocab})
-    assert assumed(ggufcheck.check("hf:o/r")) == [False, False]
+    assert assumed(ggufcheck.check("hf:o/r", exact=False)) == [False, False]
 
 
 def test_an_assumed_vocabulary_never_passes_for_a_read_one(repo, db):
     url = repo({}, {})
-    ggufcheck.check("hf:o/r", database=db)
+    ggufcheck.check("hf:o/r", database=db, exact=False)
     stats(url, reset=True)
-    assert assumed(ggufcheck.check("hf:o/r", "b9000", database=db)) == [False, True, True]
+    assert assumed(ggufcheck.check("hf:o/r", "b9000", database=db, exact=False)) == [False, True, True]
     assert stats(url)["cdn_requests"] == 0
-    assert assumed(ggufcheck.check("hf:o/r/c.gguf", database=db, offline=True)) == [True]
+    offline = ggufcheck.check("hf:o/r/c.gguf", database=db, offline=True)
+    assert (offline.verdict, offline.results[0].deciding_finding.code) == ("unknown", "vocabulary-assumed")
+    assert ggufcheck.check("hf:o/r/c.gguf", database=db, offline=True, exact=False).verdict == "ok"
     named = ggufcheck.check("hf:o/r/b.gguf", database=db)
     assert (assumed(named), named.bytes_read >= named.models[0].header_bytes) == ([False], True)
     assert rows(db, "SELECT file FROM models WHERE vocabulary_assumed") == [("c.gguf",)]
-    assert assumed(ggufcheck.check("hf:o/r", database=db, exact=True)) == [False] * 3
+    assert assumed(ggufcheck.check("hf:o/r", database=db)) == [False] * 3
 
 
 def test_a_damaged_first_file_holds_up_no_other(repo, tmp_path):
     repo({}, {})
     with (tmp_path / "hub/o/r/a.gguf").open("r+b") as file:
         file.truncate(1_200_000)
-    report = ggufcheck.check("hf:o/r", keep_going=True)
+    report = ggufcheck.check("hf:o/r", keep_going=True, exact=False)
     assert ([error.code for error in report.errors], len(report.results)) == (["truncated-file"], 2)
+
+
+def test_a_duplicate_token_in_a_later_file_fails_by_default(repo, tmp_path, db):
+    repo({})
+    with (tmp_path / "hub/o/r/b.gguf").open("r+b") as file:
+        file.seek(len(start := file.read(600_000)) - 100_000)
+        first, second = re.findall(rb"(?s)\x07\0{7}.{7}", start[-100_000:])[:2]
+        file.write(start[-100_000:].replace(second, first, 1))
+    assert ggufcheck.check("hf:o/r", "b9222", database=db, exact=False).verdict == "ok"
+    _, damaged = ggufcheck.check("hf:o/r", "b9222", database=db).results
+    assert damaged.deciding_finding.code == "duplicate-token"

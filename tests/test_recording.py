@@ -75,6 +75,47 @@ def test_a_ready_server_that_is_stopped_has_worked(start, db, number):
     assert rows(db, OUTCOMES) == [("ok", "worked", None, 128 + number)]
 
 
+COUNTS_TERMINATIONS = """
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR1])
+print(os.getpid(), flush=True)
+while signal.sigwait([signal.SIGTERM, signal.SIGUSR1]) == signal.SIGTERM:
+    print("terminated", flush=True)
+"""
+
+
+@pytest.mark.parametrize("sender", ["kill", "group", "timeout", "systemd"])
+def test_a_termination_arrives_once_however_it_is_sent(start, sender):
+    process = start(COUNTS_TERMINATIONS, start_new_session=True)
+    command = int(process.stdout.readline())
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+    if sender == "systemd" and not children.exists():
+        pytest.skip("the processes of the service cannot be listed")
+    process.send_signal(signal.SIGSTOP)  # so that it cannot act between two of the sender's calls
+    if sender != "group":
+        process.terminate()
+    if sender in ("group", "timeout"):
+        os.killpg(process.pid, signal.SIGTERM)
+    if sender == "systemd":
+        assert str(command) in children.read_text().split()
+        for child in children.read_text().split():
+            os.kill(int(child), signal.SIGTERM)
+    process.send_signal(signal.SIGCONT)
+    assert process.stdout.readline() == b"terminated\n"
+    process.send_signal(signal.SIGUSR1)  # signals are passed on in order, so none is still to come
+    assert ended(process)[:2] == (0, b"")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps a process's first environment")
+@pytest.mark.parametrize("options", [[], ["--record"]])
+@pytest.mark.parametrize("locale", [{}, {"LC_CTYPE": "C"}, {"LC_CTYPE": "C.UTF-8"}])
+def test_the_command_gets_the_users_own_environment(db, options, locale):
+    given = {
+        name: value for name, value in os.environ.items() if not name.startswith(("LC_", "LANG"))
+    } | locale
+    done = subprocess.run([*GGUFCHECK, "run", *options, "--", "env", "-0"], env=given, capture_output=True)
+    assert dict(item.split("=", 1) for item in done.stdout.decode().split("\0")[:-1]) == given
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="Linux lets a thread be chosen for a signal")
 def test_a_signal_that_lands_on_another_thread_is_passed_on(start):
     process = start(SERVES)

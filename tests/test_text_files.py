@@ -5,10 +5,14 @@ import gzip
 import pytest
 
 from ggufcheck.model import InputError
-from ggufcheck.sources.ref_lists import expand_lists
+from ggufcheck.sources.ref_lists import is_list, read_list
 from ggufcheck.sources.text_files import read_log, read_text
 
 LIMIT = 1000
+
+
+def expand_lists(refs):
+    return [found for ref in refs for found in (read_list(ref)[0] if is_list(ref) else [ref])]
 
 
 @pytest.fixture

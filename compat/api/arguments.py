@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..model import InputError
+from ..model.errors import refuse_undecodable
 
 PathArgument = str | os.PathLike[str]
 RuntimeArgument = PathArgument | int
@@ -29,6 +30,7 @@ def path_text(value: object, name: str, code: str = "bad-reference") -> str:
     text = os.fsdecode(value)
     if not text.strip():
         raise InputError(code, f"`{name}` is empty.")
+    refuse_undecodable(text)
     return text
 
 

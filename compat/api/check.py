@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from ..model import Report
-from ..services.launch_file_format import describes_launches
+from ..parsing.launch_files.formats import describes_launches
 from ..services.launch_resolver import LoadConfig
 from ..services.options import Options
 from ..services.session import Session
@@ -29,7 +29,7 @@ def check(
     backend: str | None = None,
     database: PathArgument | None = None,
     offline: bool = False,
-    exact: bool = False,
+    exact: bool = True,
     keep_going: bool = False,
     progress: Progress | None = None,
 ) -> Report:
@@ -63,7 +63,13 @@ def check(
         options = options._replace(default_runtime=arguments.runtime_name(default_runtime))
     if upgrade_to is not None:
         upgrade_to = arguments.runtime_name(upgrade_to)
-    session = Session(arguments.database_path(database), offline=offline, exact=exact, progress=progress)
+    session = Session(
+        arguments.database_path(database),
+        offline=offline,
+        exact=exact,
+        progress=progress,
+        typed={*refs, *words, *filter(None, [options.mmproj])},
+    )
 
     with session, session.report.collecting_errors():
         if source is not None:
@@ -90,7 +96,7 @@ def _check(
             from ..services.entry_finder import EntryFinder
 
             options.validate()
-            finder = EntryFinder(session.report)
+            finder = EntryFinder(session)
             entries = [entry for ref in group for entry in finder.of_reference(ref, flags)]
             replacements = session.runtime_names(names) if runtimes else None
             EntryChecker(session, options).check_all(entries, replacements)

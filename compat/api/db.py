@@ -1,6 +1,5 @@
 """`db`: merging databases, and removing models from one."""
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -11,13 +10,13 @@ from ..services.support_tables import ALL_RUNTIMES, support_rows
 from ..sources import format_ref
 from ..store import Database, StoreError, models
 from ..store.engines import Location
-from ..store.merge import merge_databases, replace_support
+from ..store.merge import Merged, merge_databases, replace_support
 from ..util.progress import Progress
 from .query import refuse_blank, require_database
 
 
-def merge(sources: Sequence[Location], target: Location, progress: Progress | None = None) -> Counter[str]:
-    """Copy databases into `target`, and return how many "models", "checks" and "runs" were new to it."""
+def merge(sources: Sequence[Location], target: Location, progress: Progress | None = None) -> Merged:
+    """Copy databases into `target`."""
     if not sources:
         raise InputError("database", "There is no database to merge.", "Name at least one source.")
     for location in (*sources, target):
@@ -32,9 +31,9 @@ def merge(sources: Sequence[Location], target: Location, progress: Progress | No
             with closing(Database(location)) as database:
                 database.verify()
     others = [source for source in sources if not _is_same_file(source, target)]
-    added = merge_databases(others, target, progress)
+    merged = merge_databases(others, target, progress)
     replace_support(target, cache_version(), ALL_RUNTIMES, support_rows)
-    return added
+    return merged
 
 
 def forget(path: Path, refs: Sequence[str]) -> int:

@@ -19,7 +19,7 @@ def inspect(
     *,
     database: PathArgument | None = None,
     offline: bool = False,
-    exact: bool = False,
+    exact: bool = True,
     keep_going: bool = False,
     progress: Progress | None = None,
 ) -> Report:
@@ -29,7 +29,7 @@ def inspect(
     """
     refs = arguments.references(ref)
     with Session(
-        arguments.database_path(database), offline=offline, exact=exact, progress=progress
+        arguments.database_path(database), offline=offline, exact=exact, progress=progress, typed=refs
     ) as session:
         for model in session.models(refs):
             with session.report.collecting_errors():
@@ -45,7 +45,7 @@ def compare(
     """Read two models, and list what differs from the first to the second."""
     from ..header.difference import changes
 
-    with Session(database, offline=offline, exact=True, progress=progress) as session:
+    with Session(database, offline=offline, progress=progress, typed=(old, new)) as session:
         before = _read_one(session, old)
         after = _read_one(session, new)
     return session.build_report(), list(changes(before, after))

@@ -12,7 +12,14 @@ from ..services.model_loader import ModelHandle
 from ..services.session import Session
 from ..services.support_tables import current_table
 from ..store import StoreError
-from ..store.search import COLUMNS, Filters, ModelRow, refs_without_build_ranges, search
+from ..store.search import (
+    COLUMNS,
+    Filters,
+    ModelRow,
+    refs_with_assumed_vocabulary,
+    refs_without_build_ranges,
+    search,
+)
 from ..util.formatting import plural
 from ..util.progress import Progress, no_progress
 
@@ -60,7 +67,7 @@ def find_models(
     each model that is left is checked from its stored header.
     """
     progress = progress or no_progress
-    with Session(database, requires=Requires.READING, offline=True) as session:
+    with Session(database, requires=Requires.READING, offline=True, exact=False) as session:
         conditions = _conditions(session, loads_on, fails_on, must_fit=bool(ram or vram or unified))
         config = session.launches.resolve(flags, ram=ram, vram=vram, unified=unified, runtimes=loads_on)
         if not session.cache.database.exists():
@@ -82,6 +89,12 @@ def find_models(
         ]
         if to_check:
             rows = _rows_that_pass(session, rows, to_check, config, progress)
+        assumed = len(refs_with_assumed_vocabulary(database) & {row["ref"] for row in rows})
+        if assumed and conditions:
+            session.report.warn(
+                f"Of {plural(assumed, 'model')}, the vocabulary was assumed, so that a fault in it would be "
+                "missed. `ggufcheck scan` reads it."
+            )
         failures = {}
         if loads_on and fails_on:
             failures = _failures(session, rows, session.runtime_names(fails_on), config, progress)

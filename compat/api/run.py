@@ -93,7 +93,7 @@ def check_command(
         backend=backend,
         read_config=partial(_read_config, call.environment),
     )
-    with Session(database, exact=True, progress=progress, hub=hub, lock_wait=_MAX_LOCK_WAIT) as session:
+    with Session(database, progress=progress, hub=hub, lock_wait=_MAX_LOCK_WAIT) as session:
         predictions = session.history.watch()
         # Mistakes in ggufcheck's own options stop the command, so these two may raise.
         own = runtime or shutil.which(call.program) or "latest"
@@ -101,7 +101,7 @@ def check_command(
         if runtime:
             session.runtimes.resolve(runtime)
         try:
-            entries = EntryFinder(session.report).of_command(call)
+            entries = EntryFinder(session).of_command(call)
             if not entries and not session.report.errors:
                 raise InputError("no-model", "The command names no model with -m, -hf or a URL.")
             EntryChecker(session, options).check_all(entries, [runtime] if runtime else None)
@@ -163,7 +163,7 @@ def _mark_if_fatal(error: InputError, call: Invocation, must_download: bool) -> 
     if must_download and error.code == "gated":
         fix = error.fix
         if not call.token and not call.environment.get("HF_TOKEN"):
-            fix = "Accept its terms, and set HF_TOKEN: llama.cpp does not read the token of `hf auth login`."
+            fix = "Accept its terms, and set HF_TOKEN. llama.cpp does not read the token of `hf auth login`."
         return InputError("cannot-load", error.message, fix, error.ref)
     fatal = CORRUPT_FILE_CODES - {"unsupported-gguf-version"}  # a newer build may read a newer version
     is_local = Path(error.ref or "").is_absolute()

@@ -44,10 +44,9 @@ def _unchecked_launch(command: Sequence[str], runtime: str | None, report: Repor
         origin = _model_ref(call.models[0], call.files)
         flags = command_line(mask_secrets(call.launches[0]))
     program = call.image.name if call.image else call.program
-    origin, runtime = mask_secrets([origin, runtime or program])
     return Prediction(
         origin=origin,
-        runtime=runtime,
+        runtime=runtime or program,
         flags=flags,
         settings=settings_of(flags),
         program=call.kind,

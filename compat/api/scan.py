@@ -7,12 +7,17 @@ from pathlib import Path
 from ..model import InputError
 from ..model.errors import CORRUPT_FILE_CODES, NETWORK_CODES
 from ..model.scan import Scan
+from ..parsing.launch_files.formats import PLAN, launch_file_format
 from ..services.cache import Requires
+from ..services.entry_checker import EntryChecker
+from ..services.entry_finder import EntryFinder, naming_errors
 from ..services.model_loader import MAX_WORKERS, Located
+from ..services.options import Options
+from ..services.plan_files import planned_refs, read_plan
 from ..services.session import Session
 from ..services.support_tables import ALL_RUNTIMES
 from ..sources import HubAccess, Reference, caches, owner
-from ..sources.ref_lists import expand_lists
+from ..sources.ref_lists import is_list, read_list
 from ..store import StoreError
 from ..util.progress import Progress, no_progress
 
@@ -29,7 +34,7 @@ def scan(
     limit: int | None = None,
     local: bool = False,
     offline: bool = False,
-    exact: bool = False,
+    exact: bool = True,
     max_workers: int = DEFAULT_WORKERS,
     progress: Progress | None = None,
 ) -> Scan:
@@ -40,12 +45,14 @@ def scan(
     progress = progress or no_progress
     hub = HubAccess(max_rate_limit_wait=_MAX_RATE_LIMIT_WAIT)
     done = Scan()
-    with Session(database, requires=Requires.WRITING, offline=offline, exact=exact, hub=hub) as session:
+    with Session(
+        database, requires=Requires.WRITING, offline=offline, exact=exact, hub=hub, typed=refs
+    ) as session:
         session.cache.database.verify()
         session.results.save_support(ALL_RUNTIMES)
         session.cache.flush()
         download_caches = list(caches.downloaded()) if local else []
-        given = [*download_caches, *expand_lists(refs)]
+        given = [*download_caches, *(found for ref in refs for found in _models_named_by(session, ref))]
         network_errors = 0
         for file in session.loader.open_all(_with_searches(session, given, search, limit), max_workers):
             error = file.error or _store(session, file, done)
@@ -69,6 +76,24 @@ def scan(
     done.replaced = session.results.replaced
     done.retired = session.cache.retired
     return done
+
+
+def _models_named_by(session: Session, ref: str) -> Sequence[str | Reference]:
+    """The models of a launch file, a plan or a list. Any other reference stands for itself."""
+    file_format = launch_file_format(ref)
+    if file_format is PLAN:
+        with naming_errors(session.report, ref, name=None):
+            return [planned.ref for planned in planned_refs(read_plan(ref), Path(ref).parent)]
+        return []
+    if file_format:
+        entries = EntryFinder(session).of_reference(ref)
+        return EntryChecker(session, Options()).references(entries)
+    if not is_list(ref):
+        return [ref]
+    listed, error = read_list(ref)
+    if error:
+        session.report.errors.append(error)
+    return listed
 
 
 def _store(session: Session, file: Located, done: Scan) -> InputError | None:

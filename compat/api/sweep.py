@@ -1,7 +1,6 @@
 """`sweep`: which cells of a plan's matrix will run?"""
 
 from dataclasses import replace
-from pathlib import Path
 
 from ..model import InputError, Report
 from ..model.backends import parse_backend
@@ -11,6 +10,7 @@ from ..services.plan_files import read_plan
 from ..services.plan_matrix import Matrix
 from ..services.session import Session
 from ..util.progress import Progress
+from ..util.secrets import masked
 from . import arguments
 from .arguments import PathArgument
 
@@ -22,7 +22,7 @@ def sweep(
     backend: str | None = None,
     database: PathArgument | None = None,
     offline: bool = False,
-    exact: bool = False,
+    exact: bool = True,
     keep_going: bool = False,
     progress: Progress | None = None,
 ) -> Report:
@@ -40,11 +40,11 @@ def sweep(
         try:
             parsed = read_plan(path).with_machine(unified=unified, backend=backend)
             parsed = parsed._replace(runtimes=parsed.runtimes or ["latest"])
-            matrix = Matrix(session, parsed, folder=Path(path).parent)
+            matrix = Matrix(session, parsed, path)
             for model, cells in matrix.models():
                 with session.report.collecting_errors():
                     results = matrix.check(model, cells)
                     session.report.add_model(model.summary, results)
         except InputError as error:
             raise error.about(path) from None
-    return replace(session.build_report(), axes=all_axes(parsed.models)).settled(keep_going)
+    return replace(session.build_report(), axes=masked(all_axes(parsed.models))).settled(keep_going)

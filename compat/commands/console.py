@@ -12,6 +12,7 @@ import click
 from ..model import InputError
 from ..report.terminal import Page, safe
 from ..util.progress import Progress
+from ..util.secrets import masked
 
 if TYPE_CHECKING:
     import rich.progress
@@ -82,7 +83,7 @@ def print_problems(warnings: Iterable[str], errors: Iterable[InputError] = ()) -
 
 def _print_labelled(label: str, colour: str, text: str) -> None:
     styled_label = click.style(label, fg=colour, bold=True)
-    click.echo(f"{styled_label} {safe(text)}", sys.stderr, color=_colour())
+    click.echo(f"{styled_label} {safe(masked(text))}", sys.stderr, color=_colour())
 
 
 @contextmanager

@@ -38,11 +38,13 @@ def merge(sources: tuple[str, ...], target: str) -> None:
     from ..api import db as db_api  # not for --help, since it brings SQLAlchemy
 
     with console.progress("Merging", in_bytes=False) as progress:
-        added = db_api.merge(
+        added, replaced = db_api.merge(
             [*map(options.parse_database, sources)], options.parse_database(target), progress
         )
+    for ref, earlier in replaced:
+        console.warn(f"Two different models are stored as {ref}. The earlier is now its revision {earlier}.")
     if options.wants_json():
-        console.document(document.dumps({"added": added}))
+        console.document(document.dumps({"added": added, "replaced": [item._asdict() for item in replaced]}))
         return
     models = plural(added["models"], "model")
     checks = plural(added["checks"], "check")

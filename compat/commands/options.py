@@ -201,7 +201,9 @@ runtime = partial(click.option, metavar="RUNTIME", type=TEXT, shell_complete=com
 db = click.option("--db", type=PATH, help="The database. Default: $GGUFCHECK_DB, or one in your data folder.")
 offline = click.option("--offline", is_flag=True, help="Do not use the network; use the database instead.")
 exact = click.option(
-    "--exact", is_flag=True, help="Read the vocabulary of every file in a repo, not just of the first."
+    "--exact/--no-exact",
+    default=True,
+    help="With --no-exact, a repo's files share one reading of the vocabulary, which may miss a fault.",
 )
 ram = click.option("--ram", metavar="SIZE", type=TEXT, help="System memory to fit into: 64G, or auto.")
 vram = click.option(

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
@@ -66,6 +67,19 @@ def _restore_termination() -> None:
             signal.signal(number, signal.SIG_DFL)
 
 
+def users_environment() -> dict[str, str]:
+    """The variables that this process was started with.
+
+    Without a usable locale, Python sets LC_CTYPE for itself (PEP 538). Linux keeps what was there before.
+    """
+    with suppress(OSError):
+        assignments = Path("/proc/self/environ").read_bytes().split(b"\0")
+        original = dict(os.fsdecode(item).split("=", 1) for item in reversed(assignments) if b"=" in item)
+        unchanged = {name: value for name, value in os.environ.items() if name != "LC_CTYPE"}
+        return unchanged | {name: value for name, value in original.items() if name == "LC_CTYPE"}
+    return dict(os.environ)
+
+
 def replace_with(command: Sequence[str]) -> NoReturn:
     """Replace this process with `command`. Windows cannot, so there wait for it and exit with its status."""
     _flush_streams()
@@ -80,7 +94,7 @@ def replace_with(command: Sequence[str]) -> NoReturn:
     _restore_termination()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit it
         signal.signal(number, signal.SIG_DFL)
-    os.execvp(command[0], list(command))
+    os.execvpe(command[0], list(command), users_environment())
 
 
 def die_by(number: int) -> NoReturn:

@@ -11,7 +11,9 @@ from typing import Any
 import click
 
 from ..model import InputError
+from ..model.errors import refuse_undecodable
 from ..util.formatting import closest_match
+from ..util.secrets import masked
 from . import console, options, process
 
 _COMMANDS = (
@@ -48,6 +50,9 @@ class _Root(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         first = _first_word(args)
         with _without_traceback(ctx):
+            if first != "run":  # whose command gets its arguments as they are
+                for argument in args:
+                    refuse_undecodable(argument.split("=", 1)[-1] if argument.startswith("--") else argument)
             if first is None or first in (*_COMMANDS, *ctx.help_option_names, "--version"):
                 return super().parse_args(ctx, args)
             if not ctx.resilient_parsing:
@@ -93,6 +98,11 @@ def _without_traceback(context: click.Context) -> Iterator[None]:
         pass
     except OSError as error:
         _print_if_possible(InputError("system", f"{error.strerror or error}.", ref=error.filename))
+    except click.UsageError as error:
+        message = error.format_message()
+        if masked(message) != message:
+            raise click.UsageError(masked(message), error.ctx) from None
+        raise
     except (click.ClickException, click.exceptions.Exit, click.Abort):
         raise
     except Exception as error:

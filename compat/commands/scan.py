@@ -57,7 +57,7 @@ def scan(
 
     Run it again to resume, or to notice changes.
 
-    REF is what `check` takes, or hf:OWNER, or a text file with one on each line (- for stdin).
+    REF is what `check` takes, or a plan, or hf:OWNER, or a text file with one on each line (- for stdin).
 
     \b
       ggufcheck scan --local ~/models

@@ -5,8 +5,11 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from queue import SimpleQueue
 from threading import Thread
 from types import FrameType
 from typing import NoReturn
@@ -15,11 +18,11 @@ from ..model.runs import Ending
 from ..util.concurrency import BackgroundTask
 from . import process
 from .relay import Observer, Relay
+from .witness import Witness
 
 _STDIN, _STDOUT, _STDERR = range(3)
 _PATIENCE_SECONDS = 2  # for the last output of a command that was stopped, which nobody may be reading
 _PR_SET_PDEATHSIG = 1
-_SI_KERNEL = 0x80
 
 
 def _signals(*names: str) -> set[int]:
@@ -46,15 +49,20 @@ class Child:
         self._was_stopped = False
         # The command inherits what is ignored, as under nohup. It still gets those, and may handle them.
         self._stopping = {number for number in _STOPPING if signal.getsignal(number) != signal.SIG_IGN}
+        self._received: SimpleQueue[tuple[int, float]] = SimpleQueue()
+        self._witness = None if sys.platform == "win32" else Witness(_PASSED_ON, command)
         self._process = subprocess.Popen(
             command,
             executable=shutil.which(command[0]),
             stdout=stdout.child_end,
             stderr=stderr.child_end,
+            env=process.users_environment(),
             close_fds=False,  # those that we were given are for the command
             preexec_fn=_die_with_parent(),
         )
-        self._pass_on_signals()
+        for number in _PASSED_ON:
+            signal.signal(number, self._receive)
+        Thread(target=self._pass_on_signals, daemon=True).start()
         for relay in self._relays:
             relay.start()
 
@@ -77,30 +85,24 @@ class Child:
             process.die_by(-status)
         process.exit_now(status)
 
-    def _pass_on_signals(self) -> None:
-        """A terminal sends Ctrl-C to the command too, which must not get it twice: that ends it at once."""
-        for number in _PASSED_ON:
-            signal.signal(number, self._handle)
-        if sys.platform == "linux":
-            signal.pthread_sigmask(signal.SIG_BLOCK, _FROM_KEYS)
-            Thread(target=self._wait_for_keys, daemon=True).start()
-
-    def _handle(self, number: int, _frame: FrameType | None) -> None:
-        """A handler is not told who sent a signal, so it has to guess."""
-        has_terminal = sys.platform == "win32" or os.isatty(_STDIN)
-        self._receive(number, is_from_terminal=has_terminal and number in _FROM_KEYS)
-
-    def _wait_for_keys(self) -> None:
-        """Linux tells the sender to a thread that waits for a signal. For a terminal it is the kernel."""
-        while sys.platform == "linux":
-            received = signal.sigwaitinfo(_FROM_KEYS)
-            self._receive(received.si_signo, is_from_terminal=received.si_code == _SI_KERNEL)
-
-    def _receive(self, number: int, *, is_from_terminal: bool) -> None:
+    def _receive(self, number: int, _frame: FrameType | None) -> None:
         if number in self._stopping:
             self._was_stopped = True
-        if not is_from_terminal:
-            self._process.send_signal(number)
+        self._received.put((number, time.monotonic()))
+
+    def _pass_on_signals(self) -> None:
+        """A server that gets a stopping signal twice ends at once, without cleaning up."""
+        while True:
+            number, received_at = self._received.get()
+            with suppress(OSError):  # the command has ended
+                if not self._has_reached_command(number, received_at):
+                    self._process.send_signal(number)
+
+    def _has_reached_command(self, number: int, received_at: float) -> bool:
+        if not self._witness:
+            return number in _FROM_KEYS  # a console of Windows sends them to all its processes
+        is_in_our_group = os.getpgid(self._process.pid) == os.getpgrp()
+        return self._witness.has_seen(number, received_at) and is_in_our_group
 
 
 def _die_with_parent() -> Callable[[], object] | None:

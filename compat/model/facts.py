@@ -83,6 +83,11 @@ class Summary(NamedTuple):
     metadata: dict[str, Any]
     vocabulary_assumed: bool = False
 
+    @property
+    def masked_fields(self) -> tuple[str, ...]:
+        """The fields that can hold a secret of the user's. The others are the header's own."""
+        return "ref", "files"
+
 
 class Facts(Memo):
     """A model's summary and its shards' headers. `header` is that of the file that the user gave."""

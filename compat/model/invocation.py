@@ -66,3 +66,5 @@ class Entry(NamedTuple):
     """The model's id, section or service; or else the launch file's name without its extension."""
     file: str | None = None
     """The launch file that describes it."""
+    named_in: tuple[str, ...] = ()
+    """The launch files that have a say in its program: that one, and those which led to it."""

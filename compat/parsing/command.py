@@ -36,7 +36,9 @@ _WRAPPERS = (
 )
 _CONTAINER_ENGINES = ("docker", "podman", "nerdctl")
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
-_STARTS_A_MODEL = r"\b(?:llama[- ](?:serve|cli|bench|swap|mtmd|complet)|koboldcpp|ollama run)[^\s:/]*(?:\s|$)"
+_STARTS_A_MODEL = (
+    r"\b(?:llama[- ](?:serve|cli|bench|swap|mtmd|complet)|koboldcpp|ollama run)[^\s:/]{0,64}+(?:\s|$)"
+)
 _QUOTED_LITERALLY = r"""'[^']*'|"[^"$`\\]*\""""
 _SHELL_SYNTAX = r"[$`;&|<>()*?~#{\n]"
 _CHANGE_OF_FOLDER = r"cd +(?P<folder>/[\w./@+-]*) *&&\s*"

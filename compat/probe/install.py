@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..model import InputError
+from ..util.regular_files import open_regular
 from . import lm_studio
 
 _SERVER_FLAGS = ("--host", "probe.sock")  # a Unix socket, so that no port is opened
@@ -71,9 +72,16 @@ class Install:
         return best
 
     @property
+    def libraries(self) -> list[Path]:
+        """Its libllama, and the libraries of ggml that lie beside that or beside a program."""
+        own = [self.library] if self.library else []
+        folders = {file.parent for file in (*own, *self.programs.values())}
+        return [*own, *(file for folder in folders for file in folder.glob("*ggml*"))]
+
+    @property
     def is_wrapper(self) -> bool:
         """Whether the loader is in a file that was not found, which can change while these files do not."""
-        if any(map(_is_script, self.programs_to_probe.values())):
+        if any(map(is_script, self.programs_to_probe.values())):
             return True
         return not self.library and not all(contains(self.core, _LOADER_TEXT))
 
@@ -94,7 +102,7 @@ def contains(file: Path, *texts: bytes) -> list[bool]:
     """For each text, whether a file contains it. An unreadable file contains none."""
     with (
         suppress(OSError, ValueError),
-        file.open("rb") as content,
+        open_regular(file) as content,
         mmap.mmap(content.fileno(), 0, access=mmap.ACCESS_READ) as data,
     ):
         return [data.find(text) >= 0 for text in texts]
@@ -143,8 +151,8 @@ def _from_program(path: Path) -> Install | None:
     if path not in programs.values():
         # A renamed program is usually another build than its neighbours.
         return Install(given=path, programs=dict.fromkeys(_likely_names(name), path))
-    if _is_script(path):
-        scripts = {name: file for name, file in programs.items() if _is_script(file)}
+    if is_script(path):
+        scripts = {name: file for name, file in programs.items() if is_script(file)}
         return Install(given=path, programs=scripts)
     if all(contains(path, _LOADER_TEXT, b"unknown model architecture")):
         # It is linked statically, so a library nearby is another install's.
@@ -181,7 +189,8 @@ def _program_name(file: Path) -> str:
     return file.name.removesuffix(".exe")
 
 
-def _is_script(file: Path) -> bool:
-    with suppress(OSError), file.open("rb") as content:
-        return content.read(2) == b"#!"
+def is_script(file: Path) -> bool:
+    """Tell whether an interpreter runs a file."""
+    with suppress(OSError), open_regular(file) as content:
+        return content.read(2) == b"#!" or file.suffix.lower() in (".bat", ".cmd")
     return False

@@ -20,11 +20,19 @@ if TYPE_CHECKING:
     from ..model.source import Comparison
     from ..rules import Evaluator
     from ..runtimes import SupportTable
+    from .pattern_limit import PatternLimit
     from .source_reader import SourceReader
 
 _log = get_logger(__name__)
 
 _MODEL_ALONE = LoadConfig(launch=Launch(mmproj_auto=False))
+_VOCABULARY_ASSUMED = Finding(
+    code="vocabulary-assumed",
+    effect="unknown",
+    message="The database has this file's header with the vocabulary of another file in its repo.",
+    fix="Check it without --offline, which reads its own. Or accept that with --no-exact.",
+    blame="file",
+)
 _MAX_FLAG_SEARCHES = 12
 """For how many of a model's cells to search for flags that make it fit. Each takes a hundred estimates."""
 
@@ -118,7 +126,7 @@ class Checker:
         elif checks:
             self._results.save(model, checks=checks)
         results = [check.result._replace(args=config.launch.flags) for check in checks]
-        return [self._history.with_last_outcome(model, config, result) for result in results]
+        return [self._completed(model, config, result) for result in results]
 
     def check_cells(self, model: ModelHandle, cells: Iterable[tuple[str, LoadConfig]]) -> list[Result]:
         """Check a model with each pair of runtime and configuration, and store the results.
@@ -135,7 +143,7 @@ class Checker:
             result = self._result(evaluation, model, runtime, config)
             if _lacks_memory(result):
                 searches_left -= 1
-            results.append(self._history.with_last_outcome(model, config, result))
+            results.append(self._completed(model, config, result))
             if not evaluation.was_interrupted():
                 checks.append(Check(result=result, flags=config.label))
         self._results.save(model, checks=checks)
@@ -156,6 +164,18 @@ class Checker:
         from .support_tables import current_table
 
         return current_table()
+
+    @cached_property
+    def _patterns(self) -> "PatternLimit":
+        from .pattern_limit import PatternLimit
+
+        return PatternLimit()
+
+    def _completed(self, model: ModelHandle, config: LoadConfig, result: Result) -> Result:
+        """Add the findings that depend on more than the launch, and so are not stored with it."""
+        if model.lacks_own_vocabulary and result.verdict != "fails":
+            result = result._replace(findings=(*result.findings, _VOCABULARY_ASSUMED))
+        return self._history.with_last_outcome(model, config, result)
 
     def _is_runtime(self, name: str) -> bool:
         with self._report.collecting_errors():
@@ -184,6 +204,8 @@ class Checker:
     def _start_evaluation(
         self, model: ModelHandle, config: LoadConfig, *, suggest_flags: bool = True
     ) -> _Evaluation:
+        if config.launch.placements:
+            self._patterns.refuse_slow(model.facts, config.launch)
         # The template is rendered in another process, while this one imports and runs the rules.
         render = self._start_rendering(model.facts, config)
         comparison = self._start_comparison(model, config)

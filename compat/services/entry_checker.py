@@ -57,7 +57,7 @@ class EntryChecker:
                 names = runtimes
                 if names is None:
                     names = runtime_registry.expand(
-                        own_runtime(entry, self._options.default_runtime or "latest")
+                        own_runtime(entry, self._session.runtimes, self._options.default_runtime or "latest")
                     )
                 cells += [(entry, name) for name in names]
         self.read_remote_headers(cells)
@@ -85,6 +85,14 @@ class EntryChecker:
                 self._reported.add(model.file.ref)
                 self._session.report.add_model(model.summary)
         return [_as_result_of(entry, result) for result in results]
+
+    def references(self, entries: Iterable[Entry]) -> list[str | Reference]:
+        """The distinct models of some entries, as the newest build would choose them."""
+        references = []
+        for entry in entries:
+            with naming_errors(self._session.report, entry.file, entry.name):
+                references += _references(entry.invocation, self._build("latest"))
+        return list(dict.fromkeys(references))
 
     def _build(self, runtime: str) -> Capabilities:
         """The build by whose rules variables, presets and -hf are read. Of an unknown runtime, the newest."""

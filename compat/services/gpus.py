@@ -5,6 +5,7 @@ import platform
 import shutil
 import subprocess
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +13,8 @@ from ..model import InputError
 from ..model.backends import backend_of_device
 from ..model.metal import metal_share
 from ..probe.devices import list_devices
-from ..probe.install import find_install
+from ..probe.install import Install, find_install
 from ..util.log import get_logger
-from .runtime_registry import is_on_disk, registered
 
 _log = get_logger(__name__)
 
@@ -29,14 +29,10 @@ class Gpus(NamedTuple):
     backend: str | None
 
 
-def measure_gpus(runtimes: Iterable[str], ram: int) -> Gpus:
+def measure_gpus(installs: Iterable[Install], ram: int) -> Gpus:
     """Ask an installed runtime, else the system, else a llama-server on PATH."""
-    for name in filter(is_on_disk, runtimes):
-        entry = registered().get(name)
-        gpus = _listed_by(entry["path"] if entry else name)
-        if gpus:
-            return gpus
-    gpus = _apple_gpu(ram) or _nvidia_gpus() or _listed_by(shutil.which("llama-server"))
+    listed = filter(None, map(_listed_by, installs))
+    gpus = next(listed, None) or _apple_gpu(ram) or _nvidia_gpus() or _listed_on_path()
     if not gpus:
         fix = "Give the size, as in --vram 24G; or name with -r a llama-server that finds the GPU."
         raise InputError("bad-size", "No NVIDIA or Apple GPU was found, and no runtime lists another.", fix)
@@ -48,14 +44,16 @@ def is_apple_silicon() -> bool:
     return platform.system() == "Darwin" and platform.machine() == "arm64"
 
 
-def _listed_by(runtime_path: str | None) -> Gpus | None:
+def _listed_on_path() -> Gpus | None:
+    program = shutil.which("llama-server")
+    with suppress(InputError):
+        return _listed_by(find_install(Path(program))) if program else None
+    return None
+
+
+def _listed_by(install: Install) -> Gpus | None:
     """The GPUs that an installed llama.cpp prints for --list-devices."""
-    if not runtime_path:
-        return None
-    try:
-        devices = list_devices(find_install(Path(os.path.expanduser(runtime_path))))  # noqa: PTH111 (never raises)
-    except InputError:  # such as a source tree, or Ollama
-        return None
+    devices = list_devices(install)
     if not devices:
         return None
     backends = {backend_of_device(device.name) for device in devices}

@@ -2,23 +2,28 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..model import InputError
 from ..model.memory import Machine
 from ..parsing.sizes import parse_size, parse_sizes
+
+if TYPE_CHECKING:
+    from ..probe import Install
 
 AUTO = "auto"
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def machine(
-    ram: str | None, vram: str | None, unified: str | None = None, runtimes: tuple[str, ...] = ()
+    ram: str | None, vram: str | None, unified: str | None = None, installs: "Iterable[Install]" = ()
 ) -> Machine:
     """The machine that `--ram`, `--vram` and `--unified` describe.
 
-    For `--vram auto`, the first of the `runtimes` that is installed here is asked for its devices.
+    For `--vram auto`, the `installs` are asked for their devices first.
     """
     if ram is not None and unified is not None:
         raise InputError(
@@ -29,7 +34,7 @@ def machine(
     if vram == AUTO:
         from .gpus import is_apple_silicon, measure_gpus
 
-        gpus = measure_gpus(runtimes, _installed_ram())
+        gpus = measure_gpus(installs, _installed_ram())
         described = described._replace(vram=gpus.free, backend=gpus.backend)
         if is_apple_silicon() and not pool:
             pool = described.ram or _installed_ram()

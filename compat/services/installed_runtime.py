@@ -2,12 +2,11 @@
 
 from contextlib import suppress
 from functools import cache, cached_property, partial
-from pathlib import Path
 
 from ..model import Facts, InputError, Launch, Runtime, Target
 from ..parsing.build_flags import FlagSet
 from ..parsing.harmless_flags import harmless_words
-from ..probe import Probe, find_install, probe_files, try_flags, try_stand_in
+from ..probe import Install, Probe, probe_files, try_flags, try_stand_in
 from ..probe.devices import InstalledBackend, installed_backend
 from ..runtimes import SupportTable, matching, resolve
 from ..runtimes.support_table import UPSTREAM
@@ -23,10 +22,10 @@ _MAX_NAME_LENGTH = 200
 class InstalledRuntime:
     """Probes an install, and finds the upstream builds that it matches."""
 
-    def __init__(self, path: Path, name: str, table: SupportTable) -> None:
+    def __init__(self, install: Install, name: str, table: SupportTable) -> None:
         self._name = name
         self._timeline = table.timeline
-        self.probe = Probe(find_install(path), paths.cache() / "probes")
+        self.probe = Probe(install, paths.cache() / "probes")
         self._try_flags = cache(partial(try_flags, self.probe.install))
 
         upstream_names = {kind: table.timeline.history(kind) for kind in probe_files.KINDS}

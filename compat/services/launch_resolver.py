@@ -1,8 +1,7 @@
 """Turns flags and options into everything that is loaded beside a model."""
 
-import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -13,17 +12,20 @@ from ..model.backends import parse_backend
 from ..model.command import FileView
 from ..model.companions import CompanionRole, UnreadableCompanion
 from ..model.download_rules import DownloadRules
-from ..model.errors import CORRUPT_FILE_CODES, MISSING_FILE_CODES, NETWORK_CODES
+from ..model.errors import CORRUPT_FILE_CODES, MISSING_FILE_CODES, NETWORK_CODES, refuse_undecodable
 from ..model.memory import Machine
 from ..parsing import local_paths
 from ..sources import File, HubRef, local, redact_url
 from ..sources.text_files import read_text
 from ..util.formatting import command_line
+from ..util.regular_files import is_inherited_stream
 from .hardware import AUTO, machine
 from .model_loader import ModelHandle, ModelLoader
 from .report_builder import ReportBuilder
 from .result_cache import ResultCache
+from .runtime_resolver import RuntimeResolver
 
+MAX_WORDS = 1000
 _MAX_TEXT_BYTES = 2 << 20
 _ANY_BUILD = DownloadRules()
 _OWN_VIEW = FileView()
@@ -84,20 +86,31 @@ def _path_kind(word: str) -> str:
     return "nothing"
 
 
-def _read_template(path: str) -> str:
-    return read_text(Path(path), "template", _MAX_TEXT_BYTES)
+def _refuse_unreadable(flags: Sequence[str]) -> None:
+    if len(flags) > MAX_WORDS:
+        message = f"The launch has {len(flags):,} words, over the limit of {MAX_WORDS:,}."
+        raise InputError("invalid-flags", message, "Look for a macro or variable that repeats them.")
+    for word in flags:
+        refuse_undecodable(word)
 
 
 def _read_setting(path: str) -> str:
-    if not os.path.isfile(path):  # noqa: PTH113 (never raises)
-        raise InputError("unreadable", "It is no plain file.")  # reading a pipe would empty it
     return read_text(Path(path), "file", _MAX_TEXT_BYTES)
 
 
 class LaunchResolver:
     """Makes `LoadConfig`s. However many of them name a file, it is read once."""
 
-    def __init__(self, loader: ModelLoader, results: ResultCache, report: ReportBuilder) -> None:
+    def __init__(
+        self,
+        loader: ModelLoader,
+        results: ResultCache,
+        report: ReportBuilder,
+        runtimes: RuntimeResolver,
+        typed: Collection[str],
+    ) -> None:
+        self._runtimes = runtimes
+        self._typed = typed
         self._loader = loader
         self._results = results
         self._report = report
@@ -105,8 +118,8 @@ class LaunchResolver:
         self._listed: dict[str, ModelHandle | None] = {}
         self._read: dict[str, ModelHandle] = {}
         self._locate = cache(loader.locate)
-        self._machine = cache(machine)
-        self._read_template = cache(_read_template)
+        self._machine = cache(self._measure)
+        self._read_template = cache(self._read_template_file)
         self._read_setting = cache(_read_setting)
         self._path_kind = cache(_path_kind)
 
@@ -160,6 +173,15 @@ class LaunchResolver:
             download_rules=download_rules,
         )
 
+    def _measure(
+        self, ram: str | None, vram: str | None, unified: str | None, runtimes: Sequence[str]
+    ) -> Machine:
+        return machine(ram, vram, unified, installs=filter(None, map(self._runtimes.install, runtimes)))
+
+    def _read_template_file(self, path: str) -> str:
+        is_pipe = path in self._typed and is_inherited_stream(path)
+        return read_text(path if is_pipe else Path(path), "template", _MAX_TEXT_BYTES)
+
     def _template(self, path: str, files: FileView) -> str | None:
         """The text of a template's file. None if only the running program can see it, as in a container."""
         try:
@@ -175,6 +197,7 @@ class LaunchResolver:
             return Launch()
         from ..parsing.flags import parse_flags, with_files_checked
 
+        _refuse_unreadable(flags)
         launch = with_files_checked(parse_flags(flags), partial(self._text_if_readable, files))
         kinds = []
         for word in launch.flags:

@@ -15,6 +15,7 @@ from ..util.secrets import mask_secrets
 from .log_diagnoser import DiagnosedRun
 from .outcomes import of_log
 from .run_history import upstream_build
+from .runtime_registry import is_cacheable
 from .session import Session
 
 
@@ -26,7 +27,7 @@ def record_log(
     `runtime` is the one that the user named, if any.
     """
     repeats: Counter[str] = Counter()
-    with Session(database, offline=True, exact=True) as session:
+    with Session(database, offline=True) as session:
         for run in diagnosed:
             text = run.logged.text
             repeats[text] += 1  # a service that keeps restarting prints the same each time
@@ -56,13 +57,14 @@ def _checked(session: Session, run: DiagnosedRun, log: Path, runtime: str | None
         config = session.launches.resolve(run.result.args, backend=run.result.backend)
         config = config._replace(launch=config.launch._replace(as_typed=False))
         predictions = session.history.watch()
+        if not runtime and not is_cacheable(_build_name(run)):  # it would be taken for a program to start
+            return None
         session.checker.check(model, [runtime or _build_name(run)], config)
         return next(iter(predictions), None)
     return None
 
 
 def _build_name(run: DiagnosedRun) -> str:
-    """Name the logged runtime so that it cannot be taken for a program to start."""
     build = upstream_build(run.result)
     if build:
         return f"b{build}"
@@ -91,10 +93,9 @@ def _agrees(summary: Summary, *, logged: Summary) -> bool:
 
 def _unchecked(run: DiagnosedRun) -> Prediction:
     result = run.result
-    flags = command_line(result.args)
-    (origin,) = mask_secrets([result.model.ref])
+    flags = command_line(mask_secrets(result.args))
     return Prediction(
-        origin=origin,
+        origin=result.model.ref,
         runtime=result.runtime_name,
         flags=flags,
         settings=settings_of(flags),

@@ -58,7 +58,8 @@ class ModelHandle:
         self.headers: ModelHeaders | None = None
         """None until they are read."""
         self._reader = reader
-        self._exact = exact
+        self._wants_exact = exact
+        self._exact = exact and not file.stored  # the database is all that there is of a stored file
         self.stored = self._find_in(cache)
         """What the database has of these very files, under the present cache version."""
 
@@ -73,6 +74,11 @@ class ModelHandle:
         if self.stored:
             return self.stored.summary
         return self.facts.summary
+
+    @property
+    def lacks_own_vocabulary(self) -> bool:
+        """Whether its vocabulary is assumed although its own was asked for, since that cannot be read."""
+        return self._wants_exact and self.summary.vocabulary_assumed
 
     @property
     def is_companion(self) -> bool:
@@ -171,9 +177,7 @@ class ModelLoader:
 
     def open(self, file: File, *, listed: bool = False) -> ModelHandle:
         """The model in a file. Only one that was `listed` with others may copy a vocabulary."""
-        exact = self._exact or not listed
-        if file.stored:  # the database is all that there is of it
-            exact = False
+        exact = self._exact or not (listed or file.stored)
         return ModelHandle(file, self._reader, self._cache, exact=exact)
 
     def open_shared(self, file: File) -> ModelHandle:

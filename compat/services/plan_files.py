@@ -3,10 +3,11 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..model import InputError
 from ..parsing.build_flags import FlagSet
 from ..parsing.plan import Plan, PlanModel, parse
 from ..sources import choose
@@ -15,6 +16,7 @@ from ..util.formatting import quote
 from .support_tables import current_table
 
 MAX_PLAN_BYTES = 1 << 20
+MAX_GLOB_FOLDERS = 50_000
 _WILDCARD = r"[*?[]"
 _SCHEME = r"\w{2,}:|(?:hf|huggingface)\.co/"
 
@@ -75,9 +77,30 @@ def _matching_files(pattern: str, folders: Sequence[Path]) -> list[str]:
     """The models that match in the first folder that has any. A split model counts once."""
     pattern = os.path.expanduser(pattern.replace("\\", "/"))  # noqa: PTH111 (Path.expanduser can raise)
     for folder in folders:
-        names = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 (it may be absolute)
-        paths = [os.path.normpath(folder.absolute() / name) for name in names]
+        start = folder.absolute() / Path(pattern).anchor
+        parts = Path(pattern).parts[bool(Path(pattern).anchor) :]
+        paths = {os.path.normpath(path) for path in _walk_glob(start, parts, visited=set())}
         files = choose.ggufs(sorted(filter(os.path.isfile, paths)))
         if files:
             return list(files)
     return []
+
+
+def _walk_glob(path: Path, parts: tuple[str, ...], visited: set[tuple[str, int]]) -> Iterator[Path]:
+    """Like a recursive `glob`, but a folder to which several links lead is entered only once."""
+    if not parts:
+        yield path
+        return
+    place = (os.path.realpath(path), len(parts))
+    if place in visited or not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir can raise)
+        return
+    visited.add(place)
+    if len(visited) > MAX_GLOB_FOLDERS:
+        message = f"A glob looks into more than the limit of {MAX_GLOB_FOLDERS:,} folders."
+        raise InputError("bad-plan", message, "Start it from a folder that is nearer to the models.")
+    first, rest = parts[0], parts[1:]
+    if first == "**":
+        yield from _walk_glob(path, rest or ("*",), visited if rest else set())
+        first, rest = "*", parts
+    for name in sorted(glob.glob(first, root_dir=path)):  # noqa: PTH207 (Path.glob lists hidden files)
+        yield from _walk_glob(path / name, rest, visited)

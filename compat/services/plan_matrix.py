@@ -39,20 +39,21 @@ class _CellLaunch(NamedTuple):
 class Matrix:
     """A plan's cells. A mistake in the plan raises InputError at once, before any model is read.
 
-    `folder` is the plan's. `extra_flags` are added to every cell.
+    `path` is the plan's. `extra_flags` are added to every cell.
     """
 
-    def __init__(self, session: Session, plan: Plan, folder: Path, extra_flags: Sequence[str] = ()) -> None:
+    def __init__(self, session: Session, plan: Plan, path: str, extra_flags: Sequence[str] = ()) -> None:
         self._session = session
         self._plan = plan
-        self._folder = folder
+        self._path = path
+        self._folder = Path(path).parent
         self._extra_flags = extra_flags
         self._takes_bare_flash = cache(self._look_up_bare_flash)
         self._resolved = cache(self._resolve)
         self._runtimes = [name for given in plan.runtimes for name in self._runtime_names(given)]
         self._validate_machine()
         self._exclusions = [self._with_runtimes_resolved(exclusion) for exclusion in plan.exclusions]
-        self._refs = planned_refs(plan, folder)
+        self._refs = planned_refs(plan, self._folder)
         plan.check_size([planned.model for planned in self._refs], runtime_count=len(plan.runtimes))
         self._validate_launches()
 
@@ -149,6 +150,7 @@ class Matrix:
             name = resolve_path(self._folder, given) if re.search(r"[./\\]", given) else given
             names = runtime_registry.expand(name)
             for name in names:
+                self._session.runtimes.restrict(name, [self._path], runs_scripts=True)
                 self._session.runtimes.resolve(name)
         except InputError as error:
             raise self._plan.toml.mistake("runtimes", error.message, error.fix, about=given) from None

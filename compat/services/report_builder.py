@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ..model import Comparison, InputError, Report, Result, Summary
+from ..util.secrets import masked
 from .table_age import age_warning
 
 
@@ -50,15 +51,15 @@ class ReportBuilder:
             self.errors.append(error)
 
     def build(self, bytes_read: int) -> Report:
-        """The report, with each error and warning once."""
+        """The report, with each error and warning once, and with every secret masked."""
         warnings = [*self._warnings, age_warning(self._results)]
         distinct_errors = {(error.ref, error.message): error for error in self.errors}
         return Report(
-            results=tuple(self._results),
-            models=tuple(self._models),
-            companions=tuple(self._companions),
+            results=masked(tuple(self._results)),
+            models=masked(tuple(self._models)),
+            companions=masked(tuple(self._companions)),
             errors=tuple(distinct_errors.values()),
-            warnings=tuple(dict.fromkeys(filter(None, warnings))),
+            warnings=tuple(dict.fromkeys(map(masked, filter(None, warnings)))),
             bytes_read=bytes_read,
-            comparisons=tuple(self._comparisons) or None,
+            comparisons=masked(tuple(self._comparisons)) or None,
         )

@@ -4,18 +4,20 @@ The support table is imported late, since a command that finds its result in the
 """
 
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..model import Facts, InputError, Launch, Runtime, Target
 from ..model.command import Package
 from ..util import paths
-from ..util.formatting import closest_match
-from .runtime_registry import is_on_disk, refuse_empty, registered
+from ..util.formatting import closest_match, command_line
+from .runtime_registry import is_cacheable, is_on_disk, refuse_empty, registered
 
 if TYPE_CHECKING:
+    from ..probe import Install
+    from ..probe.permission import Permission
     from ..runtimes import SupportTable
 
 TargetFactory = Callable[[Facts | None, Launch], Target]
@@ -27,41 +29,87 @@ class RuntimeResolver:
 
     def __init__(self) -> None:
         self._factories: dict[str, TargetFactory] = {}
+        self._permissions: dict[str, Permission] = {}
+
+    def restrict(self, name: str, files: Sequence[str], *, runs_scripts: bool = False) -> None:
+        """Record that these files name a runtime, so that nothing which came with them is run for it.
+
+        A name that is resolved already keeps its target: the user gave it, or nothing is left to run.
+        """
+        if name in self._factories or name in registered() or is_cacheable(name):
+            return
+        from ..probe.permission import Permission
+
+        earlier = self._permissions[name].files if name in self._permissions else ()
+        all_files = dict.fromkeys((*earlier, *files))
+        self._permissions[name] = Permission(
+            all_files, map(_path_of, registered()), runs_scripts=runs_scripts
+        )
+
+    def add_image(self, image: Package) -> None:
+        """Make a command's image known under its name, which is then never taken for a path."""
+        from .support_tables import current_table
+
+        self._factories[image.name] = _constant(_from_package(image, current_table()))
 
     def resolve(self, name: str) -> TargetFactory:
         """Find the runtime that a name stands for. Raises InputError if there is none."""
         from .support_tables import current_table
 
         if name not in self._factories:
-            self._factories[name] = resolve_runtime(name, current_table())
+            self._factories[name] = resolve_runtime(name, current_table(), self._permissions.get(name))
         return self._factories[name]
 
+    def install(self, name: str) -> "Install | None":
+        """The llama.cpp on this machine that a name stands for, as far as it may be run."""
+        from ..parsing.packages import runtime_package
+        from ..probe import find_install
 
-def resolve_runtime(name: str, table: "SupportTable") -> TargetFactory:
-    """Find the runtime that a build, release, version line, path or registered name stands for."""
+        package = runtime_package(name)
+        if not is_on_disk(name) or (package and package.entrypoint):
+            return None
+        try:
+            install = find_install(_path_of(name))
+        except InputError:  # such as a source tree, or Ollama
+            return None
+        permission = self._permissions.get(name)
+        if not permission:
+            return install
+        return None if permission.refusal(install) else permission.narrowed(install)
+
+
+def resolve_runtime(
+    name: str, table: "SupportTable", permission: "Permission | None" = None
+) -> TargetFactory:
+    """Find the runtime that a build, release, version line, path or registered name stands for.
+
+    With a `permission`, a file gave the name, and only what that allows is run.
+    """
     from ..parsing import packages
     from ..runtimes import apps
 
     refuse_empty(name)
     package = packages.runtime_package(name)
-    if package and not os.path.isdir(name):  # noqa: PTH112 (an unpacked archive is probed like any folder)
+    is_unpacked_archive = package and not package.entrypoint and os.path.isdir(name)  # noqa: PTH112
+    if package and not is_unpacked_archive:
         return _constant(_from_package(package, table))
     if is_on_disk(name):
-        path = name
-        entry = registered().get(name)
-        if entry:
-            path = entry["path"]
-        return _from_path(Path(os.path.expanduser(path)), name, table)  # noqa: PTH111 (never raises)
+        return _from_path(_path_of(name), name, table, permission)
     try:
         return _constant(_from_name(name, table))
     except InputError as error:
         if os.path.lexists(name):
-            return _from_path(Path(name), name, table)
+            return _from_path(Path(name), name, table, permission)
         app, _, _ = name.partition(":")
         close = closest_match(app.lower(), [*apps.NAMES, *registered()])
         if close and not apps.split(name):
             raise InputError(error.code, error.message, f"Did you mean {close}:VERSION?") from None
         raise
+
+
+def _path_of(name: str) -> Path:
+    entry = registered().get(name)
+    return Path(os.path.expanduser(entry["path"] if entry else name))  # noqa: PTH111 (never raises)
 
 
 def _constant(target: Target) -> TargetFactory:
@@ -101,8 +149,11 @@ def _from_name(name: str, table: "SupportTable") -> Target:
     return Target(runtime=runtime, timeline=table.timeline, builds=(runtime.build, runtime.build))
 
 
-def _from_path(path: Path, name: str, table: "SupportTable") -> TargetFactory:
+def _from_path(
+    path: Path, name: str, table: "SupportTable", permission: "Permission | None"
+) -> TargetFactory:
     from ..mining import is_source_tree, mine_tree
+    from ..probe import find_install, front_ends
     from ..runtimes.support_table import UPSTREAM
     from .installed_runtime import InstalledRuntime
     from .known_models import wrong_verdicts
@@ -113,10 +164,20 @@ def _from_path(path: Path, name: str, table: "SupportTable") -> TargetFactory:
         runtime = Runtime(name=UPSTREAM, version=name, build=None, commit=None)
         timeline = mine_tree(path, paths.cache() / "trees", table, judge=wrong_verdicts)
         return _constant(Target(runtime=runtime, timeline=timeline, builds=(1, 1), evidence="source"))
-    if path.is_file() and path.stem == "ollama":
-        return resolve_runtime(f"ollama:{_ollama_version(path)}", table)
+    front_end = front_ends.front_end_name(path)
+    if front_end:
+        refusal = permission and front_ends.must_be_run(path) and permission.refusal_by_name(path)
+        if refusal:
+            return _constant(_not_run(path, name, refusal))
+        return _constant(_from_name(front_ends.release_of(path, front_end), table))
     try:
-        return InstalledRuntime(path, name, table).target
+        install = find_install(path)
+        if permission:
+            refusal = permission.refusal(install)
+            if refusal:
+                return _constant(_not_run(path, name, refusal))
+            install = permission.narrowed(install)
+        return InstalledRuntime(install, name, table).target
     except InputError:
         stated = _stated_by_lm_studio(path, table)
         if stated:
@@ -139,12 +200,13 @@ def _stated_by_lm_studio(folder: Path, table: "SupportTable") -> Target | None:
     return None
 
 
-def _ollama_version(program: Path) -> str:
-    from ..probe import child
-
-    match = re.search(r"version is (?P<version>\S+)", child.run([program.absolute(), "--version"]).log)
-    if not match:
-        raise InputError(
-            "unknown-runtime", f"{program} does not report its version.", "Write ollama:VERSION."
-        )
-    return match["version"]
+def _not_run(path: Path, name: str, reason: str) -> Target:
+    """The target for a program that may not be probed, with the command that allows it."""
+    aliases = chain(["mine"], map("mine{}".format, count(2)))
+    alias = next(alias for alias in aliases if alias not in registered())
+    command = command_line(["ggufcheck", "runtimes", "add", alias, str(path.absolute())])
+    note = f"{name} was not run to find its build: {reason}."
+    return Target(
+        runtime=Runtime(name="llama.cpp", version=name, build=None, commit=None, notes=(note,)),
+        fix=f"If you trust it, run `{command}` once.",
+    )

@@ -1,6 +1,6 @@
 """The services that one command uses, wired together."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -24,7 +24,7 @@ from .runtime_resolver import RuntimeResolver
 class Session:
     """A context manager that builds the services of one command, and closes them.
 
-    Without a `database`, nothing is cached or stored.
+    Without a `database`, nothing is cached or stored. `typed` are the user's own references and flags.
     """
 
     def __init__(
@@ -33,7 +33,8 @@ class Session:
         *,
         requires: Requires = Requires.NOTHING,
         offline: bool = False,
-        exact: bool = False,
+        exact: bool = True,
+        typed: Collection[str] = (),
         progress: Progress | None = None,
         hub: HubAccess | None = None,
         lock_wait: float | None = None,
@@ -41,10 +42,11 @@ class Session:
         self.report = ReportBuilder()
         self.cache = Cache(database, self.report, requires, lock_wait)
         self.locator = Locator(offline, self.cache.stored_files if database else None, hub)
+        self.locator.typed = typed
         self.loader = ModelLoader(self.locator, self.cache, self.report, exact=exact, progress=progress)
         self.results = ResultCache(self.cache)
         self.runtimes = RuntimeResolver()
-        self.launches = LaunchResolver(self.loader, self.results, self.report)
+        self.launches = LaunchResolver(self.loader, self.results, self.report, self.runtimes, typed)
         self.history = RunHistory(self.cache)
         self.checker = Checker(self.runtimes, self.launches, self.results, self.history, self.report)
 

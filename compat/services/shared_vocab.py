@@ -1,7 +1,7 @@
 """Lets the quants in a repo share one download of their vocabulary, which is most of a header.
 
 This is a shortcut, and can be wrong: `header.ListReader` takes two vocabularies for equal if they have the
-same length and the same first and last bytes. Results say when it was used, and `--exact` turns it off.
+same length and the same first and last bytes. Only `--no-exact` takes it, and results say so.
 """
 
 from threading import Event

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import Literal
 
 from ..model import InputError, Launch, Target
 from ..model.invocation import Entry
+from ..parsing.launch_files.formats import PLAN, describes_launches, launch_file_format
 from ..util.formatting import format_list
 from . import runtime_registry
 from .entry_checker import EntryChecker
 from .entry_finder import EntryFinder, naming_errors
 from .entry_runtime import own_runtime
-from .launch_file_format import describes_launches, launch_file_format
 from .launch_resolver import LoadConfig
 from .options import Options
 from .session import Session
@@ -88,7 +87,7 @@ class Upgrade:
             plan = plan._replace(models=[model._replace(mmproj=options.mmproj) for model in plan.models])
         if self._runtimes or not plan.runtimes:
             plan = plan.on_runtimes(self._runtimes or self._default_runtimes())
-        matrix = Matrix(self._session, plan, folder=Path(path).parent, extra_flags=self._flags)
+        matrix = Matrix(self._session, plan, path, extra_flags=self._flags)
         for model, cells in matrix.models():
             upgraded = [
                 cell._replace(runtime=self._new, backend=cell.backend or self._backend_after(cell.runtime))
@@ -103,7 +102,7 @@ class Upgrade:
     def _compare_entries(self, ref: str) -> None:
         report = self._session.report
         cells = []
-        for entry in self._concerned(EntryFinder(report).of_reference(ref, self._flags), ref):
+        for entry in self._concerned(EntryFinder(self._session).of_reference(ref, self._flags), ref):
             with naming_errors(report, entry.file, entry.name):
                 cells += [(entry, runtime) for runtime in self._present_runtimes(entry)]
         self._entries.read_remote_headers(cells)
@@ -136,7 +135,7 @@ class Upgrade:
         if self._runtimes:
             return self._runtimes
         if entry.invocation.program:
-            return runtime_registry.expand(own_runtime(entry))
+            return runtime_registry.expand(own_runtime(entry, self._session.runtimes))
         runtimes = self._default_runtimes()
         family = _family(entry.invocation.kind)
         if any(_family(self._target(name).runtime.name) != family for name in runtimes):
@@ -173,7 +172,7 @@ class Upgrade:
 
 
 def _kind(ref: str) -> Literal["plan", "entries", "models"]:
-    if launch_file_format(ref) == "plan":
+    if launch_file_format(ref) is PLAN:
         return "plan"
     if describes_launches(ref):
         return "entries"

@@ -5,7 +5,7 @@ import re
 import stat
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import FileIO
@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ..model import InputError, Stream
 from ..model.errors import ASK_CONVERTIBLE
+from ..util.regular_files import open_regular
 from . import choose
 from .files import MISSING_FILE, File, Listing, NoGgufError, Selection
 from .references import format_ref
@@ -53,11 +54,16 @@ def file(path: Path) -> File:
     return File(
         ref=format_ref(path),
         name=path.name,
-        open=partial(_open, path),
+        open=partial(_open, path, open_regular),
         beside=beside,
         content=_content_id(path),
         remote=False,
     )
+
+
+def stream(path: Path) -> File:
+    """Describe a pipe that the user gave on purpose."""
+    return file(path)._replace(open=partial(_open, path, FileIO))
 
 
 def folder_prefix(folder: Path) -> str:
@@ -148,17 +154,16 @@ class _DiskStream:
             self.size = status.st_size
 
     def read(self, count: int) -> bytes:
-        return self._file.read(_READ_BYTES)
+        return self._file.read(_READ_BYTES) or b""
 
     def seek(self, position: int, count: int) -> None:
         self._file.seek(position)
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Stream]:
+def _open(path: Path, open_file: Callable[[Path], FileIO]) -> Iterator[Stream]:
     try:
-        _refuse_special_file(path)
-        with FileIO(path) as opened:
+        with open_file(path) as opened:
             yield _DiskStream(opened)
     except FileNotFoundError:
         if path.is_symlink():
@@ -171,16 +176,3 @@ def _open(path: Path) -> Iterator[Stream]:
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError("unreadable", f"It cannot be read: {reason}.", _CHECK_PERMISSIONS) from None
-
-
-def _refuse_special_file(path: Path) -> None:
-    """Refuse a pipe, socket or device that is named like a model: reading it could wait for ever.
-
-    Under another name, such as /dev/stdin or a shell's <(...), it was given on purpose and is read.
-    """
-    if not path.name.lower().endswith(".gguf"):
-        return
-    mode = path.stat().st_mode
-    if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
-        message = "It is a pipe, socket or device, not a regular file."
-        raise InputError("unreadable", message, "Name the model file itself.")

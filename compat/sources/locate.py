@@ -1,12 +1,13 @@
 """Finds the source that has a reference's files."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..model import InputError
+from ..util.regular_files import is_inherited_stream
 from . import local, references, settings
 from .files import File, Selection
 from .references import HubRef, OllamaRef, Reference
@@ -49,6 +50,10 @@ class Locator:
         self.endpoint = (self._hub.endpoint or settings.endpoint()).rstrip("/")
         self._client: Client | None = None
         self._lock = Lock()
+        self.typed: Collection[str] = ()
+        """The user's own arguments. Unlike what a file names, they may be pipes, and are always fetched."""
+        self.guards: list[Callable[[str], None]] = []
+        """Each raises InputError for an address that must not be fetched."""
 
     def parse(self, reference: str) -> Reference:
         """Parse a reference, or raise InputError."""
@@ -56,8 +61,13 @@ class Locator:
 
     def locate(self, reference: str | Reference) -> Selection:
         """Select the files that a reference names, or raise InputError."""
+        is_typed = reference in self.typed
         if isinstance(reference, str):
+            if is_typed and is_inherited_stream(reference):
+                return Selection(files=(local.stream(Path(reference)),))
             reference = self.parse(reference)
+        if not is_typed:
+            self._refuse_guarded(reference)
         sources_without_network: list[Source] = [_from_disk, _from_ollama_store, self._from_database]
         for source in sources_without_network:
             selection = source(reference)
@@ -85,6 +95,14 @@ class Locator:
         """Close the connections."""
         if self._client:
             self._client.close()
+
+    def _refuse_guarded(self, reference: Reference) -> None:
+        """Only a URL or another registry has a host of its own choosing."""
+        for guard in self.guards:
+            if isinstance(reference, references.UrlRef):
+                guard(reference.url)
+            elif isinstance(reference, OllamaRef) and reference.host:
+                guard(reference.short_name.removesuffix(":latest"))
 
     def _from_database(self, reference: Reference) -> Selection | None:
         if not self._stored_files:

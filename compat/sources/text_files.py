@@ -3,13 +3,14 @@
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from io import BytesIO
+from contextlib import contextmanager, suppress
+from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
 from ..model import InputError
 from ..util.formatting import format_size
+from ..util.regular_files import is_inherited_stream, open_regular
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -19,7 +20,8 @@ _DOS_END_OF_FILE = "\x1a"
 def read_text(path: str | Path, what: str, limit: int) -> str:
     """Read a file that someone typed, in UTF-8, UTF-16, UTF-32 or Windows-1252.
 
-    `-` is the standard input. `what` names the file in messages ("plan"). `limit` is in bytes.
+    A path that is given as text is the user's own argument, and may be `-` or another inherited stream.
+    A `Path` must be a regular file. `what` names the file in messages ("plan"). `limit` is in bytes.
     """
     import charset_normalizer
 
@@ -43,6 +45,13 @@ def read_log(path: str | Path, limit: int) -> str:
     return decode_leniently(data)
 
 
+def read_start(path: Path, size: int) -> bytes:
+    """Read the first bytes of a regular file, to tell what it is. Anything else has none."""
+    with suppress(OSError, ValueError), open_regular(path) as file:
+        return file.read(size) or b""
+    return b""
+
+
 def decode_leniently(data: bytes) -> str:
     """Decode text that may be cut in mid-character, as llama.cpp cuts long values in its log."""
     import webencodings
@@ -61,7 +70,7 @@ def _normalize(text: str) -> str:
 def _read_bytes(path: str | Path, what: str, limit: int) -> bytes:
     try:
         with _open(path) as file:
-            data = file.read(limit + 1)
+            data = file.read(limit + 1) or b""
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise _unreadable(path, f"The {what} cannot be read: {reason}.", "Check the path.") from None
@@ -71,8 +80,11 @@ def _read_bytes(path: str | Path, what: str, limit: int) -> bytes:
 
 @contextmanager
 def _open(path: str | Path) -> Iterator[BinaryIO]:
-    if path != "-":
-        with Path(path).open("rb") as file:
+    if isinstance(path, str) and is_inherited_stream(path):
+        with Path(path).open("rb") as stream:
+            yield stream
+    elif path != "-":
+        with BufferedReader(open_regular(Path(path))) as file:
             yield file
     elif sys.stdin is None:
         raise ValueError("the standard input is closed")

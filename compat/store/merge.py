@@ -10,9 +10,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import Column, MetaData, Table, select
 
+from ..model.scan import Replaced
 from ..util.log import get_logger
 from ..util.progress import Progress
 from . import engines, schema
@@ -28,17 +30,26 @@ _BATCH = 400  # rows; an older SQLite allows 999 parameters in a statement
 _LARGE_VALUE_BATCH = 4  # a vocabulary takes megabytes
 
 
-def merge_databases(sources: Sequence[Location], target: Location, progress: Progress | None) -> Counter[str]:
-    """Merge the sources, which are only read. Return how many "models", "checks" and "runs" were new."""
-    added = Counter(models=0, checks=0, runs=0)
+class Merged(NamedTuple):
+    """What a merge did."""
+
+    added: Counter[str]
+    """How many "models", "checks" and "runs" were new."""
+    replaced: list[Replaced]
+    """The models that became earlier revisions of others with the same ref."""
+
+
+def merge_databases(sources: Sequence[Location], target: Location, progress: Progress | None) -> Merged:
+    """Merge the sources, which are only read."""
+    merged = Merged(added=Counter(models=0, checks=0, runs=0), replaced=[])
     with ExitStack() as stack:
         # An unusable source is refused before anything is written.
         readable = [stack.enter_context(_in_current_format(source)) for source in sources]
         _prepare(target)
         for source in readable:
             _log.info("Merging %s into %s", engines.display_name(source), engines.display_name(target))
-            added.update(_merge_source(source, target, progress))
-    return added
+            _merge_source(source, target, merged, progress)
+    return merged
 
 
 def replace_support(
@@ -102,7 +113,7 @@ def _copy_server(url: str, version: str, copy: Path) -> None:
                 insert_rows(writer, table, [dict(row) for row in rows])
 
 
-def _merge_source(source: Location, target: Location, progress: Progress | None) -> Counter[str]:
+def _merge_source(source: Location, target: Location, merged: Merged, progress: Progress | None) -> None:
     # Rows are listed before the rows that they refer to, and copied after them. So nothing is left dangling
     # if the merge is interrupted, or if a scan adds to the source meanwhile.
     with engines.transaction(source) as reader:
@@ -116,13 +127,14 @@ def _merge_source(source: Location, target: Location, progress: Progress | None)
     for batch in batches(content_ids, _BATCH):
         _merge_contents(source, target, batch)
 
-    added: Counter[str] = Counter()
+    added = merged.added
     done = 0
     for origins in batches(list(revision_counts), _BATCH):
         with engines.transaction(source) as reader:
             models = ModelBatch(reader, origins)
         with engines.transaction(target, write=True) as writer:
             added.update(models.merge_into(writer))
+        merged.replaced.extend(models.replaced)
         done += sum(revision_counts[origin] for origin in origins)
         if progress:
             progress(done, revision_counts.total())
@@ -132,7 +144,6 @@ def _merge_source(source: Location, target: Location, progress: Progress | None)
     for batch in batches(failed_refs, _BATCH):
         _copy_later(source, target, schema.failure.c.ref, batch, time_column="failed_at")
     _delete_outdated_failures(target)
-    return added
 
 
 def _copy_missing(source: Location, target: Location, table: Table, batch_size: int) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
+from ..model.scan import Replaced
 from .bulk import Row, delete_rows, insert_rows, read_rows, update_rows
 from .revisions import pinned_refs
 from .schema import model, model_key, model_span, model_type, verdict, verdict_finding
@@ -17,6 +18,8 @@ class ModelBatch:
 
     def __init__(self, source: Connection, origins: Sequence[str]) -> None:
         self._origins = origins
+        self.replaced: list[Replaced] = []
+        """The models that were current in one of the databases, and that the merge made earlier revisions."""
         self._models = read_rows(source, model.c.origin, origins)
         ids = [row["id"] for row in self._models]
         self._details = {table: read_rows(source, table.c.model_id, ids) for table in _DETAIL_TABLES}
@@ -34,7 +37,7 @@ class ModelBatch:
         for table, rows in self._details.items():
             delete_rows(target, table.c.model_id, list(improved_ids.values()))
             insert_rows(target, table, _reparented(rows, "model_id", new_ids | improved_ids))
-        _assign_refs(target, self._origins)
+        self.replaced = _assign_refs(target, self._origins)
         return Counter(models=len(new_ids), checks=self._merge_checks(target, target_ids))
 
     def _find_matches(self, target: Connection) -> dict[int, Row]:
@@ -146,8 +149,12 @@ def _recency(row: Row) -> tuple[object, ...]:
     return row["read_at"], not row["superseded_at"], row["identity"] or ""
 
 
-def _assign_refs(target: Connection, origins: Sequence[str]) -> None:
-    """Give the plain ref to the revision of each file that was read last, unless it is known to be gone."""
+def _assign_refs(target: Connection, origins: Sequence[str]) -> list[Replaced]:
+    """Give the plain ref to the revision of each file that was read last, unless it is known to be gone.
+
+    Return the revisions that thereby stop being current.
+    """
+    demoted_ids = []
     earlier = []
     current = []
     for revisions in _by_origin(read_rows(target, model.c.origin, origins)).values():
@@ -157,9 +164,13 @@ def _assign_refs(target: Connection, origins: Sequence[str]) -> None:
                 current.append(row)
             else:
                 earlier.append(row | {"superseded_at": row["superseded_at"] or latest["read_at"]})
+                if not row["superseded_at"]:
+                    demoted_ids.append(row["id"])
     # The earlier revisions go first, because one of them may have to give up the plain ref.
     _rename(target, earlier)
     _rename(target, current)
+    demoted = read_rows(target, model.c.id, demoted_ids)
+    return [Replaced(ref=row["origin"], earlier=row["ref"]) for row in demoted]
 
 
 def _rename(target: Connection, rows: list[Row]) -> None:

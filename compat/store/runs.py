@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from ..util.secrets import masked
 from .database import Database, OnConflict, Transaction
 
 if TYPE_CHECKING:  # Every check asks `has_failures`, and few need more.
@@ -22,7 +23,7 @@ def save(
     """Store a run. `digest` tells it from all others, in any database."""
     # Many runs may end within a second, and their order decides which is the last.
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    row = {"digest": digest, "recorded_at": now} | prediction._asdict() | observation._asdict()
+    row = {"digest": digest, "recorded_at": now} | masked(prediction)._asdict() | observation._asdict()
     transaction.insert("run", row, on_conflict)
 
 

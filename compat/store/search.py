@@ -58,6 +58,12 @@ def refs_without_build_ranges(path: Path, filters: Filters, cache_version: str) 
         return list(connection.scalars(query))
 
 
+def refs_with_assumed_vocabulary(path: Path) -> set[str]:
+    """Return the refs of the models that were stored with the vocabulary of another file."""
+    with engines.transaction(path) as connection:
+        return set(connection.scalars(select(model.c.ref).where(model.c.vocabulary_assumed == 1)))
+
+
 def search(
     path: Path, filters: Filters, outcomes: list[tuple[str, int]], cache_version: str
 ) -> list[ModelRow]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypedDict
 
 from ..model import Result, Summary
+from ..util.secrets import masked
 from .database import Database, Transaction
 from .packing import DECODE_ERRORS, pack_result, unpack_result
 
@@ -52,12 +53,13 @@ def save(
     cache_key: str | None,
 ) -> None:
     """Store a check, in place of any earlier one of the same launch. A `cache_key` makes it reusable."""
+    result = masked(result)
     row: dict[str, object] = {
         "model_id": model_id,
         "runtime": result.runtime_name,
         "program": program,
-        "flags": flags,
-        "settings": settings,
+        "flags": masked(flags),
+        "settings": masked(settings),
         "verdict": result.verdict,
         "checked_at": transaction.now,
         "revision": result.model.revision,

@@ -6,6 +6,8 @@ without importing it, so until somebody has, messages are dropped.
 
 import sys
 
+from .secrets import masked
+
 
 class Logger:
     """Forwards messages to the standard logger of the same name."""
@@ -19,7 +21,9 @@ class Logger:
             return
         import logging  # waits, if another thread is still importing it
 
-        logging.getLogger(self._name).info(message, *args, stacklevel=2)
+        logger = logging.getLogger(self._name)
+        if logger.isEnabledFor(logging.INFO):
+            logger.info("%s", masked(message % args), stacklevel=2)
 
 
 def get_logger(name: str) -> Logger:

@@ -13,11 +13,13 @@ from contextlib import chdir
 from itertools import pairwise
 from pathlib import Path
 from random import Random
+from unittest import mock
 
 import ggufcheck
 from ggufcheck.model import Capabilities, InputError
 from ggufcheck.parsing.build_flags import FlagSet
 from ggufcheck.parsing.launch_files import compose, yaml_values
+from ggufcheck.parsing.launch_files.base import LaunchFile
 from ggufcheck.services.entry_finder import read_settings
 from support.facts import TABLE
 from support.recipe import build
@@ -219,10 +221,9 @@ def compare_compose(program, random):
     done = subprocess.run(command, env=COMPOSE_ENVIRONMENT, capture_output=True, text=True, timeout=60)
     file = Path("compose.yaml").absolute()
     try:
-        entries = compose.entries(
-            file, yaml_values.load(file.read_text()), COMPOSE_ENVIRONMENT, read_settings
-        )
-        ours = {entry.name: as_we_resolve(entry.make_command()) for entry in entries}
+        with mock.patch.dict(os.environ, COMPOSE_ENVIRONMENT, clear=True):
+            entries = compose.entries(LaunchFile(file, read_settings), yaml_values.load(file.read_text()))
+            ours = {entry.name: as_we_resolve(entry.make_command()) for entry in entries}
     except InputError as error:
         yield Measurement("file read", done.returncode != 0, str(error))
         return

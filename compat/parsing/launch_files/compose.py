@@ -12,10 +12,9 @@ from ...model import InputError
 from ...model.command import Command, Mount
 from ...util.formatting import quote
 from .. import docker
-from ..command import ReadText
 from ..local_paths import from_folder
-from .base import PendingEntry, mistake
-from .compose_variables import interpolate, parse_env_file
+from .base import LaunchFile, PendingEntry, mistake
+from .compose_variables import interpolate, read_env_file
 from .compose_words import split_command
 from .yaml_values import Replacement, Value, as_list, as_mapping, as_text, load
 
@@ -33,10 +32,12 @@ class _File(NamedTuple):
     folder: Path
     """Where its relative paths start."""
     variables: Mapping[str, str]
+    main: LaunchFile
+    """The file that the user named."""
 
     def text(self, value: Value, what: str) -> str:
         """Return a scalar with its variables expanded."""
-        return interpolate(as_text(value, what), self.variables)
+        return interpolate(self.main, as_text(value, what), self.variables)
 
     def path(self, value: Value, what: str) -> str:
         return from_folder(self.folder, self.text(value, what))
@@ -61,27 +62,30 @@ class _Service:
     secrets: list[Mount] = field(default_factory=list)
 
 
-def entries(
-    path: Path, body: Mapping[str, Value], environment: Mapping[str, str], read: ReadText
-) -> list[PendingEntry]:
+def entries(file: LaunchFile, body: Mapping[str, Value]) -> list[PendingEntry]:
     """List the services of a file, of those that it includes, and of its override file."""
-    project = _Project(read)
-    project.add(path, body, environment)
+    project = _Project(file)
+    project.add(file.path, body, file.surroundings.environment)
     return [PendingEntry(name=name, make_command=partial(project.command, name)) for name in project.names()]
 
 
 class _Project:
     """The files that `docker compose` would read, the weakest first."""
 
-    def __init__(self, read: ReadText) -> None:
-        self._read = cache(read)
+    def __init__(self, main: LaunchFile) -> None:
+        self._main = main
         self._load = cache(self._load_file)
         self._files: list[_File] = []
         self._file_count = 0
 
     def add(self, path: Path, body: Mapping[str, Value], environment: Mapping[str, str]) -> None:
         """Add the project's main file, and the override file that Compose reads unasked."""
-        main = _File(body=body, folder=path.parent, variables=self._variables(path.parent, environment))
+        main = _File(
+            body=body,
+            folder=path.parent,
+            variables=self._variables(path.parent, environment),
+            main=self._main,
+        )
         self._add_file(main)
         overrides = (path.with_name(f"{path.stem}.override{suffix}") for suffix in (".yml", ".yaml"))
         override = next(filter(os.path.isfile, overrides), None)
@@ -107,7 +111,7 @@ class _Project:
 
     def _load_file(self, path: str) -> dict[str, Value]:
         try:
-            return load(self._read(path))
+            return load(self._main.read(path))
         except InputError as error:
             raise error.about(path) from None
 
@@ -115,7 +119,7 @@ class _Project:
         """The variables for interpolation: the environment's, over those of the folder's .env file."""
         defined = {}
         if os.path.isfile(folder / ".env"):  # noqa: PTH113 (Path.is_file can raise)
-            defined = parse_env_file(self._read(str(folder / ".env")), environment)
+            defined = read_env_file(self._main, str(folder / ".env"), environment)
         return defined | dict(environment)
 
     def _add_file(self, file: _File) -> None:
@@ -131,7 +135,7 @@ class _Project:
                     folder = Path(file.path(options["project_directory"], "`project_directory`"))
                 defined = self._env_files(file, options.get("env_file"))
                 variables = self._variables(folder, defined | dict(file.variables))
-                self._add_file(_File(body=self._load(path), folder=folder, variables=variables))
+                self._add_file(file._replace(body=self._load(path), folder=folder, variables=variables))
         self._files.append(file)
 
     def _apply(self, service: _Service, file: _File, name: str, depth: int) -> None:
@@ -184,9 +188,10 @@ class _Project:
             if is_optional and not os.path.lexists(path):
                 continue
             if options.get("format") == "raw":
-                defined |= docker.variables(self._read(path).split("\n"), file.variables)
+                lines = self._main.read(path).split("\n")
+                defined |= self._main.defined_in(path, docker.variables(lines, file.variables))
             else:
-                defined |= parse_env_file(self._read(path), defined | dict(file.variables))
+                defined |= read_env_file(self._main, path, defined | dict(file.variables))
         return defined
 
     def _volume(self, file: _File, item: Value) -> Mount:

@@ -7,7 +7,7 @@ import re
 from collections import ChainMap
 from collections.abc import Mapping
 
-from .base import check_length, mistake
+from .base import LaunchFile, check_length, mistake
 
 _DOLLAR = re.compile(r"\$(?:(?P<escaped>\$)|(?P<bare>[A-Za-z_]\w*)|(?P<brace>\{))", re.ASCII)
 _BRACED = re.compile(r"(?P<name>[A-Za-z_]\w*)(?:(?P<colon>:?)(?P<operator>[-+?])(?P<word>.*))?", re.DOTALL)
@@ -20,11 +20,12 @@ _DEFINITION = re.compile(
 _ESCAPES = {r"\n": "\n", r"\r": "\r", r"\t": "\t", r"\"": '"', r"\\": "\\", r"\$": "$$"}
 
 
-def interpolate(text: str, variables: Mapping[str, str], depth: int = 0) -> str:
+def interpolate(file: LaunchFile, text: str, variables: Mapping[str, str], depth: int = 0) -> str:
     """Expand $NAME, ${NAME}, and the forms with a default, an alternative or an error. `$$` is a dollar."""
     if depth > _MAX_NESTING:
         raise mistake(f"Variables are nested more than {_MAX_NESTING} deep.")
     check_length(len(text))
+    file.count(len(text))
     expanded = ""
     position = 0
     while True:
@@ -35,10 +36,10 @@ def interpolate(text: str, variables: Mapping[str, str], depth: int = 0) -> str:
         position = dollar.end()
         if dollar["brace"]:
             end = _closing_brace(text, position)
-            expanded += _braced_value(text[position:end], variables, depth)
+            expanded += _braced_value(file, text[position:end], variables, depth)
             position = end + 1
         else:
-            expanded += dollar["escaped"] or variables.get(dollar["bare"], "")
+            expanded += dollar["escaped"] or file.value(dollar["bare"], variables)
         check_length(len(expanded))
 
 
@@ -51,36 +52,37 @@ def _closing_brace(text: str, start: int) -> int:
     raise mistake("A `${` is not closed.", "Write `$$` for a dollar sign.")
 
 
-def _braced_value(content: str, variables: Mapping[str, str], depth: int) -> str:
+def _braced_value(file: LaunchFile, content: str, variables: Mapping[str, str], depth: int) -> str:
     match = _BRACED.fullmatch(content)
     if not match:
         raise mistake("A `${...}` is not of a form that Compose knows.", "Write `$$` for a dollar sign.")
     name = match["name"]
-    value = variables.get(name, "")
+    value = file.value(name, variables)
     is_set = bool(value) if match["colon"] else name in variables
     if match["operator"] == "?" and not is_set:
         raise mistake(f"The variable {name} is required, and has no value.", "Set it, or put it in .env.")
     if (match["operator"], is_set) in (("-", False), ("+", True)):
-        return interpolate(match["word"], variables, depth + 1)
+        return interpolate(file, match["word"], variables, depth + 1)
     return value
 
 
-def parse_env_file(text: str, outer: Mapping[str, str]) -> dict[str, str]:
-    """Parse a .env file. Its values may use the `outer` variables, and those defined above them."""
+def read_env_file(file: LaunchFile, path: str, outer: Mapping[str, str]) -> dict[str, str]:
+    """Read a .env file. Its values may use the `outer` variables, and those defined above them."""
     defined: dict[str, str] = {}
+    file.count(len(outer))
     variables = ChainMap(dict(outer), defined)
-    for definition in _DEFINITION.finditer(text):
+    for definition in _DEFINITION.finditer(file.read(path)):
         name = definition["name"]
         if definition["single"] is not None:
             defined[name] = definition["single"].replace(r"\'", "'")
         elif definition["double"] is not None:
-            defined[name] = interpolate(re.sub(r"\\.", _unescape, definition["double"]), variables)
+            defined[name] = interpolate(file, re.sub(r"\\.", _unescape, definition["double"]), variables)
         elif definition["bare"] is not None:
             value, _, _ = definition["bare"].partition(" #")
-            defined[name] = interpolate(value.strip(), variables)
+            defined[name] = interpolate(file, value.strip(), variables)
         elif name in outer:
             defined[name] = outer[name]
-    return defined
+    return file.defined_in(path, defined)
 
 
 def _unescape(escape: re.Match[str]) -> str:

@@ -9,15 +9,16 @@ from pathlib import Path
 
 from ...model.command import Command
 from ...model.invocation import Invocation
-from ..command import split_words
+from ..command import invocation, split_words
 from ..docker import variables
 from ..local_paths import local_path
-from .base import PendingEntry, check_length, mistake, substitute
+from .base import LaunchFile, PendingEntry, check_length, mistake, substitute
 from .yaml_values import Value, as_list, as_mapping, as_text
 
 _DEFAULT_FILE = "config.yaml"
 _DEFAULT_START_PORT = 5800
 _MAX_MACROS = 1000
+_COST_OF_SPLITTING = 8  # times that of expanding a text
 _MACRO = re.compile(r"\$\{(?P<name>[A-Za-z0-9_-]+)\}")
 _VARIABLE = re.compile(r"\$\{env\.(?P<name>[A-Za-z_]\w*)\}")
 _WINDOWS_WORD = re.compile(r'(?:\\"|"(?:\\"|[^"])*"|\S)+')
@@ -47,7 +48,7 @@ def _option(words: Sequence[str], name: str) -> str | None:
     return value
 
 
-def entries(config: Mapping[str, Value], parent: Command) -> list[PendingEntry]:
+def entries(file: LaunchFile, config: Mapping[str, Value], parent: Command) -> list[PendingEntry]:
     """List a configuration's models. `parent` is llama-swap's own command, whose surroundings they get."""
     models = as_mapping(config.get("models"), "`models`")
     macros = _macros(config)
@@ -56,9 +57,10 @@ def entries(config: Mapping[str, Value], parent: Command) -> list[PendingEntry]:
     ports = {name: port for port, name in enumerate(sorted(models), first_port)}
     found = []
     for name, model in models.items():
-        # A macro can use only those before it.
-        scope = {"PORT": str(ports[name]), "MODEL_ID": name, **macros}
-        found.append(PendingEntry(name=name, make_command=partial(_command, model, scope, parent)))
+        built_in = {"PORT": str(ports[name]), "MODEL_ID": name}
+        found.append(
+            PendingEntry(name=name, make_command=partial(_command, file, model, built_in, macros, parent))
+        )
     return found
 
 
@@ -69,37 +71,61 @@ def _macros(owner: Mapping[str, Value]) -> dict[str, str]:
     return {name: as_text(value, f"The macro {name}") for name, value in macros.items()}
 
 
-def _command(value: Value, global_macros: dict[str, str], parent: Command) -> Command:
+def _command(
+    file: LaunchFile, value: Value, built_in: dict[str, str], shared: dict[str, str], parent: Command
+) -> Invocation:
     model = as_mapping(value, "A model")
-    expand = partial(_expand, macros=global_macros | _macros(model), environment=parent.environment)
+    macros = built_in | shared | _macros(model)
+    places = {name: place for place, name in enumerate(macros)}
+
+    def expand(text: str) -> str:
+        return _with_variables(file, _with_macros(file, text, macros, places), parent.environment)
+
     text = expand(_without_comments(as_text(model.get("cmd"), "`cmd`")))
+    file.count(_COST_OF_SPLITTING * len(text))
     words = _split(re.sub(r"(?m)\\[ \t]*$", " ", _without_comments(text)))
     if not words:
         raise mistake("It has no `cmd`.", "Give the command that starts the model.")
     assignments = [expand(as_text(item, "An item of `env`")) for item in as_list(model.get("env"))]
     environment = {**parent.environment, **variables(assignments, inherited={})}
-    return parent._replace(words=tuple(words), environment=environment)
+    call = invocation(parent._replace(words=tuple(words), environment=environment), file.read)
+    if call.kind == "llama-swap":  # It could be given this very file.
+        raise mistake("It starts another llama-swap.", "Check that one's file by itself.")
+    return call
 
 
 def _without_comments(text: str) -> str:
     return "\n".join(line for line in text.split("\n") if not line.lstrip().startswith("#"))
 
 
-def _expand(text: str, macros: Mapping[str, str], environment: Mapping[str, str]) -> str:
-    """Apply each macro once, the last first, and fill in ${env.NAME}."""
-    for name, value in reversed(list(macros.items())):
+def _with_macros(file: LaunchFile, text: str, macros: Mapping[str, str], places: Mapping[str, int]) -> str:
+    """Apply each macro once, the last first. So a macro can use only those before it."""
+    limit = len(places)
+    while True:
+        check_length(len(text))
+        file.count(len(text))
+        usable = [name for name in _MACRO.findall(text) if places.get(name, limit) < limit]
+        if not usable:
+            break
+        name = max(usable, key=places.__getitem__)
+        limit = places[name]
         use = f"${{{name}}}"
-        check_length(len(text) + text.count(use) * (len(value) - len(use)))
-        text = text.replace(use, value)
+        check_length(len(text) + text.count(use) * (len(macros[name]) - len(use)))
+        text = text.replace(use, macros[name])
     leftover = _MACRO.search(text)
     if leftover:
         message = f"The macro {leftover.group()} is not defined, so llama-swap refuses the whole file."
         raise mistake(message, "Define it, above any macro that uses it.")
+    return text
+
+
+def _with_variables(file: LaunchFile, text: str, environment: Mapping[str, str]) -> str:
+    """Fill in ${env.NAME}."""
 
     def value_of(match: re.Match[str]) -> str:
         if match["name"] not in environment:
             raise mistake(f"The variable {match['name']} is not set.", "Set it as it is set for llama-swap.")
-        return environment[match["name"]]
+        return file.value(match["name"], environment)
 
     return substitute(_VARIABLE, value_of, text)
 

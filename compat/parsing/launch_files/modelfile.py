@@ -12,7 +12,7 @@ from ...util.file_names import shard_name
 from ...util.formatting import quote
 from ..local_paths import from_folder
 from ..ollama import named_model
-from .base import mistake
+from .base import LaunchFile, PendingEntry, mistake
 
 _INSTRUCTIONS = "FROM|ADAPTER|DRAFT|TEMPLATE|SYSTEM|PARAMETER|MESSAGE|LICENSE|RENDERER|PARSER|REQUIRES"
 _HEAD = re.compile(
@@ -33,6 +33,12 @@ class _Instruction(NamedTuple):
     name: str
     """In upper case; or for a parameter, its own name."""
     value: str
+
+
+def entries(file: LaunchFile) -> list[PendingEntry]:
+    """List the one model, which is named after the file."""
+    call = read(file.text, file.path.parent)
+    return [PendingEntry(name=file.path.stem, make_command=lambda: call)]
 
 
 def read(text: str, folder: Path) -> Invocation:

@@ -3,15 +3,14 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 
 from ...model.command import Command, FileView
-from ..command import ReadText
 from ..docker import variables
-from .base import PendingEntry, check_length, mistake, substitute
+from .base import LaunchFile, PendingEntry, check_length, mistake, substitute
 
 _PROGRAM_FOLDERS = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # The folders for state, caches and configuration: of the system's units, and under the home of a user's.
@@ -20,6 +19,7 @@ _FOLDER_SPECIFIERS = {
     "C": ("/var/cache", ".cache"),
     "E": ("/etc", ".config"),
 }
+_USERS_SPECIFIERS = "huYSCE"  # they tell the user's name or folders
 _RUNTIME_FOLDER = "/run"
 # The settings that have systemd make folders, and the specifier of the folder in which it makes them.
 _MADE_FOLDERS = {"Runtime": "t", "State": "S", "Cache": "C"}
@@ -39,19 +39,21 @@ Settings = defaultdict[str, list[str]]
 """The values of each setting of [Service], and of DefaultInstance, in order."""
 
 
-def entries(path: Path, read: ReadText) -> list[PendingEntry]:
+def entries(file: LaunchFile) -> list[PendingEntry]:
     """List the commands of a unit's ExecStart, with the drop-ins beside the unit applied."""
     settings: Settings = defaultdict(list)
-    for file in (path, *_drop_ins(path)):
-        _add_settings(settings, read(str(file)))
+    for path in (file.path, *_drop_ins(file.path)):
+        _add_settings(settings, file.read(str(path)))
     if not settings["ExecStart"]:
         raise mistake("It has no ExecStart in [Service].", "Give the unit that starts the model.")
-    unit = _Unit(path, settings, read)
+    unit = _Unit(file, settings)
     found = []
     for line in settings["ExecStart"]:
         for is_separator, words in groupby(_raw_words(line), key=";".__eq__):
             if not is_separator:
-                found.append(PendingEntry(name=path.stem, make_command=partial(unit.command, list(words))))
+                found.append(
+                    PendingEntry(name=file.path.stem, make_command=partial(unit.command, list(words)))
+                )
     return found
 
 
@@ -81,9 +83,10 @@ def _add_settings(settings: Settings, text: str) -> None:
 class _Unit:
     """A unit's settings, and the values of its specifiers such as %h."""
 
-    def __init__(self, path: Path, settings: Settings, read: ReadText) -> None:
+    def __init__(self, file: LaunchFile, settings: Settings) -> None:
+        path = file.path
         self._settings = settings
-        self._read = read
+        self._file = file
         self._home = os.path.expanduser("~")  # noqa: PTH111 (Path.expanduser can raise)
         prefix, _, instance = path.stem.partition("@")
         self._specifiers = {"%": "%", "h": self._home, "n": path.name, "N": path.stem, "p": prefix}
@@ -105,7 +108,7 @@ class _Unit:
             arguments = arguments[1:]
         environment = self._environment()
         if ":" not in prefixes:
-            arguments = list(_with_variables(arguments, environment))
+            arguments = list(_with_variables(arguments, partial(self._file.value, variables=environment)))
         made = [folder for kind in _MADE_FOLDERS for folder in self._made_folders(kind)]
         absent = [folder for folder in made if not os.path.lexists(folder)]
         files = FileView(folders=self._folders(), made_at_start=(_RUNTIME_FOLDER, *absent))
@@ -123,13 +126,20 @@ class _Unit:
     def _expand(self, text: str) -> str:
         def value_of(match: re.Match[str]) -> str:
             if match["letter"] in self._specifiers:
-                return self._specifiers[match["letter"]]
+                return self._specifier(match["letter"])
             if match["letter"] in "iI":
                 fix = "Check a link to it that is named NAME@INSTANCE.service."
                 raise mistake("It is a template, and names no instance.", fix)
             return match.group()  # Such as %m. They name no place where models are kept.
 
-        return substitute(_SPECIFIER, value_of, text)
+        expanded = substitute(_SPECIFIER, value_of, text)
+        self._file.count(len(expanded))
+        return expanded
+
+    def _specifier(self, letter: str) -> str:
+        if letter in _USERS_SPECIFIERS:
+            self._file.add_users_variables({f"%{letter}": self._specifiers[letter]})
+        return self._specifiers[letter]
 
     def _user_home(self) -> str:
         return os.path.expanduser(f"~{self._last('User')}")  # noqa: PTH111 (Path.expanduser can raise)
@@ -157,7 +167,7 @@ class _Unit:
             path = self._expand(setting).removeprefix("-")
             is_optional = setting.startswith("-")
             if not is_optional or os.path.lexists(path):
-                environment |= _parse_environment_file(self._read(path))
+                environment |= self._file.defined_in(path, _parse_environment_file(self._file.read(path)))
         return environment
 
 
@@ -193,18 +203,18 @@ def _unescape(text: str) -> str:
     return _ESCAPE.sub(character, text)
 
 
-def _with_variables(words: Sequence[str], environment: Mapping[str, str]) -> Iterator[str]:
+def _with_variables(words: Sequence[str], variable: Callable[[str], str]) -> Iterator[str]:
     """Expand ${NAME} within a word, and split the value of a lone $NAME. Mirrors `replace_env_argv`."""
 
     def value_of(match: re.Match[str]) -> str:
         if match["name"]:
-            return environment.get(match["name"], "")
+            return variable(match["name"])
         return "$"
 
     length = 0
     for word in words:
         if re.match(r"\$[^${]", word):
-            expanded = [_unquote(part) for part in _raw_words(environment.get(word.removeprefix("$"), ""))]
+            expanded = [_unquote(part) for part in _raw_words(variable(word.removeprefix("$")))]
         else:
             expanded = [substitute(_VARIABLE, value_of, word)]
         length += sum(map(len, expanded))

@@ -17,6 +17,8 @@ Value: TypeAlias = "str | list[Value] | dict[str, Value] | Replacement | None"
 
 _MAX_VALUES = 200_000
 """In the whole file, counting an anchor's values once for each alias."""
+_LONG_TEXT = 256
+"""A text counts as one more value for each stretch of this length."""
 _NULL_TAG = "tag:yaml.org,2002:null"
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 
@@ -112,6 +114,8 @@ class _Converter:
 
     def convert(self, node: yaml.Node) -> Value:
         self._count += 1
+        if isinstance(node, yaml.ScalarNode):
+            self._count += len(node.value) // _LONG_TEXT
         if self._count > _MAX_VALUES:
             raise mistake(f"With its aliases expanded, it has more than the limit of {_MAX_VALUES:,} values.")
         if node.tag == "!reset":

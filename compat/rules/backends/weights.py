@@ -1,10 +1,10 @@
 """Checks that a GPU back end can multiply with each weight. Mirrors `weight_buft_supported`."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...memory.sized_model import weights_of
 from ...model import Capabilities, Finding
 from ...model.backends import BACKEND_TITLES, CPU
 from ...util.formatting import format_list, plural, quote
@@ -75,14 +75,16 @@ def _offloaded(names: list[str], gpu: Gpu) -> Iterator[str]:
     """Those of the tensors that the launch wants on the GPU."""
     layers = gpu.layers()
     output_layer = gpu.context.facts.summary.block_count or 0
+    weights = weights_of(gpu.context.facts)
+    overrides = [(set(weights.matching(item.pattern)), item.device) for item in gpu.context.launch.placements]
     for name in names:
         layer = block_of(name)
         if layer < 0:
             layer = output_layer
         is_wanted = layer in layers
-        for override in reversed(gpu.context.launch.placements):  # the first that matches applies
-            if re.search(override.pattern, name):
-                is_wanted = override.device != "CPU"
+        for matched, device in reversed(overrides):  # the first that matches applies
+            if name in matched:
+                is_wanted = device != "CPU"
         if is_wanted and not is_idle_mtp(name, gpu.context):
             yield name
 
