@@ -13,7 +13,7 @@ NEW = {"general.architecture": "smollm3"}
 
 @pytest.mark.parametrize("lock", ["IMMEDIATE", "EXCLUSIVE"])
 def test_a_check_does_not_wait_for_a_locked_database(write, db, monkeypatch, lock):
-    monkeypatch.setattr("ggufcheck.services.cache.CHECK_LOCK_WAIT", 0.05)
+    monkeypatch.setattr("ggufcheck.store.cache.CHECK_LOCK_WAIT", 0.05)
     ggufcheck.check(write("a.gguf"), database=db)
     with closing(sqlite3.connect(db, isolation_level=None)) as other:
         other.execute(f"BEGIN {lock}")

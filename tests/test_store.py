@@ -220,7 +220,7 @@ def test_a_stored_result_equals_a_fresh_one(recipes, write, db):
 def test_another_cache_version_checks_again_from_the_stored_header(write, run, db, monkeypatch):
     run(model := write())
     rows(db, "UPDATE verdict SET verdict = 'fails'")
-    monkeypatch.setattr("ggufcheck.services.cache.cache_version", lambda: "later")
+    monkeypatch.setattr("ggufcheck.store.cache.cache_version", lambda: "later")
     assert "Read nothing" in run(model).stdout
     assert rows(db, "SELECT verdict FROM checks") == [("ok",)]
 

@@ -6,7 +6,6 @@ from itertools import groupby
 
 from ..model import Report
 from ..parsing.launch_files.formats import describes_launches
-from ..services.launch_resolver import LoadConfig
 from ..services.options import Options
 from ..services.session import Session
 from ..util.progress import Progress
@@ -77,7 +76,7 @@ def check(
         if upgrade_to is None:
             _check(session, refs, runtimes, words, options)
         else:
-            from ..services.upgrade import Upgrade
+            from ..services.comparing import Upgrade
 
             Upgrade(session, options, flags=words, runtimes=runtimes, new_runtime=upgrade_to).compare(refs)
     return session.build_report().settled(keep_going)
@@ -92,32 +91,17 @@ def _check(
     names = session.runtime_names(runtimes or [options.default_runtime or "latest"], validate=not only_files)
     for are_launches, group in groupby(refs if names else (), key=describes_launches):
         if are_launches:
-            from ..services.entry_checker import EntryChecker
+            from ..services.entry_checker import EntryCells
             from ..services.entry_finder import EntryFinder
 
             options.validate()
             finder = EntryFinder(session)
             entries = [entry for ref in group for entry in finder.of_reference(ref, flags)]
             replacements = session.runtime_names(names) if runtimes else None
-            EntryChecker(session, options).check_all(entries, replacements)
+            EntryCells(session, options).check(entries, replacements)
         else:
-            config = session.launches.resolve(
-                flags,
-                ram=options.ram,
-                vram=options.vram,
-                unified=options.unified,
-                runtimes=names,
-                backend=options.backend,
-                mmproj=options.mmproj,
-            )
+            subjects = session.subjects(group, names, flags, options)
             if not only_files:
                 session.checker.warm_up()
                 session.loader.while_downloading = session.checker.load_rules
-            _check_models(session, group, names, config)
-
-
-def _check_models(session: Session, refs: Iterable[str], runtimes: Sequence[str], config: LoadConfig) -> None:
-    for model in session.models(refs):
-        with session.report.collecting_errors():
-            results = session.checker.check(model, runtimes, config)
-            session.report.add_model(model.summary, results)
+            session.check(subjects)

@@ -34,8 +34,8 @@ def inspect(
         for model in session.models(refs):
             with session.report.collecting_errors():
                 session.report.add_model(model.summary)
-                session.results.save(model)
-                session.results.save_upstream_support()
+                model.save()
+                session.cache.save_support()
     return session.build_report().settled(keep_going)
 
 
@@ -58,5 +58,5 @@ def _read_one(session: Session, ref: str) -> Facts:
     model = session.loader.open(file)
     facts = model.facts
     session.report.add_model(model.summary)
-    session.results.save(model)
+    model.save()
     return facts

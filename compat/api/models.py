@@ -4,14 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ..model import InputError, Launch, Result
+from ..model import InputError, Result
 from ..parsing.sizes import parse_size
-from ..services.cache import Requires
+from ..services.cells import Cell
 from ..services.launch_resolver import LoadConfig
 from ..services.model_loader import ModelHandle
+from ..services.options import Options
 from ..services.session import Session
 from ..services.support_tables import current_table
 from ..store import StoreError
+from ..store.cache import Requires
 from ..store.search import (
     COLUMNS,
     Filters,
@@ -69,7 +71,9 @@ def find_models(
     progress = progress or no_progress
     with Session(database, requires=Requires.READING, offline=True, exact=False) as session:
         conditions = _conditions(session, loads_on, fails_on, must_fit=bool(ram or vram or unified))
-        config = session.launches.resolve(flags, ram=ram, vram=vram, unified=unified, runtimes=loads_on)
+        config = session.launches.resolve(
+            flags, Options(ram=ram, vram=vram, unified=unified), runtimes=loads_on
+        )
         if not session.cache.database.exists():
             return FoundModels(
                 rows=[], warnings=(f"There is no database {database} yet; `ggufcheck scan` fills one.",)
@@ -118,8 +122,7 @@ def _upstream_builds(session: Session, conditions: Sequence[_Condition]) -> dict
     """The build of each condition whose runtime is plain llama.cpp."""
     builds = {}
     for condition in conditions:
-        make_target = session.runtimes.resolve(condition.runtime)
-        target = make_target(None, Launch())
+        target = session.runtimes.target(condition.runtime)
         is_upstream = target.evidence == "table" and target.timeline is current_table().timeline
         if is_upstream and target.runtime.build:
             builds[condition] = target.runtime.build
@@ -148,7 +151,7 @@ def _rows_that_pass(
     runtimes = [condition.runtime for condition in conditions]
     passed = set()
     for model in _stored_models(session, [row["ref"] for row in rows], progress):
-        results = session.checker.check(model, runtimes, config)
+        results = _results(session, model, runtimes, config)
         if all(condition.holds(result) for condition, result in zip(conditions, results, strict=True)):
             passed.add(model.file.ref)
     return [row for row in rows if row["ref"] in passed]
@@ -163,7 +166,13 @@ def _failures(
 ) -> dict[str, list[Result]]:
     """The stored build ranges do not tell why a model fails, so each that was found is checked."""
     models = _stored_models(session, [row["ref"] for row in rows], progress)
-    return {model.file.ref: session.checker.check(model, runtimes, config) for model in models}
+    return {model.file.ref: _results(session, model, runtimes, config) for model in models}
+
+
+def _results(
+    session: Session, model: ModelHandle, runtimes: Sequence[str], config: LoadConfig
+) -> list[Result]:
+    return session.checker.check(Cell(model=model, runtime=runtime, config=config) for runtime in runtimes)
 
 
 def _stored_models(session: Session, refs: Sequence[str], progress: Progress) -> Iterator[ModelHandle]:

@@ -17,7 +17,7 @@ from ..model.presets import Settings
 from ..model.runs import Prediction
 from ..parsing import presets
 from ..parsing.command import invocation, is_container_engine
-from ..services.entry_checker import EntryChecker
+from ..services.entry_checker import EntryCells
 from ..services.entry_finder import EntryFinder, read_settings
 from ..services.options import Options
 from ..services.session import Session
@@ -97,14 +97,14 @@ def check_command(
         predictions = session.history.watch()
         # Mistakes in ggufcheck's own options stop the command, so these two may raise.
         own = runtime or shutil.which(call.program) or "latest"
-        session.launches.resolve(ram=ram, vram=vram, unified=unified, runtimes=[own], backend=backend)
+        session.launches.resolve((), options, runtimes=[own])
         if runtime:
             session.runtimes.resolve(runtime)
         try:
             entries = EntryFinder(session).of_command(call)
             if not entries and not session.report.errors:
                 raise InputError("no-model", "The command names no model with -m, -hf or a URL.")
-            EntryChecker(session, options).check_all(entries, [runtime] if runtime else None)
+            EntryCells(session, options).check(entries, [runtime] if runtime else None)
         except InputError as error:
             session.report.errors.append(error)
         except Exception as error:  # a bug of ours must not keep a good command from starting

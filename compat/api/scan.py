@@ -8,9 +8,8 @@ from ..model import InputError
 from ..model.errors import CORRUPT_FILE_CODES, NETWORK_CODES
 from ..model.scan import Scan
 from ..parsing.launch_files.formats import PLAN, launch_file_format
-from ..services.cache import Requires
-from ..services.entry_checker import EntryChecker
-from ..services.entry_finder import EntryFinder, naming_errors
+from ..services.entry_checker import EntryCells
+from ..services.entry_finder import EntryFinder
 from ..services.model_loader import MAX_WORKERS, Located
 from ..services.options import Options
 from ..services.plan_files import planned_refs, read_plan
@@ -19,6 +18,7 @@ from ..services.support_tables import ALL_RUNTIMES
 from ..sources import HubAccess, Reference, caches, owner
 from ..sources.ref_lists import is_list, read_list
 from ..store import StoreError
+from ..store.cache import Requires
 from ..util.progress import Progress, no_progress
 
 DEFAULT_WORKERS = MAX_WORKERS
@@ -49,7 +49,7 @@ def scan(
         database, requires=Requires.WRITING, offline=offline, exact=exact, hub=hub, typed=refs
     ) as session:
         session.cache.database.verify()
-        session.results.save_support(ALL_RUNTIMES)
+        session.cache.save_support(ALL_RUNTIMES)
         session.cache.flush()
         download_caches = list(caches.downloaded()) if local else []
         given = [*download_caches, *(found for ref in refs for found in _models_named_by(session, ref))]
@@ -73,7 +73,7 @@ def scan(
     done.errors = list(report.errors)
     done.warnings = report.warnings
     done.bytes_read = report.bytes_read
-    done.replaced = session.results.replaced
+    done.replaced = session.cache.replaced
     done.retired = session.cache.retired
     return done
 
@@ -82,12 +82,12 @@ def _models_named_by(session: Session, ref: str) -> Sequence[str | Reference]:
     """The models of a launch file, a plan or a list. Any other reference stands for itself."""
     file_format = launch_file_format(ref)
     if file_format is PLAN:
-        with naming_errors(session.report, ref, name=None):
+        with session.report.collecting_errors(ref):
             return [planned.ref for planned in planned_refs(read_plan(ref), Path(ref).parent)]
         return []
     if file_format:
         entries = EntryFinder(session).of_reference(ref)
-        return EntryChecker(session, Options()).references(entries)
+        return EntryCells(session, Options()).references(entries)
     if not is_list(ref):
         return [ref]
     listed, error = read_list(ref)

@@ -40,11 +40,7 @@ def sweep(
         try:
             parsed = read_plan(path).with_machine(unified=unified, backend=backend)
             parsed = parsed._replace(runtimes=parsed.runtimes or ["latest"])
-            matrix = Matrix(session, parsed, path)
-            for model, cells in matrix.models():
-                with session.report.collecting_errors():
-                    results = matrix.check(model, cells)
-                    session.report.add_model(model.summary, results)
+            session.check(Matrix(session, parsed, path).subjects())
         except InputError as error:
             raise error.about(path) from None
     return replace(session.build_report(), axes=masked(all_axes(parsed.models))).settled(keep_going)

@@ -1,17 +1,22 @@
-"""Checks one model on runtimes: from the cache if it has the result, and else with the rules."""
+"""Gives each cell its result: from the cache if it has it, and else with the rules."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
+from itertools import groupby
+from operator import attrgetter
 from typing import TYPE_CHECKING, Literal, NamedTuple
+from weakref import WeakSet
 
-from ..model import Facts, Finding, Launch, Rendering, Result, Target, Tokenizer
+from ..model import Facts, Finding, InputError, Launch, Rendering, Result, Target, Tokenizer
 from ..model.chat import is_plain_text
+from ..store import fingerprint
+from ..store.cache import Cache, Check
 from ..util.log import get_logger
 from . import runtime_registry
+from .cells import Cell
 from .launch_resolver import Companions, LaunchResolver, LoadConfig
 from .model_loader import ModelHandle
 from .report_builder import ReportBuilder
-from .result_cache import Check, ResultCache
 from .run_history import RunHistory
 from .runtime_resolver import RuntimeResolver
 
@@ -35,17 +40,45 @@ _VOCABULARY_ASSUMED = Finding(
 )
 _MAX_FLAG_SEARCHES = 12
 """For how many of a model's cells to search for flags that make it fit. Each takes a hundred estimates."""
+_MAX_SHARED_EVALUATIONS = 2000
+_MAX_CACHED_CELLS = 100
+"""Among more cells of one model the rules share so much that looking up each result would be slower."""
 
 
 class _Evaluation(NamedTuple):
     """The rules at work on one launch, and the renderings of chat templates that they use."""
 
+    config: LoadConfig
     evaluator: "Evaluator"
     renders: Sequence[Callable[[], Rendering] | None]
 
-    def was_interrupted(self) -> bool:
+
+class _Evaluations:
+    """The evaluations of one model's launches. Cells that have the same launch share one."""
+
+    def __init__(self, start: Callable[[LoadConfig, bool], _Evaluation]) -> None:
+        self._start = start
+        self._recent: dict[tuple[int, bool], _Evaluation] = {}
+        self._renders: set[Callable[[], Rendering] | None] = set()
+        self.have_begun = False
+        self.of_model_alone: Evaluator | None = None
+        """That of a launch with nothing but the model, whose build ranges are stored."""
+
+    def of(self, config: LoadConfig, *, suggest_flags: bool) -> _Evaluation:
+        key = id(config), suggest_flags  # an evaluation keeps its launch alive, and so the id unique
+        if key not in self._recent:
+            if len(self._recent) == _MAX_SHARED_EVALUATIONS:
+                self._recent.clear()
+            evaluation = self._recent[key] = self._start(config, suggest_flags)
+            self._renders.update(evaluation.renders)
+            self.have_begun = True
+            if config.is_default:
+                self.of_model_alone = evaluation.evaluator
+        return self._recent[key]
+
+    def were_interrupted(self) -> bool:
         """Whether a passing fault got in the way, so that another try might give another result."""
-        return any(render().interrupted for render in self.renders if render)
+        return any(render().interrupted for render in self._renders if render)
 
 
 class Checker:
@@ -55,13 +88,14 @@ class Checker:
         self,
         runtimes: RuntimeResolver,
         launches: LaunchResolver,
-        results: ResultCache,
+        cache: Cache,
         history: RunHistory,
         report: ReportBuilder,
     ) -> None:
         self._runtimes = runtimes
         self._launches = launches
-        self._results = results
+        self._cache = cache
+        self._reported: WeakSet[ModelHandle] = WeakSet()
         self._history = history
         self._report = report
         self._renderer: Renderer | None = None
@@ -88,76 +122,58 @@ class Checker:
 
         load_common_facts(self._table.timeline)
 
-    def check(self, model: ModelHandle, runtimes: Sequence[str], config: LoadConfig) -> list[Result]:
-        """Check a model on each runtime, and store the results. A bad runtime goes into the errors."""
-        if not model.file.bundled:
-            return self._check(model, runtimes, config)
+    def check(self, cells: Iterable[Cell]) -> list[Result]:
+        """Return the result of each cell, and store it. A cell with a bad runtime goes into the errors."""
         results = []
-        for runtime in filter(self._is_runtime, runtimes):
-            results += self._check(model, [runtime], self._config_on(runtime, model, config))
-        return results
-
-    def _check(self, model: ModelHandle, runtimes: Sequence[str], config: LoadConfig) -> list[Result]:
-        if not model.stored:
-            self.warm_up()
-        evaluation = None
-        checks = []
-        for runtime in runtimes:
-            key = self._cache_key(model, runtime, config)
-            cached = self._results.find(model, key)
-            if cached:
-                _log.info("The result of %s on %s is in the database", model.file.ref, runtime)
-                checks.append(
-                    Check(
-                        result=cached,
-                        flags=config.label,
-                        program=config.program,
-                        cache_key=key,
-                        is_cached=True,
-                    )
-                )
-            elif self._is_runtime(runtime):
-                _log.info("Checking %s on %s", model.file.ref, runtime)
-                evaluation = evaluation or self._start_evaluation(model, config)
-                result = self._result(evaluation, model, runtime, config)
-                checks.append(Check(result=result, flags=config.label, program=config.program, cache_key=key))
-        if evaluation:
-            self._save_evaluated(model, checks, evaluation, with_build_ranges=config.is_default)
-        elif checks:
-            self._results.save(model, checks=checks)
-        results = [check.result._replace(args=config.launch.flags) for check in checks]
-        return [self._completed(model, config, result) for result in results]
-
-    def check_cells(self, model: ModelHandle, cells: Iterable[tuple[str, LoadConfig]]) -> list[Result]:
-        """Check a model with each pair of runtime and configuration, and store the results.
-
-        No cached result is used: the rules share so much between cells that a lookup would be slower.
-        """
-        self.warm_up()
-        results = []
-        checks = []
-        searches_left = _MAX_FLAG_SEARCHES
-        for runtime, cell_config in cells:
-            config = self._config_on(runtime, model, cell_config)
-            evaluation = self._start_evaluation(model, config, suggest_flags=searches_left > 0)
-            result = self._result(evaluation, model, runtime, config)
-            if _lacks_memory(result):
-                searches_left -= 1
-            results.append(self._completed(model, config, result))
-            if not evaluation.was_interrupted():
-                checks.append(Check(result=result, flags=config.label))
-        self._results.save(model, checks=checks)
-        self._results.save_upstream_support()
+        for model, group in groupby(cells, key=attrgetter("model")):
+            results += self._check_model(model, list(group))
+            if model not in self._reported:
+                self._reported.add(model)
+                self._report.add_model(model.summary)
         return results
 
     def store_build_ranges(self, model: ModelHandle) -> None:
         """Store a model, with the upstream builds on which it loads and fails."""
         if model.stored and model.stored.has_build_ranges:
-            self._results.save(model)
+            model.save()
             return
         self.warm_up()
-        evaluation = self._start_evaluation(model, _MODEL_ALONE)
-        self._save_evaluated(model, [], evaluation, with_build_ranges=True)
+        evaluations = _Evaluations(partial(self._start_evaluation, model))
+        evaluations.of(_MODEL_ALONE, suggest_flags=True)
+        self._save(model, [], evaluations)
+
+    def _check_model(self, model: ModelHandle, cells: Sequence[Cell]) -> list[Result]:
+        if not model.stored:
+            self.warm_up()
+        evaluations = _Evaluations(partial(self._start_evaluation, model))
+        checks = []
+        results = []
+        searches_left = _MAX_FLAG_SEARCHES
+        for cell in cells:
+            if model.file.bundled and not self._is_runtime(cell.runtime):
+                continue
+            config = self._config_on(cell.runtime, model, cell.config)
+            key = None
+            if searches_left > 0 and len(cells) <= _MAX_CACHED_CELLS:
+                key = self._cache_key(model, cell.runtime, config)
+            cached = self._cache.find_result(model.stored, key) if model.stored and key else None
+            if cached:
+                _log.info("The result of %s on %s is in the database", model.file.ref, cell.runtime)
+                result = cached
+            elif self._is_runtime(cell.runtime):
+                _log.info("Checking %s on %s", model.file.ref, cell.runtime)
+                evaluation = evaluations.of(config, suggest_flags=searches_left > 0)
+                result = self._result(evaluation, model, cell.runtime, config)
+            else:
+                continue
+            searches_left -= _lacks_memory(result)
+            check = Check(result=result, flags=config.label, program=config.program, cache_key=key)
+            checks.append(check._replace(is_cached=True) if cached else check)
+            result = self._completed(model, config, result._replace(args=config.launch.flags))
+            results.append(cell.annotate(result) if cell.annotate else result)
+        if checks:
+            self._save(model, checks, evaluations)
+        return results
 
     @cached_property
     def _table(self) -> "SupportTable":
@@ -178,31 +194,37 @@ class Checker:
         return self._history.with_last_outcome(model, config, result)
 
     def _is_runtime(self, name: str) -> bool:
-        with self._report.collecting_errors():
+        try:
             self._runtimes.resolve(name)
-            return True
-        return False
+        except InputError as error:
+            self._report.errors.append(error)
+            return False
+        return True
 
     def _config_on(self, runtime: str, model: ModelHandle, config: LoadConfig) -> LoadConfig:
         """Ollama loads all layers of a model's manifest. Other runtimes are given only the model's file."""
         if not model.file.bundled:
             return config
-        make_target = self._runtimes.resolve(runtime)
-        if make_target(None, Launch()).runtime.name != "ollama":
+        if self._runtimes.target(runtime).runtime.name != "ollama":
             return config
         return self._launches.with_bundle(model, config)
 
     def _cache_key(self, model: ModelHandle, runtime: str, config: LoadConfig) -> str | None:
+        """A hash of everything that a result depends on. None if that cannot be told."""
         if not runtime_registry.is_cacheable(runtime):
             _log.info("%s is on disk and may have changed, so no stored result is used", runtime)
             return None
         companions = self._launches.companions(model, config)
         settings = config._replace(companions=Companions(unreadable=companions.unreadable))
         source = self.sources.key(model.file) if self.sources else None
-        return self._results.key([model, *companions.files], runtime, (settings, source))
+        files = [model, *companions.files]
+        if not all(file.content_key for file in files if file):
+            return None
+        contents = [file and (file.content_key, file.summary.vocabulary_assumed) for file in files]
+        return fingerprint(self._cache.version, contents, runtime, settings, source)
 
     def _start_evaluation(
-        self, model: ModelHandle, config: LoadConfig, *, suggest_flags: bool = True
+        self, model: ModelHandle, config: LoadConfig, suggest_flags: bool = True
     ) -> _Evaluation:
         if config.launch.placements:
             self._patterns.refuse_slow(model.facts, config.launch)
@@ -231,7 +253,7 @@ class Checker:
         renders = [render]
         if comparison:
             renders += [comparison.own_rendering, *comparison.renderings]
-        return _Evaluation(evaluator=evaluator, renders=renders)
+        return _Evaluation(config=config, evaluator=evaluator, renders=renders)
 
     def _start_comparison(self, model: ModelHandle, config: LoadConfig) -> "Comparison | None":
         if not self.sources:
@@ -261,16 +283,15 @@ class Checker:
         make_target = self._runtimes.resolve(runtime)
         return make_target(model.facts, config.launch)
 
-    def _save_evaluated(
-        self, model: ModelHandle, checks: Sequence[Check], evaluation: _Evaluation, *, with_build_ranges: bool
-    ) -> None:
-        ranges = evaluation.evaluator.spans() if with_build_ranges else None
-        if evaluation.was_interrupted():
+    def _save(self, model: ModelHandle, checks: Sequence[Check], evaluations: _Evaluations) -> None:
+        ranges = evaluations.of_model_alone.spans() if evaluations.of_model_alone else None
+        if evaluations.were_interrupted():
             self._report.warn(f"The check of {model.file.ref} was interrupted, so its result was not stored.")
-            self._results.save(model)
+            model.save()
         else:
-            self._results.save(model, checks=checks, build_ranges=ranges)
-        self._results.save_upstream_support()
+            model.save(checks, ranges)
+        if evaluations.have_begun:
+            self._cache.save_support()
 
     def _start_rendering(self, facts: Facts, config: LoadConfig) -> Callable[[], Rendering] | None:
         """Start to render the chat template, if there is one. Returns a function that waits for it."""

@@ -1,4 +1,4 @@
-"""Checks entries: turns each into the launch that one build would make of it, and hands that to the rules."""
+"""Turns each entry into cells: the launch that one build would make of it."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
-from ..model import Capabilities, InputError, Launch, Result
+from ..model import Capabilities, InputError, Result
 from ..model.command import FileView
 from ..model.download_rules import DownloadRules
 from ..model.invocation import Entry, Invocation, ModelArgument
@@ -22,7 +22,7 @@ from ..sources import HubRef, Reference
 from ..util.concurrency import parallel_map
 from ..util.secrets import mask_secrets
 from . import runtime_registry
-from .entry_finder import naming_errors
+from .cells import Cell, Subject
 from .entry_runtime import own_runtime
 from .launch_resolver import LoadConfig
 from .model_loader import MAX_WORKERS, ModelHandle
@@ -39,76 +39,75 @@ _READ_VARIABLES = (*_LISTED_KINDS, "tool", "unknown")
 _HAVE_SLOTS = ("server", "unknown", "ollama")
 
 
-class EntryChecker:
-    """Checks entries on runtimes. However many of them name a model, its header is read once."""
+class EntryCells:
+    """Makes the cells of entries. However many of them name a model, its header is read once."""
 
     def __init__(self, session: Session, options: Options) -> None:
         self._session = session
         self._options = options
         self._open = cache(self._open_models)
-        self._reported: set[str] = set()
 
-    def check_all(self, entries: Sequence[Entry], runtimes: Sequence[str] | None) -> None:
-        """Add each entry's results or errors to the report: on `runtimes`, or with None on its own."""
-        report = self._session.report
-        cells = []
+    def subjects(
+        self, entries: Sequence[Entry], runtimes_of: Callable[[Entry], Sequence[str]]
+    ) -> list[Subject]:
+        """One subject for each model of each entry, so that one which cannot be read hides no other."""
+        subjects = []
+        pairs = []
         for entry in entries:
-            with naming_errors(report, entry.file, entry.name):
-                names = runtimes
-                if names is None:
-                    names = runtime_registry.expand(
-                        own_runtime(entry, self._session.runtimes, self._options.default_runtime or "latest")
-                    )
-                cells += [(entry, name) for name in names]
-        self.read_remote_headers(cells)
-        for entry, runtime in cells:
-            for model in entry.invocation.models:  # One that llama-bench cannot read hides no other.
-                with naming_errors(report, entry.file, entry.name):
+            with self._session.report.collecting_errors(entry.file, entry.name):
+                runtimes = runtimes_of(entry)
+                pairs += [(entry, runtime) for runtime in runtimes]
+                for model in entry.invocation.models:
                     alone = entry._replace(invocation=entry.invocation._replace(models=(model,)))
-                    report.add_results(self.check(alone, runtime))
+                    cells = partial(self._cells, alone)
+                    subjects.append(Subject(runtimes=runtimes, cells=cells, file=entry.file, name=entry.name))
+        self._read_remote_headers(pairs)
+        return subjects
 
-    def check(self, entry: Entry, runtime: str, backend: str | None = None) -> list[Result]:
-        """Return an entry's results on one runtime, and store them. Raises InputError if there are none.
+    def check(self, entries: Sequence[Entry], runtimes: Sequence[str] | None) -> None:
+        """Add each entry's results or errors to the report: on `runtimes`, or with None on its own."""
 
-        `backend` replaces the one that the options or the entry's image tell.
-        """
+        def runtimes_of(entry: Entry) -> Sequence[str]:
+            if runtimes is not None:
+                return runtimes
+            default = self._options.default_runtime or "latest"
+            return runtime_registry.expand(own_runtime(entry, self._session.runtimes, default))
+
+        self._session.check(self.subjects(entries, runtimes_of))
+
+    def _cells(self, entry: Entry, _present: str, runtime: str, backend: str | None) -> list[Cell]:
         call = entry.invocation
         build = self._build(runtime)
         models = [model for reference in _references(call, build) for model in self._open(reference)]
-        backend = backend or self._backend(call, runtime)
+        backend = self._options.backend or backend or self._backend_of_image(call, runtime)
         configs = [self._config(call, flags, build, runtime, backend) for flags in call.launches]
-        results = []
-        for model in models:
-            for config in configs:
-                results += self._session.checker.check(model, [runtime], config)
-            if model.file.ref not in self._reported:
-                self._reported.add(model.file.ref)
-                self._session.report.add_model(model.summary)
-        return [_as_result_of(entry, result) for result in results]
+        annotate = partial(_as_result_of, entry)
+        return [
+            Cell(model=model, runtime=runtime, config=config, annotate=annotate)
+            for model in models
+            for config in configs
+        ]
 
     def references(self, entries: Iterable[Entry]) -> list[str | Reference]:
         """The distinct models of some entries, as the newest build would choose them."""
         references = []
         for entry in entries:
-            with naming_errors(self._session.report, entry.file, entry.name):
+            with self._session.report.collecting_errors(entry.file, entry.name):
                 references += _references(entry.invocation, self._build("latest"))
         return list(dict.fromkeys(references))
 
     def _build(self, runtime: str) -> Capabilities:
         """The build by whose rules variables, presets and -hf are read. Of an unknown runtime, the newest."""
-        make_target = self._session.runtimes.resolve(runtime)
-        target = make_target(None, Launch())
+        target = self._session.runtimes.target(runtime)
         if target.timeline and target.builds and target.is_llama_server:
             oldest, _ = target.builds
             return Capabilities(target.timeline, oldest)
         upstream = current_table().timeline
         return Capabilities(upstream, upstream.newest)
 
-    def _backend(self, call: Invocation, runtime: str) -> str | None:
-        """The back end that the user named; or else the image's, where a mere build replaces its runtime."""
-        if self._options.backend or not call.image:
-            return self._options.backend
-        if runtime_registry.is_on_disk(runtime) or runtime_package(runtime):
+    def _backend_of_image(self, call: Invocation, runtime: str) -> str | None:
+        """The image's back end, where a mere build replaces its runtime."""
+        if not call.image or runtime_registry.is_on_disk(runtime) or runtime_package(runtime):
             return None
         return call.image.backend
 
@@ -120,7 +119,7 @@ class EntryChecker:
             return [model for model in models if not model.is_companion] or models
         return models
 
-    def read_remote_headers(self, cells: Iterable[tuple[Entry, str]]) -> None:
+    def _read_remote_headers(self, cells: Iterable[tuple[Entry, str]]) -> None:
         """Read ahead, in parallel. Errors are left for the check of each entry to meet."""
         references = []
         for entry, runtime in cells:
@@ -137,12 +136,8 @@ class EntryChecker:
         """Resolve one launch, and adapt llama-server's configuration to the program that is started."""
         config = self._session.launches.resolve(
             [*self._implied_flags(call, flags, build), *flags],
-            ram=self._options.ram,
-            vram=self._options.vram,
-            unified=self._options.unified,
+            self._options._replace(backend=backend),
             runtimes=[runtime],
-            backend=backend,
-            mmproj=self._options.mmproj,
             files=call.files,
             download_rules=DownloadRules.of(build),
         )

@@ -2,7 +2,6 @@
 
 import codecs
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -16,8 +15,7 @@ from ..parsing.launch_files.base import MAX_FILE_BYTES, LaunchFile, PendingEntry
 from ..parsing.launch_files.formats import HF_FLAG, Format, launch_file_format
 from ..parsing.local_paths import inline_text, local_path, read_file
 from ..sources.text_files import read_start, read_text
-from ..util.formatting import format_list, quote
-from .report_builder import ReportBuilder
+from ..util.formatting import format_list
 from .session import Session
 from .support_tables import current_table
 
@@ -26,25 +24,6 @@ MAX_WORDS_IN_ALL = 100_000
 _MAX_SETTINGS_BYTES = 4 << 20
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _NO_RUNTIME = ("unknown", "utility")
-
-
-@contextmanager
-def naming_errors(report: ReportBuilder, file: str | None, name: str | None) -> Iterator[None]:
-    """Add an `InputError` of the block to the report, with the launch file and entry that it is about."""
-    with report.collecting_errors():
-        try:
-            yield
-        except InputError as error:
-            if not file and not name:
-                raise
-            parts = [f"Entry {quote(name)}" if name else None, error.ref, error.message]
-            message = ": ".join(part for part in parts if part and part != file)
-            fix = error.fix
-            if name and error.code == "not-found" and Path(error.ref or "").is_absolute():
-                fix = (
-                    "Check the path. If it is a container's, give the Compose file that starts the container."
-                )
-            raise InputError(error.code, message, fix, ref=file) from None
 
 
 class EntryFinder:
@@ -87,7 +66,7 @@ class EntryFinder:
         self._skipped = []
         self._entry_count = self._word_count = 0
         errors_before = len(self._report.errors)
-        with naming_errors(self._report, ref, name=None):
+        with self._report.collecting_errors(ref):
             file = self._open(ref)
             entries = list(self._of_pending(file, file_format.entries(file), shown=ref, named_in=(ref,)))
             if not entries and len(self._report.errors) == errors_before:
@@ -111,7 +90,7 @@ class EntryFinder:
             file.count(0)  # past its limit, every further entry would give the same error
             self._count(entries=bool(name))
             started: list[Entry] = []
-            with naming_errors(self._report, shown, name):
+            with self._report.collecting_errors(shown, name):
                 command = make_command()
                 call = invocation(command, file.read) if isinstance(command, Command) else command
                 started += self._started_by(Entry(call, name=name, file=shown, named_in=named_in), file)
@@ -147,7 +126,7 @@ class EntryFinder:
             is_inline = inline_text(call.files, path) is not None
             shown = path if is_inline else local_path(call.files, path)
             file = outer or self._open(shown)
-            with naming_errors(self._report, shown, name=None):
+            with self._report.collecting_errors(shown):
                 body = yaml_values.load(read_file(call.files, path, file.read))
                 macros |= yaml_values.as_mapping(body.get("macros"), "`macros`")
                 configs.append((file, shown, body))

@@ -9,11 +9,11 @@ from ..model import Facts, Header, InputError, Shard, Stream
 from ..model.errors import CORRUPT_FILE_CODES
 from ..sources import MISSING_FILE, File
 from ..store import StoredShard
+from ..store.cache import Cache
 from ..util.concurrency import BackgroundTask, parallel_map
 from ..util.file_names import shard_name
 from ..util.log import get_logger
 from ..util.progress import Progress, no_progress
-from .cache import Cache
 from .shared_vocab import VocabShare
 from .support_tables import current_table
 

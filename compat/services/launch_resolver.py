@@ -21,13 +21,15 @@ from ..util.formatting import command_line
 from ..util.regular_files import is_inherited_stream
 from .hardware import AUTO, machine
 from .model_loader import ModelHandle, ModelLoader
+from .options import Options
 from .report_builder import ReportBuilder
-from .result_cache import ResultCache
 from .runtime_resolver import RuntimeResolver
 
 MAX_WORDS = 1000
 _MAX_TEXT_BYTES = 2 << 20
 _ANY_BUILD = DownloadRules()
+_NO_OPTIONS = Options()
+_OPTIONS_IN_LABEL = ("ram", "vram", "unified", "backend", "mmproj")
 _OWN_VIEW = FileView()
 
 
@@ -104,7 +106,6 @@ class LaunchResolver:
     def __init__(
         self,
         loader: ModelLoader,
-        results: ResultCache,
         report: ReportBuilder,
         runtimes: RuntimeResolver,
         typed: Collection[str],
@@ -112,7 +113,6 @@ class LaunchResolver:
         self._runtimes = runtimes
         self._typed = typed
         self._loader = loader
-        self._results = results
         self._report = report
         self._named: dict[tuple[str, str], ModelHandle] = {}
         self._listed: dict[str, ModelHandle | None] = {}
@@ -126,13 +126,9 @@ class LaunchResolver:
     def resolve(
         self,
         flags: Sequence[str] = (),
+        options: Options = _NO_OPTIONS,
         *,
-        ram: str | None = None,
-        vram: str | None = None,
-        unified: str | None = None,
         runtimes: Sequence[str] = (),
-        backend: str | None = None,
-        mmproj: str | None = None,
         files: FileView = _OWN_VIEW,
         download_rules: DownloadRules = _ANY_BUILD,
     ) -> LoadConfig:
@@ -143,10 +139,11 @@ class LaunchResolver:
         `download_rules` say which file the build takes from a draft's repo.
         """
         local_path = partial(local_paths.local_path, files)
-        backend = parse_backend(backend)
+        backend = parse_backend(options.backend)
         launch = self._parse(flags, files)._replace(backend=backend)
-        hardware = self._machine(ram, vram, unified, tuple(runtimes) if vram == AUTO else ())
-        projector = mmproj or (launch.mmproj and local_path(launch.mmproj))
+        asked = tuple(runtimes) if options.vram == AUTO else ()
+        hardware = self._machine(options.ram, options.vram, options.unified, asked)
+        projector = options.mmproj or (launch.mmproj and local_path(launch.mmproj))
         adapters, bad_adapters = self._read_all(launch.adapters, "adapter", local_path)
         control_vectors, bad_vectors = self._read_all(launch.control_vectors, "control vector", local_path)
         companions = Companions(
@@ -159,8 +156,8 @@ class LaunchResolver:
         template = launch.template
         if launch.template_file:
             template = self._template(launch.template_file, files)
-        options = {"ram": ram, "vram": vram, "unified": unified, "backend": backend, "mmproj": mmproj}
-        words = [f"--{name}={redact_url(value)}" for name, value in options.items() if value]
+        stated = options._replace(backend=backend)._asdict()
+        words = [f"--{name}={redact_url(stated[name])}" for name in _OPTIONS_IN_LABEL if stated[name]]
         words += launch.flags
         return LoadConfig(
             launch=launch,
@@ -281,7 +278,7 @@ class LaunchResolver:
         if file.ref not in self._read:
             companion = self._loader.open(file)
             companion.read_unless_stored()
-            self._results.save(companion)
+            companion.save()
             self._read[file.ref] = companion
         return self._read[file.ref]
 
@@ -290,7 +287,7 @@ class LaunchResolver:
             return None
         if (ref, kind) not in self._named:
             companion = self._loader.open_one(ref, kind)
-            self._results.save(companion)
+            companion.save()
             self._named[ref, kind] = companion
         return self._named[ref, kind]
 

@@ -12,7 +12,9 @@ from ..parsing.settings import settings_of
 from ..store import fingerprint, runs
 from ..util.formatting import command_line
 from ..util.secrets import mask_secrets
+from .cells import Cell
 from .log_diagnoser import DiagnosedRun
+from .options import Options
 from .outcomes import of_log
 from .run_history import upstream_build
 from .runtime_registry import is_cacheable
@@ -54,12 +56,12 @@ def _checked(session: Session, run: DiagnosedRun, log: Path, runtime: str | None
         model = session.loader.open(session.loader.locate(file).files[0])
         if not _agrees(model.summary, logged=run.result.model):
             return None
-        config = session.launches.resolve(run.result.args, backend=run.result.backend)
+        config = session.launches.resolve(run.result.args, Options(backend=run.result.backend))
         config = config._replace(launch=config.launch._replace(as_typed=False))
         predictions = session.history.watch()
         if not runtime and not is_cacheable(_build_name(run)):  # it would be taken for a program to start
             return None
-        session.checker.check(model, [runtime or _build_name(run)], config)
+        session.checker.check([Cell(model=model, runtime=runtime or _build_name(run), config=config)])
         return next(iter(predictions), None)
     return None
 

@@ -1,6 +1,6 @@
 """Finds the models that references name, and reads their headers when they are needed."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
@@ -8,11 +8,11 @@ from weakref import WeakValueDictionary
 from ..model import Facts, InputError, Summary
 from ..sources import MISSING_FILE, File, Locator, NoGgufError, Reference, Selection, format_ref, redact_url
 from ..store import StoredModel, StoreError, fingerprint
+from ..store.cache import Cache, Check, LoadsAndFails, NewModel
 from ..util.concurrency import BackgroundTask, parallel_map
 from ..util.file_names import is_draft_name, shard_name
 from ..util.log import get_logger
 from ..util.progress import Progress
-from .cache import Cache
 from .report_builder import ReportBuilder
 from .shared_vocab import VocabShare
 
@@ -58,6 +58,7 @@ class ModelHandle:
         self.headers: ModelHeaders | None = None
         """None until they are read."""
         self._reader = reader
+        self._cache = cache
         self._wants_exact = exact
         self._exact = exact and not file.stored  # the database is all that there is of a stored file
         self.stored = self._find_in(cache)
@@ -106,6 +107,19 @@ class ModelHandle:
         """Make sure that `summary` is at hand. Raises InputError if the headers cannot be read."""
         if not self.stored:
             self.read()
+
+    def save(self, checks: Sequence[Check] = (), build_ranges: LoadsAndFails | None = None) -> None:
+        """Store it unless the database has it already, with some checks and its build ranges."""
+        if not self._cache.is_writable:
+            return
+        # The write waits in a queue, and must not keep the whole header alive.
+        facts = self.stored or NewModel(
+            summary=self.summary,
+            shards=self.headers.stored_shards() if self.headers else [],
+            content_key=self.content_key,
+            is_companion=self.is_companion,
+        )
+        self._cache.save_model(self.file, facts, checks, build_ranges)
 
     def _find_in(self, cache: Cache) -> StoredModel | None:
         if not self.content_key:

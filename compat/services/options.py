@@ -9,7 +9,7 @@ from .hardware import AUTO, machine
 
 
 class Options(NamedTuple):
-    """What applies to every launch. The sizes, `backend` and `mmproj` are as `LaunchResolver` takes them."""
+    """What applies to every launch. The values are written as on the command line."""
 
     ram: str | None = None
     vram: str | None = None

@@ -1,32 +1,26 @@
 """The cells of a plan: its paths, runtimes and flags resolved, and its exclusions applied."""
 
 import re
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model import InputError, Launch, Result
+from ..model import InputError, Result
 from ..parsing.flags import takes_path
 from ..parsing.plan import Plan, PlanModel
 from ..parsing.plan_exclusions import Exclusion
-from ..parsing.plan_flags import Cell, Value
+from ..parsing.plan_flags import Cell as Flags
+from ..parsing.plan_flags import Value
 from ..util.formatting import format_list, quote
 from . import runtime_registry
+from .cells import Cell, Subject
 from .launch_resolver import LoadConfig
 from .model_loader import ModelHandle
+from .options import Options
 from .plan_files import PlannedRef, planned_refs, resolve_path
 from .session import Session
-
-
-class PlanCell(NamedTuple):
-    """One launch of a model, as its plan describes it."""
-
-    runtime: str
-    flags: Cell
-    mmproj: str | None
-    backend: str | None
 
 
 class _CellLaunch(NamedTuple):
@@ -57,18 +51,19 @@ class Matrix:
         plan.check_size([planned.model for planned in self._refs], runtime_count=len(plan.runtimes))
         self._validate_launches()
 
-    def models(self) -> Iterator[tuple[ModelHandle, list[PlanCell]]]:
-        """Generate each model that has cells, with them: by runtime, then flags."""
+    def subjects(self) -> Iterator[Subject]:
+        """Generate each model that has cells."""
         unmatched = [exclusion for exclusion in self._exclusions if exclusion.models]
         has_cells = False
         for model, planned in self._open_models():
             names = self._names(model, planned.model)
             unmatched = [exclusion for exclusion in unmatched if not exclusion.covers_model(names)]
             exclusions = [exclusion for exclusion in self._exclusions if exclusion.covers_model(names)]
-            cells = self._cells(planned.model, exclusions)
-            if cells and self._is_to_be_run(model, planned):
+            combinations = self._combinations(planned.model, exclusions)
+            if any(combinations.values()) and self._is_to_be_run(model, planned):
                 has_cells = True
-                yield model, cells
+                cells = partial(self._cells, model, planned.model.mmproj, combinations)
+                yield Subject(runtimes=self._runtimes, cells=cells)
         report = self._session.report
         for exclusion in unmatched:
             report.warn(exclusion.table.mistake("model", "It matches none of the models read.").message)
@@ -76,15 +71,21 @@ class Matrix:
             fix = "Its exclusions leave none, or its globs find only companions."
             raise InputError("bad-plan", "It has no cell to check.", fix)
 
-    def check(self, model: ModelHandle, cells: Sequence[PlanCell]) -> list[Result]:
-        """Return the result of each of a model's cells."""
-        launches = [self._launch(cell) for cell in cells]
-        configs = [(cell.runtime, launch.config) for cell, launch in zip(cells, launches, strict=True)]
-        results = self._session.checker.check_cells(model, configs)
-        return [
-            result._replace(args=launch.words, flags=cell.flags)
-            for result, cell, launch in zip(results, cells, launches, strict=True)
-        ]
+    def _cells(
+        self,
+        model: ModelHandle,
+        mmproj: str | None,
+        combinations: Mapping[str, Sequence[Flags]],
+        present: str,
+        runtime: str,
+        backend: str | None,
+    ) -> list[Cell]:
+        cells = []
+        for flags in combinations[present]:
+            launch = self._launch(runtime, flags, mmproj, backend)
+            annotate = partial(Result._replace, args=launch.words, flags=flags)
+            cells.append(Cell(model=model, runtime=runtime, config=launch.config, annotate=annotate))
+        return cells
 
     def _open_models(self) -> Iterator[tuple[ModelHandle, PlannedRef]]:
         """Neighbours with the same settings are opened together, so that they are read in parallel."""
@@ -115,34 +116,33 @@ class Matrix:
                 names.append(str(Path(ref).relative_to(folder)))
         return [*names, planned.ref]
 
-    def _cells(self, model: PlanModel, exclusions: Sequence[Exclusion]) -> list[PlanCell]:
-        combinations = list(self._plan.cells(model))
-        return [
-            PlanCell(runtime=runtime, flags=flags, mmproj=model.mmproj, backend=self._plan.backend)
+    def _combinations(self, model: PlanModel, exclusions: Sequence[Exclusion]) -> dict[str, list[Flags]]:
+        """By runtime, the values of the flags that are not excluded."""
+        every = list(self._plan.cells(model))
+        return {
+            runtime: [
+                flags for flags in every if not any(item.covers_cell(runtime, flags) for item in exclusions)
+            ]
             for runtime in self._runtimes
-            for flags in combinations
-            if not any(exclusion.covers_cell(runtime, flags) for exclusion in exclusions)
-        ]
+        }
 
     def _validate_machine(self) -> None:
         """Add one size after the other, so that a mistake is laid to the right key."""
         plan = self._plan
-        key = "ram"
-        try:
-            self._session.launches.resolve(ram=plan.ram)
-            key = "unified"
-            self._session.launches.resolve(ram=plan.ram, unified=plan.unified)
-            key = "vram"
-            self._session.launches.resolve(
-                ram=plan.ram, unified=plan.unified, vram=plan.vram, runtimes=self._runtimes
-            )
-        except InputError as error:
-            raise plan.toml.table("machine").mistake(key, error.message, error.fix) from None
+        options = Options()
+        for key in ("ram", "unified", "vram"):
+            options = options._replace(**{key: getattr(plan, key)})
+            try:
+                self._session.launches.resolve((), options, runtimes=self._runtimes)
+            except InputError as error:
+                raise plan.toml.table("machine").mistake(key, error.message, error.fix) from None
 
     def _validate_launches(self) -> None:
         for _, neighbours in groupby(self._refs, key=self._settings):
-            for cell in self._cells(next(neighbours).model, exclusions=()):
-                self._launch(cell)
+            model = next(neighbours).model
+            for runtime, combinations in self._combinations(model, exclusions=()).items():
+                for flags in combinations:
+                    self._launch(runtime, flags, model.mmproj, backend=None)
 
     def _runtime_names(self, given: str) -> list[str]:
         try:
@@ -170,17 +170,16 @@ class Matrix:
 
     def _look_up_bare_flash(self, runtime: str) -> bool:
         """Whether the runtime's --flash-attn takes no value."""
-        make_target = self._session.runtimes.resolve(runtime)
-        target = make_target(None, Launch())
+        target = self._session.runtimes.target(runtime)
         if not target.timeline or not target.builds:
             return False
         oldest_build, _ = target.builds
         defaults, _ = target.timeline.features_at("default", oldest_build)
         return defaults.get("flash_attn") != "auto"
 
-    def _launch(self, cell: PlanCell) -> _CellLaunch:
-        bare_flash = self._takes_bare_flash(cell.runtime)
-        return self._resolved(tuple(cell.flags.items()), cell.mmproj, cell.backend, bare_flash)
+    def _launch(self, runtime: str, flags: Flags, mmproj: str | None, backend: str | None) -> _CellLaunch:
+        bare_flash = self._takes_bare_flash(runtime)
+        return self._resolved(tuple(flags.items()), mmproj, self._plan.backend or backend, bare_flash)
 
     def _resolve(
         self, flags: tuple[tuple[str, Value], ...], mmproj: str | None, backend: str | None, bare_flash: bool
@@ -193,14 +192,8 @@ class Matrix:
         words = [*plan.syntax.words(resolved, bare_flash), *self._extra_flags]
         if mmproj:
             words = ["--mmproj", resolve_path(self._folder, mmproj), *words]
-        config = self._session.launches.resolve(
-            words,
-            ram=plan.ram,
-            vram=plan.vram,
-            unified=plan.unified,
-            runtimes=self._runtimes,
-            backend=backend,
-        )
+        options = Options(ram=plan.ram, vram=plan.vram, unified=plan.unified, backend=backend)
+        config = self._session.launches.resolve(words, options, runtimes=self._runtimes)
         return _CellLaunch(words=tuple(words), config=config)
 
 

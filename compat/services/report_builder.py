@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from ..model import Comparison, InputError, Report, Result, Summary
+from ..util.formatting import quote
 from ..util.secrets import masked
 from .table_age import age_warning
 
@@ -20,12 +22,12 @@ class ReportBuilder:
         self._warnings: list[str] = []
 
     def add_model(self, model: Summary, results: Iterable[Result] = ()) -> None:
-        """Add a model that was read, and the results of checking it."""
+        """Add a model that was read, with any results of it."""
         self._models.append(model)
         self._results += results
 
     def add_results(self, results: Iterable[Result]) -> None:
-        """Add more results of models that have been added."""
+        """Add results of models that have been added."""
         self._results += results
 
     def add_comparisons(self, before: Sequence[Result], after: Sequence[Result]) -> None:
@@ -43,12 +45,15 @@ class ReportBuilder:
         self._warnings.append(text)
 
     @contextmanager
-    def collecting_errors(self) -> Iterator[None]:
-        """Add an `InputError` of the block to the report, and go on after the block."""
+    def collecting_errors(self, file: str | None = None, entry: str | None = None) -> Iterator[None]:
+        """Add an `InputError` of the block to the report, and go on after the block.
+
+        The error then names the launch file and the entry that it is about, if they are given.
+        """
         try:
             yield
         except InputError as error:
-            self.errors.append(error)
+            self.errors.append(_about_entry(error, file, entry) if file or entry else error)
 
     def build(self, bytes_read: int) -> Report:
         """The report, with each error and warning once, and with every secret masked."""
@@ -63,3 +68,12 @@ class ReportBuilder:
             bytes_read=bytes_read,
             comparisons=masked(tuple(self._comparisons)) or None,
         )
+
+
+def _about_entry(error: InputError, file: str | None, entry: str | None) -> InputError:
+    parts = [f"Entry {quote(entry)}" if entry else None, error.ref, error.message]
+    message = ": ".join(part for part in parts if part and part != file)
+    fix = error.fix
+    if entry and error.code == "not-found" and Path(error.ref or "").is_absolute():
+        fix = "Check the path. If it is a container's, give the Compose file that starts the container."
+    return InputError(error.code, message, fix, ref=file)

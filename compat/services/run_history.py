@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from ..model import Facts, Finding, Result
 from ..sources import File
 from ..store import fingerprint, runs
+from ..store.cache import Cache
 from ..store.models import identity_of
 from ..util.memo import memoize
-from .cache import Cache
 from .launch_resolver import LoadConfig
 from .model_loader import ModelHandle
 

@@ -60,6 +60,10 @@ class RuntimeResolver:
             self._factories[name] = resolve_runtime(name, current_table(), self._permissions.get(name))
         return self._factories[name]
 
+    def target(self, name: str) -> Target:
+        """The target of a runtime for no model in particular."""
+        return self.resolve(name)(None, Launch())
+
     def install(self, name: str) -> "Install | None":
         """The llama.cpp on this machine that a name stands for, as far as it may be run."""
         from ..parsing.packages import runtime_package

@@ -1,6 +1,7 @@
 """The services that one command uses, wired together."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache, partial
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -8,15 +9,16 @@ from typing import Self
 
 from ..model import Report
 from ..sources import HubAccess, Locator, Reference
+from ..store.cache import Cache, Requires
 from ..util.formatting import command_line
 from ..util.progress import Progress
 from . import runtime_registry
-from .cache import Cache, Requires
+from .cells import Cell, Subject
 from .checker import Checker
-from .launch_resolver import LaunchResolver
+from .launch_resolver import LaunchResolver, LoadConfig
 from .model_loader import Located, ModelHandle, ModelLoader
+from .options import Options
 from .report_builder import ReportBuilder
-from .result_cache import ResultCache
 from .run_history import RunHistory
 from .runtime_resolver import RuntimeResolver
 
@@ -40,15 +42,14 @@ class Session:
         lock_wait: float | None = None,
     ) -> None:
         self.report = ReportBuilder()
-        self.cache = Cache(database, self.report, requires, lock_wait)
+        self.cache = Cache(database, self.report.warn, requires, lock_wait)
         self.locator = Locator(offline, self.cache.stored_files if database else None, hub)
         self.locator.typed = typed
         self.loader = ModelLoader(self.locator, self.cache, self.report, exact=exact, progress=progress)
-        self.results = ResultCache(self.cache)
         self.runtimes = RuntimeResolver()
-        self.launches = LaunchResolver(self.loader, self.results, self.report, self.runtimes, typed)
+        self.launches = LaunchResolver(self.loader, self.report, self.runtimes, typed)
         self.history = RunHistory(self.cache)
-        self.checker = Checker(self.runtimes, self.launches, self.results, self.history, self.report)
+        self.checker = Checker(self.runtimes, self.launches, self.cache, self.history, self.report)
 
     def __enter__(self) -> Self:
         return self
@@ -86,9 +87,44 @@ class Session:
         for _, files in groupby(self.loader.open_all(refs), key=attrgetter("ref_index")):
             yield from self._models_of_one_ref(files)
 
+    def subjects(
+        self,
+        refs: Iterable[str],
+        runtimes: Sequence[str],
+        flags: Sequence[str],
+        options: Options,
+        *,
+        also_on: str | None = None,
+    ) -> Iterator[Subject]:
+        """The models that references name, with the same flags. `also_on` is the runtime of an upgrade."""
+        asked_for_gpus = [*runtimes, *filter(None, [also_on])]
+
+        @cache
+        def config(backend: str | None) -> LoadConfig:
+            return self.launches.resolve(
+                flags, options._replace(backend=options.backend or backend), runtimes=asked_for_gpus
+            )
+
+        def cells(model: ModelHandle, _present: str, runtime: str, backend: str | None) -> list[Cell]:
+            return [Cell(model=model, runtime=runtime, config=config(backend))]
+
+        config(None)  # a mistake in the flags should not cost a download
+        return (Subject(runtimes=runtimes, cells=partial(cells, model)) for model in self.models(refs))
+
+    def check(self, subjects: Iterable[Subject]) -> None:
+        """Add the results of subjects on their present runtimes to the report, or else their errors."""
+        for subject in subjects:
+            cells: list[Cell] = []
+            for runtime in subject.runtimes:
+                with self.report.collecting_errors(subject.file, subject.name):
+                    cells += subject.cells(runtime, runtime, None)
+            for _, of_one_model in groupby(cells, key=attrgetter("model")):
+                with self.report.collecting_errors(subject.file, subject.name):
+                    self.report.add_results(self.checker.check(of_one_model))
+
     def build_report(self) -> Report:
         """The command's report. Call it after the session, whose last writes may add warnings."""
-        for replaced in self.results.replaced:
+        for replaced in self.cache.replaced:
             if replaced.ref.startswith(("hf:", "ollama:")):
                 command = command_line(["ggufcheck", "inspect", replaced.earlier, replaced.ref, "--diff"])
                 self.report.warn(f"{replaced.ref} has changed since it was last read; `{command}` shows how.")
@@ -109,7 +145,7 @@ class Session:
             return
         for companion in companions:
             self.report.add_companion(companion.summary)
-            self.results.save(companion)
+            companion.save()
 
     def _readable_model(self, file: Located) -> ModelHandle | None:
         with self.report.collecting_errors():

@@ -4,10 +4,9 @@ import io
 
 from ggufcheck.runtimes import SupportTable
 from ggufcheck.runtimes.data_directory import DataDirectory
-from ggufcheck.services.cache import Cache
 from ggufcheck.services.header_reader import HeaderReader
-from ggufcheck.services.report_builder import ReportBuilder
 from ggufcheck.sources import local
+from ggufcheck.store.cache import Cache
 
 from .recipe import build
 
@@ -23,7 +22,7 @@ class Chunks:
 
 
 def read(path):
-    return HeaderReader(Cache(None, ReportBuilder())).read(local.select(path).files[0]).facts
+    return HeaderReader(Cache(None, print)).read(local.select(path).files[0]).facts
 
 
 def facts_of(recipe, path):

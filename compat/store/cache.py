@@ -1,31 +1,25 @@
 """The database as a command uses it. Unless the command requires it, a fault costs only a warning."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from functools import partial
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
-from ..model import Header, InputError, Result
+from ..model import BuildRange, Header, InputError, Result, Summary
+from ..model.scan import Replaced
+from ..services.cache_version import cache_version
 from ..sources import MISSING_FILE, File, Listing
-from ..store import (
-    CHECK_LOCK_WAIT,
-    Database,
-    Headers,
-    Models,
-    StoredFile,
-    StoredHeader,
-    StoredModel,
-    StoreError,
-    Transaction,
-    retire_missing,
-    verdicts,
-)
 from ..util.log import get_logger
-from .cache_version import cache_version
-from .report_builder import ReportBuilder
+from . import verdicts
+from .database import Database, Transaction
+from .errors import StoreError
+from .headers import Headers, StoredHeader
+from .locks import CHECK_LOCK_WAIT
+from .models import Models, StoredFile, StoredModel, StoredShard
+from .revisions import retire_missing
 
 _log = get_logger(__name__)
 
@@ -41,6 +35,31 @@ class Requires(IntEnum):
     WRITING = 2
 
 
+LoadsAndFails = tuple[Sequence[BuildRange], Sequence[BuildRange]]
+
+
+class NewModel(NamedTuple):
+    """What is stored of a model that the database does not have yet."""
+
+    summary: Summary
+    shards: Sequence[StoredShard]
+    content_key: str | None
+    is_companion: bool
+
+
+class Check(NamedTuple):
+    """A result, as it is stored."""
+
+    result: Result
+    flags: str
+    """The launch in words. A later check with the same runtime, program and flags replaces this one."""
+    program: str = ""
+    cache_key: str | None = None
+    """None if it cannot be reused."""
+    is_cached: bool = False
+    """Whether it came from the database, which then only needs the new date."""
+
+
 class Cache:
     """Best-effort reads and batched writes. Without a `path`, it finds nothing and stores nothing.
 
@@ -50,11 +69,11 @@ class Cache:
     def __init__(
         self,
         path: Path | None,
-        report: ReportBuilder,
+        warn: Callable[[str], None],
         requires: Requires = Requires.NOTHING,
         lock_wait: float | None = None,
     ) -> None:
-        self._report = report
+        self._warn = warn
         self._requires = requires
         self._has_database = path is not None
         self._has_failed = False
@@ -62,6 +81,9 @@ class Cache:
         self._last_flush = time.monotonic()
         self.retired: list[str] = []
         """The refs that `retire_missing` has retired."""
+        self.replaced: list[Replaced] = []
+        """The models that had changed since they were last stored."""
+        self._saved_support: set[str] = set()
         self.version = cache_version() if path else ""
         # A database opens its file on first use, which never comes without a path.
         if requires is Requires.WRITING:
@@ -117,6 +139,47 @@ class Cache:
                 return self._headers.save(content, size, header)
         return None
 
+    def save_model(
+        self,
+        file: File,
+        model: StoredModel | NewModel,
+        checks: Sequence[Check] = (),
+        build_ranges: LoadsAndFails | None = None,
+    ) -> None:
+        """Store a model unless the database has it already, with its checks and its build ranges."""
+
+        def write(transaction: Transaction) -> None:
+            if isinstance(model, StoredModel):
+                model_id = model.id
+            else:
+                model_id, earlier = self.models.save(transaction, *model)
+                if earlier:
+                    self.replaced.append(Replaced(ref=file.ref, earlier=earlier))
+            if not file.stored:
+                self.models.confirm(transaction, model_id, file.ref, file.revision)
+            for check in checks:
+                _save_check(transaction, model_id, model.summary, check)
+            if build_ranges:
+                self.models.save_build_ranges(transaction, model_id, *build_ranges)
+
+        self.write(write)
+
+    def save_support(self, runtimes: Sequence[str] = ("llama.cpp",)) -> None:
+        """Fill the view `runtime_support` for these runtimes, unless it is up to date.
+
+        A check fills it for llama.cpp alone, since the others would take longer than the check.
+        """
+        if not self.is_writable or self._saved_support.issuperset(runtimes):
+            return
+        self._saved_support.update(runtimes)
+        if self.read(partial(verdicts.has_support, self.database, self.version, runtimes)):
+            return
+        from ..services.support_tables import support_rows
+
+        self.write(
+            lambda transaction: verdicts.save_support(transaction, self.version, runtimes, support_rows)
+        )
+
     def retire_missing(self, listing: Listing) -> None:
         """Retire the stored models that a folder or repo no longer holds. Their past checks stay."""
 
@@ -157,10 +220,28 @@ class Cache:
             if access <= self._requires:
                 raise
             if not self._has_failed:
-                self._report.warn(
-                    f"Nothing was stored in the database {error.ref}: {error.cause}. {error.fix}"
-                )
+                self._warn(f"Nothing was stored in the database {error.ref}: {error.cause}. {error.fix}")
             self._has_failed = True
+
+
+def _save_check(transaction: Transaction, model_id: int, summary: Summary, check: Check) -> None:
+    if check.is_cached and check.cache_key:
+        verdicts.confirm(transaction, model_id, summary, check.cache_key)
+        return
+    settings = ""
+    if check.flags:
+        from ..parsing.settings import settings_of  # a check without flags does not need their table
+
+        settings = settings_of(check.flags)
+    verdicts.save(
+        transaction,
+        model_id,
+        check.result,
+        program=check.program,
+        flags=check.flags,
+        settings=settings,
+        cache_key=check.cache_key,
+    )
 
 
 def _stored_file(model: StoredFile, name: str) -> File:

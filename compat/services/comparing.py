@@ -1,18 +1,18 @@
 """Checks each launch on its present runtime and on a new one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Literal
 
-from ..model import InputError, Launch, Target
+from ..model import InputError
 from ..model.invocation import Entry
 from ..parsing.launch_files.formats import PLAN, describes_launches, launch_file_format
 from ..util.formatting import format_list
 from . import runtime_registry
-from .entry_checker import EntryChecker
-from .entry_finder import EntryFinder, naming_errors
+from .cells import Subject
+from .entry_checker import EntryCells
+from .entry_finder import EntryFinder
 from .entry_runtime import own_runtime
-from .launch_resolver import LoadConfig
 from .options import Options
 from .session import Session
 
@@ -46,36 +46,36 @@ class Upgrade:
         for name in (*self._runtimes, self._new):
             session.runtimes.resolve(name)
         options.validate()
-        self._entries = EntryChecker(session, options)
+        self._entries = EntryCells(session, options)
 
     def compare(self, refs: Iterable[str]) -> None:
         """Compare the launches of models, launch files and plans. What cannot be checked is an error."""
+        report = self._session.report
         for kind, group in groupby(refs, key=_kind):
             if kind == "models":
-                self._compare_models(list(group))
+                with report.collecting_errors():
+                    self._compare(self._of_models(group))
                 continue
             for ref in group:
-                with naming_errors(self._session.report, ref, name=None):
-                    if kind == "plan":
-                        self._compare_plan(ref)
-                    else:
-                        self._compare_entries(ref)
+                with report.collecting_errors(file=ref):
+                    self._compare(self._of_plan(ref) if kind == "plan" else self._of_entries(ref))
 
-    def _compare_models(self, refs: Sequence[str]) -> None:
+    def _compare(self, subjects: Iterable[Subject]) -> None:
         session = self._session
-        with session.report.collecting_errors():
-            runtimes = self._runtimes or self._default_runtimes()
-            config = self._config(self._flags, self._options.backend)
-            new_configs = [self._config(self._flags, self._backend_after(name)) for name in runtimes]
-            for model in session.models(refs):
-                with session.report.collecting_errors():
-                    for runtime, new_config in zip(runtimes, new_configs, strict=True):
-                        before = session.checker.check(model, [runtime], config)
-                        after = session.checker.check(model, [self._new], new_config)
-                        session.report.add_comparisons(before, after)
-                    session.report.add_model(model.summary)
+        for subject in subjects:
+            for present in subject.runtimes:
+                with session.report.collecting_errors(subject.file, subject.name):
+                    before = session.checker.check(subject.cells(present, present, None))
+                    after = session.checker.check(
+                        subject.cells(present, self._new, self._kept_backend(present))
+                    )
+                    session.report.add_comparisons(before, after)
 
-    def _compare_plan(self, path: str) -> None:
+    def _of_models(self, refs: Iterable[str]) -> Iterator[Subject]:
+        runtimes = self._runtimes or self._default_runtimes()
+        return self._session.subjects(refs, runtimes, self._flags, self._options, also_on=self._new)
+
+    def _of_plan(self, path: str) -> Iterator[Subject]:
         from .plan_files import read_plan
         from .plan_matrix import Matrix
 
@@ -87,36 +87,17 @@ class Upgrade:
             plan = plan._replace(models=[model._replace(mmproj=options.mmproj) for model in plan.models])
         if self._runtimes or not plan.runtimes:
             plan = plan.on_runtimes(self._runtimes or self._default_runtimes())
-        matrix = Matrix(self._session, plan, path, extra_flags=self._flags)
-        for model, cells in matrix.models():
-            upgraded = [
-                cell._replace(runtime=self._new, backend=cell.backend or self._backend_after(cell.runtime))
-                for cell in cells
-            ]
-            with self._session.report.collecting_errors():
-                self._session.report.add_comparisons(
-                    matrix.check(model, cells), matrix.check(model, upgraded)
-                )
-                self._session.report.add_model(model.summary)
+        return Matrix(self._session, plan, path, extra_flags=self._flags).subjects()
 
-    def _compare_entries(self, ref: str) -> None:
-        report = self._session.report
-        cells = []
-        for entry in self._concerned(EntryFinder(self._session).of_reference(ref, self._flags), ref):
-            with naming_errors(report, entry.file, entry.name):
-                cells += [(entry, runtime) for runtime in self._present_runtimes(entry)]
-        self._entries.read_remote_headers(cells)
-        for entry, runtime in cells:
-            with naming_errors(report, entry.file, entry.name):
-                before = self._entries.check(entry, runtime)
-                after = self._entries.check(entry, self._new, backend=self._backend_after(runtime))
-                report.add_comparisons(before, after)
+    def _of_entries(self, ref: str) -> list[Subject]:
+        entries = self._concerned(EntryFinder(self._session).of_reference(ref, self._flags), ref)
+        return self._entries.subjects(entries, self._present_runtimes)
 
     def _concerned(self, entries: Sequence[Entry], ref: str) -> Sequence[Entry]:
         """Leave out the entries whose program the new runtime cannot replace, such as Ollama's."""
         if self._runtimes:
             return entries
-        new_name = self._target(self._new).runtime.name
+        new_name = self._session.runtimes.target(self._new).runtime.name
         concerned = [entry for entry in entries if _family(entry.invocation.kind) == _family(new_name)]
         others = [
             entry.name or ref for entry in entries if _family(entry.invocation.kind) != _family(new_name)
@@ -132,13 +113,15 @@ class Upgrade:
         return concerned
 
     def _present_runtimes(self, entry: Entry) -> list[str]:
+        resolver = self._session.runtimes
         if self._runtimes:
             return self._runtimes
         if entry.invocation.program:
-            return runtime_registry.expand(own_runtime(entry, self._session.runtimes))
+            return runtime_registry.expand(own_runtime(entry, resolver))
         runtimes = self._default_runtimes()
-        family = _family(entry.invocation.kind)
-        if any(_family(self._target(name).runtime.name) != family for name in runtimes):
+        if any(
+            _family(resolver.target(name).runtime.name) != _family(entry.invocation.kind) for name in runtimes
+        ):
             raise _no_present_runtime()
         return runtimes
 
@@ -148,27 +131,10 @@ class Upgrade:
             raise _no_present_runtime()
         return runtime_registry.expand(self._options.default_runtime)
 
-    def _backend_after(self, present: str) -> str | None:
-        """The present runtime's back end stays, unless the user or the new runtime tells another."""
-        if self._options.backend or self._target(self._new).backend:
-            return self._options.backend
-        return self._target(present).backend
-
-    def _target(self, runtime: str) -> Target:
-        make_target = self._session.runtimes.resolve(runtime)
-        return make_target(None, Launch())
-
-    def _config(self, flags: Sequence[str], backend: str | None) -> LoadConfig:
-        options = self._options
-        return self._session.launches.resolve(
-            flags,
-            ram=options.ram,
-            vram=options.vram,
-            unified=options.unified,
-            runtimes=[*self._runtimes, self._new],
-            backend=backend,
-            mmproj=options.mmproj,
-        )
+    def _kept_backend(self, present: str) -> str | None:
+        """The present runtime's back end stays, unless the new runtime tells another."""
+        target = self._session.runtimes.target
+        return None if target(self._new).backend else target(present).backend
 
 
 def _kind(ref: str) -> Literal["plan", "entries", "models"]:
