@@ -10,12 +10,12 @@ import pytest
 
 from ggufcheck.api import runtimes_update
 from ggufcheck.mining import SOURCES
-from ggufcheck.mining.downstreams import pins
+from ggufcheck.mining.downstreams import readers
 from ggufcheck.mining.downstreams.base import MinedRelease
-from ggufcheck.mining.downstreams.differences import differences_from_upstream
-from ggufcheck.runtimes import load_table
+from ggufcheck.mining.downstreams.update import differences_from_upstream
 from ggufcheck.runtimes.data_directory import DataDirectory
-from ggufcheck.runtimes.downstream import ABSENT, load_downstream
+from ggufcheck.runtimes.downstream import ABSENT
+from ggufcheck.services.support_tables import load_downstream, load_table
 from ggufcheck.util import paths
 from support import go_model
 from support.runtime_tree import PLAIN, commit, git, write_tree
@@ -132,7 +132,7 @@ def test_node_llama_cpp_reads_each_package(upstream, read, monkeypatch):
         package.seek(0)
         return nullcontext(SimpleNamespace(raw=package))
 
-    monkeypatch.setattr(pins, "_node_tarballs", lambda: {"3.10.0": "b2", "3.9.0": "b1"})
+    monkeypatch.setattr(readers, "_node_tarballs", lambda: {"3.10.0": "b2", "3.9.0": "b1"})
     monkeypatch.setattr("requests.get", get)
     assert list(builds(read("node-llama-cpp")).items()) == [("3.9.0", 1), ("3.10.0", 2)]
 
@@ -214,9 +214,7 @@ def test_a_copy_borrows_what_it_has_no_files_for_and_has_none_of_the_servers_fla
 
 
 def test_a_readers_crash_stops_no_other_runtime(upstream, release, tmp_path, run, monkeypatch):
-    monkeypatch.setitem(
-        SOURCES, "lemonade", SOURCES["lemonade"]._replace(read_releases=lambda repo: {}["key"])
-    )
+    monkeypatch.setitem(SOURCES, "lemonade", lambda repo: {}["key"])
     release("v1.0.0", submodules={"vendor/llama.cpp": upstream[0]})
     own = tmp_path / "own"
     done = run("runtimes", "update", f"lemonade={own}", f"llama-cpp-python={own}")
@@ -233,7 +231,7 @@ def test_a_url_works_whatever_gits_default_branch_is(upstream, release, tmp_path
 
 
 def test_the_summary_lists_what_began_and_what_ended(upstream, tmp_path, run, monkeypatch):
-    monkeypatch.setattr(runtimes_update, "PROFILES", {})
+    monkeypatch.setattr(runtimes_update, "downstream_names", list)
     commit(tmp_path / "upstream", FORKED)
     write_tree(tmp_path / "trees/b9", {**FORKED, "later": PLAIN})
     summary = tmp_path / "summary.md"

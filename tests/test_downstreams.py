@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ggufcheck.api import runtimes_update
-from ggufcheck.runtimes.downstream import PROFILES
+from ggufcheck.model.profiles import downstream_names
 from ggufcheck.util import paths
 from support import make_inputs, ollama_models, ollama_store
 from support.facts import TABLE
@@ -34,7 +34,7 @@ def test_spellings(write, judge, name, version, build):
 def test_all_gives_a_row_for_each_runtime(write, run):
     results = json.loads(run(write(), "-r", "all", "--json").stdout)["results"]
     verdicts = {result["runtime"]["name"]: result["verdict"] for result in results}
-    assert list(verdicts) == ["llama.cpp", *PROFILES]
+    assert list(verdicts) == ["llama.cpp", *downstream_names()]
     assert verdicts == {**dict.fromkeys(verdicts, "ok"), "ik_llama.cpp": "unknown"}  # its loader is not mined
     assert run(write(), "-r", "all").stdout.count("  ok") == len(results) - 1
 

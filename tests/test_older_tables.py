@@ -10,9 +10,8 @@ from ggufcheck.api import runtimes_update
 from ggufcheck.model import Capabilities, Finding, Timeline
 from ggufcheck.rules.base import Unchecked
 from ggufcheck.rules.engine.unmined import doubting_unmined
-from ggufcheck.runtimes import load_table
 from ggufcheck.runtimes.data_directory import FORMAT, DataDirectory
-from ggufcheck.runtimes.downstream import load_downstream
+from ggufcheck.services.support_tables import load_downstream, load_table
 from ggufcheck.util import paths
 from support.results import codes
 from support.runtime_tree import PLAIN, commit, write_tree

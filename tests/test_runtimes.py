@@ -3,7 +3,8 @@ import json
 import pytest
 
 from ggufcheck.model import InputError
-from ggufcheck.runtimes import entries, resolve
+from ggufcheck.runtimes import resolve
+from ggufcheck.runtimes.data_directory import read_entries
 from ggufcheck.services.runtime_registry import registered
 from ggufcheck.services.support_tables import current_table
 from ggufcheck.util import paths
@@ -93,7 +94,7 @@ def test_every_loadable_architecture_has_a_layout_on_all_its_builds():
 
 def test_overlapping_spans_are_refused():
     with pytest.raises(ValueError, match="overlap"):
-        entries.read([{"name": "x", "spans": [[1, 5], [4, None]]}])
+        read_entries([{"name": "x", "spans": [[1, 5], [4, None]]}])
 
 
 def test_supports(run, frozen_table):

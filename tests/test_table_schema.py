@@ -25,7 +25,7 @@ def definition_of(file, folder):
 )
 def test_the_shipped_table_matches_the_schema(runtime):
     folder = ROOT / "data" / runtime
-    for file in folder.rglob("*.json"):
+    for file in set(folder.rglob("*.json")) - {folder / "profile.json"}:  # test_knowledge.py has that one
         errors = validator(definition_of(file, folder)).iter_errors(json.loads(file.read_text("utf-8")))
         assert [error.message for error in errors] == [], file
 

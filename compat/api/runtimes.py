@@ -4,6 +4,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from ..model import InputError, Launch, Runtime
+from ..model.profiles import downstream_names
 from ..model.support import (
     DownstreamExtent,
     Extent,
@@ -18,12 +19,12 @@ from ..model.support import (
 from ..parsing.build_flags import FlagSet
 from ..rules.explanations import EXPLANATIONS, Explanation
 from ..runtimes import SupportTable, apps, queries
-from ..runtimes.downstream import PROFILES
 from ..runtimes.support_table import UPSTREAM
 from ..services import runtime_resolver
 from ..services.runtime_registry import refuse_empty, registered
 from ..services.support_tables import current_table, downstream
 from ..util.formatting import format_list
+from ..util.version import VERSION
 
 
 class RuntimeSupport(NamedTuple):
@@ -72,7 +73,8 @@ def list_runtimes(name: str | None = None) -> list[Extent]:
     table = current_table()
     runtimes: list[Extent] = [extent(table)]
     runtimes += [
-        DownstreamExtent(name=known, releases=downstream(known, table).releases) for known in PROFILES
+        DownstreamExtent(name=known, releases=downstream(known, table).releases)
+        for known in downstream_names()
     ]
     runtimes += [registered_extent(own, entry) for own, entry in registered().items()]
     if name is None:
@@ -129,7 +131,7 @@ def diff_runtimes(old: str, new: str) -> RuntimeDiff:
 def supports(name: str) -> list[Support]:
     """Find the builds of every runtime that support an architecture, tokenizer or other name."""
     table = current_table()
-    others = {known: downstream(known, table).timeline for known in PROFILES}
+    others = {known: downstream(known, table).timeline for known in downstream_names()}
     return queries.supports({UPSTREAM: table.timeline, **others}, name)
 
 
@@ -142,7 +144,7 @@ def runtime_names(start: str) -> list[str]:
     """Names for a shell to complete. A runtime's releases are listed once its name has been typed."""
     table = current_table()
     name, colon, _ = start.partition(":")
-    if colon and name in PROFILES:
+    if colon and name in downstream_names():
         return [f"{name}:{release['version']}" for release in downstream(name, table).releases]
     builds = (f"b{build}" for build in (table.timeline.history_end, *table.timeline.snapshots))
     return ["latest", "all", "installed", *apps.NAMES, *registered(), *table.releases, *builds]
@@ -150,11 +152,9 @@ def runtime_names(start: str) -> list[str]:
 
 def version() -> str:
     """The line that --version prints."""
-    from importlib import metadata
-
     timeline = current_table().timeline
     table = f"newest build b{timeline.newest}; every build to b{timeline.history_end}, {timeline.date}"
-    return f"ggufcheck {metadata.version('ggufcheck')} (table: {table})"
+    return f"ggufcheck {VERSION} (table: {table})"
 
 
 def is_runtime_flag(word: str) -> bool:

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..model import InputError, Launch, Runtime
+from ..model.profiles import downstream_names, profile_of
 from ..model.support import DownstreamExtent, Extent, RegisteredRuntime
-from ..runtimes import apps, load_table, news, resolve
-from ..runtimes.downstream import PROFILES, load_downstream
+from ..runtimes import apps, queries, resolve
 from ..runtimes.support_table import UPSTREAM
 from ..services import runtime_registry, runtime_resolver
 from ..services.runtime_registry import refuse_empty, registered
+from ..services.support_tables import load_downstream, load_table
 from ..util import paths
 from ..util.formatting import format_list, quote
 from ..util.log import get_logger
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     from ..mining import Repository
 
 _log = get_logger(__name__)
-
-UPSTREAM_URL = "https://github.com/ggml-org/llama.cpp"
 
 
 class Updates(NamedTuple):
@@ -63,7 +62,7 @@ def update_table(
     chosen = _choose_sources(sources, registered())
     updater = _Updater(
         folder=output or paths.updated_tables(),
-        open_upstream=cache(partial(_open, chosen.get(UPSTREAM) or UPSTREAM_URL)),
+        open_upstream=cache(partial(_open, chosen.get(UPSTREAM) or profile_of(UPSTREAM).source)),
         snapshots=snapshots or {},
         rebuild=rebuild,
         progress=progress or no_progress,
@@ -81,7 +80,7 @@ def update_table(
             _log.info("%s", traceback.format_exc())
             updates.errors.append(_crash(error).about(name))
     if summary:
-        _write_summary(summary, news.as_markdown(before, updater.states()), updates.errors)
+        _write_summary(summary, queries.news_as_markdown(before, updater.states()), updates.errors)
     return updates
 
 
@@ -105,12 +104,12 @@ class _Updater:
             return registered_extent(name, registered()[name])
         return self._update_downstream(name, source)
 
-    def states(self) -> dict[str, news.State]:
+    def states(self) -> dict[str, queries.State]:
         """The present state of each runtime's table."""
         table = load_table(self.folder)
-        states = {UPSTREAM: news.state_of(table.timeline)}
-        for name in PROFILES:
-            states[name] = news.state_of(load_downstream(name, self.folder, table).timeline)
+        states = {UPSTREAM: queries.state_of(table.timeline)}
+        for name in downstream_names():
+            states[name] = queries.state_of(load_downstream(name, self.folder, table).timeline)
         return states
 
     def _update_upstream(self) -> Extent:
@@ -131,7 +130,7 @@ class _Updater:
         base = None
         if not self.rebuild:
             base = load_downstream(name, self.folder, table)
-        repositories = partial(_open, source or mining.SOURCES[name].url), self.open_upstream
+        repositories = partial(_open, source or profile_of(name).source), self.open_upstream
         mining.update_downstream(name, base, table, repositories, self.folder / name, self.progress)
         return DownstreamExtent(name=name, releases=load_downstream(name, self.folder, table).releases)
 
@@ -159,8 +158,8 @@ def _choose_sources(
     """Validate the runtimes to update, and put llama.cpp first, since the others build on it."""
     if not sources:
         forks = [name for name, entry in own.items() if "url" in entry]
-        return dict.fromkeys((UPSTREAM, *PROFILES, *forks))
-    known = (UPSTREAM, *PROFILES, *own)
+        return dict.fromkeys((UPSTREAM, *downstream_names(), *forks))
+    known = (UPSTREAM, *downstream_names(), *own)
     for name, source in sources.items():
         refuse_empty(name)
         if source is not None:

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from ..model.kinds import UNMINED
 from ..runtimes import SupportTable
-from ..runtimes.data_directory import DataDirectory
+from ..runtimes.data_directory import BuildsInfo, DataDirectory
 from ..util.progress import Progress
 from .errors import update_error
 from .git import Commit, Repository
 from .miner import History, Recorder, check_plausible, recorded_features
 from .review.reviewer import BuildMiner, Judge, check_verdicts
 from .tree import Features, Tree
-from .writing import BuildsInfo, check_output, write_table
+from .writing import check_output, write_table
 
 _COMMIT_DIGITS = 12
 

@@ -1,29 +1,17 @@
 """Writes one runtime's folder of the support table, whole or not at all."""
 
-import json
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NotRequired, TypedDict
 
-from ..model import Timeline
-from ..runtimes import entries
-from ..runtimes.data_directory import FORMAT
+from ..model.profiles import PROFILE_FILE
+from ..runtimes.data_directory import BUILDS, BuildsInfo, write_folder
 from .errors import update_error
 from .miner import History
 
-_HANDWRITTEN_FILE = "reported.json"
-
-
-class BuildsInfo(TypedDict):
-    """The contents of builds.json: which builds the folder covers."""
-
-    history_end: int
-    history_date: str
-    snapshots: NotRequired[list[int]]
-    releases: NotRequired[dict[str, int]]
+_HANDWRITTEN_FILES = {"reported.json", PROFILE_FILE}
 
 
 def check_output(output: Path) -> None:
@@ -32,7 +20,7 @@ def check_output(output: Path) -> None:
         return
     if output.is_dir():
         names = {file.name for file in output.iterdir()}
-        if "builds.json" in names or names <= {_HANDWRITTEN_FILE}:
+        if BUILDS in names or names <= _HANDWRITTEN_FILES:
             return
     raise update_error(f"{output} holds something other than a support table.", "Name a new or empty folder.")
 
@@ -41,18 +29,12 @@ def write_table(
     output: Path, history: History, builds: BuildsInfo, extra_files: Mapping[str, Sequence[object]]
 ) -> None:
     """Replace `output` with a table. `extra_files` holds more JSON lists to write, by file name."""
-    timeline = Timeline(history.__getitem__, builds["history_end"], tuple(builds.get("snapshots", ())))
-    files: dict[str, list[object]] = {name: list(items) for name, items in extra_files.items()}
-    files[entries.SUPPORT] = []
-    for kind in sorted(history):
-        files.setdefault(entries.file_of(kind), []).extend(entries.write(timeline, kind))
     try:
         with replacing_folder(output) as folder:
-            for name, items in files.items():
-                _write_file(folder / name, entries.dumps(items))
-            _write_file(folder / "builds.json", json.dumps({"format": FORMAT, **builds}, indent=1) + "\n")
-            if (output / _HANDWRITTEN_FILE).exists():
-                shutil.copy(output / _HANDWRITTEN_FILE, folder)
+            write_folder(folder, history, builds, extra_files)
+            for name in _HANDWRITTEN_FILES:
+                if (output / name).exists():
+                    shutil.copy(output / name, folder)
     except OSError as error:
         raise update_error(f"The support table cannot be written to {output}: {error.strerror}.") from error
 
@@ -73,8 +55,3 @@ def replacing_folder(target: Path) -> Iterator[Path]:
         finally:
             if old.exists() and not target.exists():
                 old.rename(target)
-
-
-def _write_file(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, "utf-8", newline="\n")

@@ -4,64 +4,47 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any
 
 from ..model import InputError
 from ..model.invocation import Invocation, ModelArgument
+from ..model.profiles import profile_of
 from .local_paths import local_path
 
-_SETTINGS_EXTENSIONS = (".kcpps", ".kcppt")
-_MODEL_EXTENSIONS = (".gguf", *_SETTINGS_EXTENSIONS)
-# After any other flag, a word with one of those extensions is the positional argument: the model.
-_TAKES_A_FILE = r"^-(?:m|md)$|model|mmproj|lora|config|^--(?:sd|tts|music)"
-
-
-class _Settings(NamedTuple):
-    """The settings of KoboldCpp that affect a check. A text that is not given is empty."""
-
-    model: str
-    config: str
-    mmproj: str
-    override_kv: str
-    fast_forward: bool
+_Settings = dict[str, object]
+"""Values, named as in KoboldCpp's own argument parser."""
 
 
 def read(invocation: Invocation, words: Sequence[str], read_text: Callable[[str], str]) -> Invocation:
     """Fill in the invocation's model and flags. `read_text` returns the text of a settings file."""
-    settings = _settings(_parse_arguments(words))
-    if settings.config:
-        settings = _read_settings(local_path(invocation.files, settings.config), read_text)
-    elif settings.model.lower().endswith(_SETTINGS_EXTENSIONS):
-        settings = _read_settings(local_path(invocation.files, settings.model), read_text)
+    syntax = profile_of("koboldcpp").command_line
+    settings = _parse_arguments(words, syntax)
+    if settings.get("config"):
+        settings = _read_settings(local_path(invocation.files, str(settings["config"])), read_text)
+    elif _model(settings).lower().endswith(tuple(syntax["settings_extensions"])):
+        settings = _read_settings(local_path(invocation.files, _model(settings)), read_text)
 
     flags = []
-    if settings.mmproj:
-        flags += ["--mmproj", settings.mmproj]
-    if settings.override_kv:
-        flags += ["--override-kv", settings.override_kv]
-    if not settings.fast_forward:
-        flags.append("--nofastforward")
+    for name, flag in syntax["settings"].items():
+        if settings.get(name):
+            flags += [flag, str(settings[name])]
+    flags += [flag for name, flag in syntax["switches"].items() if settings.get(name)]
     invocation = invocation._replace(launches=(tuple(flags),))
-    if settings.model:
-        return invocation._replace(models=(ModelArgument(path=settings.model),))
+    model = _model(settings)
+    if model:
+        return invocation._replace(models=(ModelArgument(path=model),))
     return invocation
 
 
-def _settings(values: Mapping[str, object]) -> _Settings:
-    """Pick the settings from values that are named as in KoboldCpp's own argument parser."""
-    model = values.get("model_param") or values.get("model")
+def _model(settings: _Settings) -> str:
+    """The model's path, which is empty if none is given."""
+    model = settings.get("model_param") or settings.get("model")
     if isinstance(model, list):
         model = next(iter(model), None)
-    return _Settings(
-        model=str(model or ""),
-        config=str(values.get("config") or ""),
-        mmproj=str(values.get("mmproj") or ""),
-        override_kv=str(values.get("overridekv") or ""),
-        fast_forward=not values.get("nofastforward"),
-    )
+    return str(model or "")
 
 
-def _parse_arguments(arguments: Sequence[str]) -> dict[str, object]:
+def _parse_arguments(arguments: Sequence[str], syntax: Mapping[str, Any]) -> _Settings:
     words = []
     for argument in arguments:
         if argument.startswith("--"):
@@ -69,13 +52,14 @@ def _parse_arguments(arguments: Sequence[str]) -> dict[str, object]:
         else:
             words.append(argument)
 
-    values: dict[str, object] = {}
+    values: _Settings = {}
     for previous, word in pairwise(["", *words]):
-        looks_like_model = word.lower().endswith(_MODEL_EXTENSIONS)
+        looks_like_model = word.lower().endswith((".gguf", *syntax["settings_extensions"]))
+        takes_word = re.search(syntax["flags_with_file"], previous) or not looks_like_model
         if word.startswith("-"):
-            if _setting_name(word) == "nofastforward":
-                values["nofastforward"] = True
-        elif previous.startswith("-") and (re.search(_TAKES_A_FILE, previous) or not looks_like_model):
+            if _setting_name(word) in syntax["switches"]:
+                values[_setting_name(word)] = True
+        elif previous.startswith("-") and takes_word:
             values[_setting_name(previous)] = word
         elif looks_like_model or not previous:
             values.setdefault("model_param", word)
@@ -90,8 +74,7 @@ def _setting_name(flag: str) -> str:
 
 def _read_settings(file: str, read_text: Callable[[str], str]) -> _Settings:
     try:
-        values = dict(json.loads(read_text(file)))
+        return dict(json.loads(read_text(file)))
     except (TypeError, ValueError, RecursionError):
         message = "It is not a KoboldCpp settings file."
         raise InputError("unreadable", message, "Save the settings again from KoboldCpp.", file) from None
-    return _settings(values)

@@ -1,26 +1,27 @@
 """Parses the arguments of `ollama run`. Mirrors `runCmd` in Ollama's cmd/cmd.go."""
 
+import re
 from collections.abc import Sequence
 
 from ..model.invocation import Invocation, ModelArgument
-
-_TAKE_A_VALUE = ("--keepalive", "--format", "--dimensions")
+from ..model.profiles import profile_of
 
 
 def named_model(name: str) -> ModelArgument:
     """Make the model that Ollama means by a name, such as qwen3:8b or hf.co/OWNER/REPO."""
     *_, last_part = name.split("/")
     if ":" not in last_part:
-        name += ":latest"
+        name += ":" + profile_of("ollama").command_line["default_tag"]
     return ModelArgument(path=f"ollama:{name}", is_reference=True)
 
 
 def read(invocation: Invocation, words: Sequence[str]) -> Invocation:
     """Fill in the invocation's model. No other subcommand loads one that is known beforehand."""
+    flags_with_value = profile_of("ollama").command_line["flags_with_value"]
     remaining = iter(words)
     if next(remaining, None) == "run":
         for word in remaining:
-            if word in _TAKE_A_VALUE:
+            if re.search(flags_with_value, word):
                 next(remaining, None)
             elif not word.startswith("-"):
                 return invocation._replace(models=(named_model(word),), launches=((),))

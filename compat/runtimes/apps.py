@@ -5,18 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..model import InputError, Runtime, Target
+from ..model.profiles import downstream_names, profile_of
 from ..model.support import Release
 from ..util.formatting import closest_match, quote
-from .downstream import PROFILES, Downstream, version_key
+from .downstream import Downstream, version_key
 from .reported_apps import TARGETS
 
-_ALIASES = {
-    "ik": "ik_llama.cpp",
-    "kobold": "koboldcpp",
-    "dmr": "docker-model-runner",
-    "unsloth": "unsloth-studio",
-}
-NAMES = (*PROFILES, *TARGETS)
+NAMES = (*downstream_names(), *TARGETS)
 
 _NAME_AND_VERSION = re.compile(
     r"(?P<name>[A-Za-z][A-Za-z ._-]*?)"
@@ -36,10 +31,12 @@ class App(NamedTuple):
 def split(text: str) -> App | None:
     """Parse NAME:VERSION, or what such a runtime's --version prints. None if it is not one of NAMES."""
     match = _NAME_AND_VERSION.fullmatch(text.strip())
-    if not match:
+    if not match or match["name"] == "latest":
         return None
-    known = {_letters(name): name for name in NAMES} | _ALIASES
-    name = known.get(_letters(match["name"]))
+    wanted = _letters(match["name"])
+    name = next((name for name in NAMES if _letters(name) == wanted), None)
+    if not name:  # only now are the profiles read
+        name = next((name for name in NAMES if wanted in profile_of(name).aliases), None)
     if not name:
         return None
     return App(name=name, version=match["version"] or "latest")

@@ -4,41 +4,18 @@ import re
 from collections.abc import Mapping
 from datetime import date, timedelta
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..model import Timeline
 from ..model.capabilities import Changes
 from ..model.kinds import family_of
+from ..model.profiles import profile_of
 from ..model.support import Release
-from .data_directory import FORMAT, DataDirectory
+from .data_directory import BUILDS, DataDirectory
 from .support_table import SupportTable
 
 ABSENT = "absent"
 """As a difference: upstream has this fact, and the release does not."""
-
-
-class Profile(NamedTuple):
-    """How a downstream is used and versioned."""
-
-    is_llama_server: bool = False
-    """It runs llama-server with the user's flags, so that server's templates and flags apply."""
-    by_commit: bool = False
-    """Its versions are commit ids."""
-    patches_upstream: bool = False
-    """It applies patches to the build that it pins, so it can be mined only with that build's sources."""
-
-
-PROFILES = {
-    "ollama": Profile(patches_upstream=True),
-    "llama-cpp-python": Profile(),
-    "node-llama-cpp": Profile(),
-    "koboldcpp": Profile(),
-    "ik_llama.cpp": Profile(by_commit=True),
-    "llamafile": Profile(),
-    "docker-model-runner": Profile(is_llama_server=True),
-    "lemonade": Profile(is_llama_server=True),
-}
 
 SERVER_FAMILIES = ("override_type", "arguments", "command_line", "sources", "drafting", "converter")
 """The families or single kinds of fact that describe upstream's programs, which other front ends lack."""
@@ -72,10 +49,10 @@ class Downstream:
     def __init__(self, name: str, folder: DataDirectory, upstream: SupportTable) -> None:
         self.name = name
         self.folder = folder
-        self.profile = PROFILES[name]
+        self.profile = profile_of(name)
         self.releases: list[Release] = folder.json("releases.json")
         self.differences = Timeline(folder.load, history_end=len(self.releases), snapshots=())
-        self.date: str = folder.json("builds.json")["history_date"]
+        self.date: str = folder.json(BUILDS)["history_date"]
         self._upstream = upstream
 
     @cached_property
@@ -99,6 +76,15 @@ class Downstream:
         """Whether its data ends so long before llama.cpp's that users probably have a later release."""
         builds_behind = self._upstream.timeline.newest - self.releases[-1]["build"]
         return builds_behind > _BUILDS_BEHIND and is_dated(self.date, self._upstream)
+
+    @property
+    def positions(self) -> dict[str, int]:
+        """The position of each release, by its version."""
+        return {release["version"]: position for position, release in enumerate(self.releases, 1)}
+
+    def covers(self, other: "Downstream") -> bool:
+        """Whether this table has every release that the other has."""
+        return self.positions.keys() >= other.positions.keys()
 
     def release_at(self, position: int) -> Release:
         """The release at a position of the timeline."""
@@ -128,48 +114,3 @@ class Downstream:
                     changes.append((position, current.get(name)))
             previous = current
         return history
-
-
-def load_downstream(name: str, updated: Path, upstream: SupportTable) -> Downstream:
-    """Load the table under `updated`, the shipped one, or both as one if neither alone will do."""
-    shipped = Downstream(name, DataDirectory.shipped(name), upstream)
-    folder = DataDirectory(updated / name)
-    if not folder.format:
-        return shipped
-    own = Downstream(name, folder, upstream)
-    if folder.format == FORMAT and _positions(own).keys() >= _positions(shipped).keys():
-        return own
-    if _positions(shipped).keys() >= _positions(own).keys():
-        return shipped
-    return Downstream(name, _merged(shipped, own), upstream)
-
-
-def _positions(downstream: Downstream) -> dict[str, int]:
-    return {release["version"]: position for position, release in enumerate(downstream.releases, 1)}
-
-
-def _merged(shipped: Downstream, own: Downstream) -> DataDirectory:
-    from .merged_directory import MergedDirectory, Origin
-
-    releases = {release["version"]: release for release in shipped.releases}
-    for release in own.releases:
-        if own.folder.format < FORMAT:
-            release["provisional"] = True
-        releases.setdefault(release["version"], release)
-    versions = list(releases)
-    if not shipped.profile.by_commit:
-        versions.sort(key=version_key)
-
-    shipped_positions = _positions(shipped)
-    own_positions = _positions(own)
-    origins = [
-        Origin(build=position, shipped=shipped_positions.get(version), own=own_positions.get(version))
-        for position, version in enumerate(versions, 1)
-    ]
-    files = {
-        "releases.json": [releases[version] for version in versions],
-        "builds.json": {"history_date": max(shipped.date, own.date)},
-    }
-    return MergedDirectory(
-        shipped=shipped.folder, own=own.folder, origins=origins, files=files, further=own.folder
-    )

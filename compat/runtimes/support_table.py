@@ -1,31 +1,39 @@
-"""The support table of upstream llama.cpp: the one shipped, or a newer one from `runtimes update`."""
+"""Upstream llama.cpp's support table, and which build a number, commit, release or version line names."""
 
+import re
 from collections.abc import Collection
 from functools import cached_property
-from operator import attrgetter
-from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
-from ..model import TensorType, Timeline
+from ..model import Capabilities, InputError, Runtime, TensorType, Timeline
 from ..model.capabilities import Changes
 from ..model.known_issue import KnownIssue
 from ..model.support import ReportedBuild
-from .data_directory import FORMAT, DataDirectory
+from ..util.formatting import closest_match, quote
+from ..util.knowledge import read_knowledge
+from .data_directory import BUILDS, BuildsInfo, DataDirectory
 
 UPSTREAM = "llama.cpp"
 _COMMIT_DIGITS = 9
 
-
-class BuildsFile(TypedDict):
-    """The content of builds.json."""
-
-    format: int
-    history_end: int
-    """Every build up to this one was analysed."""
-    history_date: str
-    snapshots: list[int]
-    """The later builds that were analysed."""
-    releases: dict[str, int]
+_SEMVER = r"v?(?P<semver>\d{1,4}\.\d{1,4}\.\d{1,4})(?P<dev>-dev)?"
+_COMMIT = r"(?P<commit>[0-9a-f]{7,40})"
+_NUMBER = r"(?P<number>\d{1,6})"
+# Pasted lines may come with their neighbours; a bare name must be the whole text.
+_PATTERNS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"(?:{_SEMVER}\s*)?\(?\bbuild {_NUMBER}, commit (?:{_COMMIT}|unknown)\b",
+        rf"\b(?:version|build)\s*[:=]?\s*b?{_NUMBER}\s*\((?:{_COMMIT}|unknown)\)",
+        rf"^b?{_NUMBER}\s*\((?:{_COMMIT}|unknown)\)$",
+        rf"\bb{_NUMBER}-{_COMMIT}\b",
+        rf"^(?:master-)?{_COMMIT}$",
+        rf"^(?:(?:version|build)\s*[:=]?\s*)?b?{_NUMBER}$",
+        rf"^(?:version:?\s*)?{_SEMVER}$",
+    )
+]
+_PLACEHOLDER_NUMBERS = (0, 1)  # what a build made without git, or from a squashed tree, calls itself
+_FORMS = "Give a build (b9894), a commit, a release (v0.9.0), `latest`, or the line that --version prints."
 
 
 class SupportTable:
@@ -33,7 +41,7 @@ class SupportTable:
 
     def __init__(self, folder: DataDirectory) -> None:
         self.folder = folder
-        self.builds: BuildsFile = folder.json("builds.json")
+        self.builds: BuildsInfo = folder.json(BUILDS)
         self.timeline = Timeline(
             self._load,
             history_end=self.builds["history_end"],
@@ -66,6 +74,12 @@ class SupportTable:
         """Whether a build's own sources were mined."""
         return self.timeline.bracketing_builds(build) == (build, build)
 
+    def covers(self, other: "SupportTable") -> bool:
+        """Whether this table has analysed every build that the other has."""
+        if self.timeline.history_end < other.timeline.history_end:
+            return False
+        return all(map(self.has_analysed, other.timeline.snapshots))
+
     @cached_property
     def releases(self) -> dict[str, int]:
         """The build of each release, such as 'v0.9.0'."""
@@ -80,7 +94,7 @@ class SupportTable:
     @cached_property
     def known_issues(self) -> list[KnownIssue]:
         """Reported faults of runtimes, which mining cannot find."""
-        return [KnownIssue.from_json(entry) for entry in DataDirectory.shipped("").json("known_issues.json")]
+        return [KnownIssue.from_json(entry) for entry in read_knowledge("known_issues.json")]
 
     @property
     def flags(self) -> Collection[str]:
@@ -130,63 +144,121 @@ class SupportTable:
 def _equivalent_flags() -> dict[str, Changes]:
     """Words that ask for the same on different builds. No source says so, so the list is kept by hand."""
     history: dict[str, Changes] = {}
-    for entry in DataDirectory.shipped("").json("flag_equivalents.json"):
+    for entry in read_knowledge("flag_equivalents.json"):
         for words in entry["same"]:
             history[words] = [(0, [other for other in entry["same"] if other != words])]
     return history
 
 
-def load_table(updated: Path | None) -> SupportTable:
-    """Load the table under `updated`, the shipped one, or both as one if neither alone will do."""
-    shipped = SupportTable(DataDirectory.shipped(UPSTREAM))
-    if not updated:
-        return shipped
-    folder = DataDirectory(updated / UPSTREAM)
-    if not folder.format:
-        return shipped
-    own = SupportTable(folder)
-    if folder.format == FORMAT and _covers(own, shipped):
-        return own
-    if _covers(shipped, own):
-        return shipped
-    return _merged(shipped, own)
+def resolve(text: str, table: SupportTable) -> Runtime:
+    """Find the upstream build that a text names. Raises InputError if it names none."""
+    name = re.sub(r"^llama[.-]?cpp[:@ ]\s*", "", text.strip().lower())
+    if name == "latest":
+        return _upstream(table.timeline.newest, table)
+    parts = _parse(name)
+    if not parts:
+        raise _unknown(f"{quote(text)} is not a runtime that ggufcheck knows.", _suggest(name, table))
+    number = None
+    if "number" in parts:
+        number = int(parts["number"])
+    if "commit" in parts:
+        return _by_commit(parts["commit"], number, parts.get("semver"), table)
+    if number is None:
+        return _by_release(f"v{parts['semver']}{parts.get('dev', '')}", table)
+    if number in _PLACEHOLDER_NUMBERS:
+        raise _unknown(
+            f"Build {number} is what llama.cpp calls itself when built without its git history.",
+            "Give the build that the package was made from, such as its package version.",
+        )
+    return _upstream(number, table)
 
 
-def _covers(table: SupportTable, other: SupportTable) -> bool:
-    """Whether a table has analysed every build that the other has."""
-    if table.timeline.history_end < other.timeline.history_end:
-        return False
-    return all(map(table.has_analysed, other.timeline.snapshots))
+def _parse(name: str) -> dict[str, str]:
+    """The named groups that are present in the first pattern that matches."""
+    for pattern in _PATTERNS:
+        match = pattern.search(name)
+        if match:
+            return {group: text for group, text in match.groupdict().items() if text}
+    return {}
 
 
-def _merged(shipped: SupportTable, own: SupportTable) -> SupportTable:
-    from .merged_directory import MergedDirectory, Origin
+def _upstream(build: int, table: SupportTable) -> Runtime:
+    return Runtime(name=UPSTREAM, version=f"b{build}", build=build, commit=table.commit_of(build))
 
-    shorter, longer = sorted((own, shipped), key=attrgetter("timeline.history_end"))
-    history_end = longer.timeline.history_end
-    later = {build for table in (shipped, own) for build in table.timeline.snapshots if build > history_end}
-    snapshots = sorted(later)
 
-    origins = []
-    for build in (1, *range(shorter.timeline.history_end, history_end + 1), *snapshots):
-        origin = Origin(build=build, shipped=build, own=build)
-        if not shipped.has_analysed(build):
-            origin = origin._replace(shipped=None)
-        if not own.has_analysed(build):
-            origin = origin._replace(own=None)
-        origins.append(origin)
-    builds = BuildsFile(
-        format=FORMAT,
-        history_end=history_end,
-        history_date=longer.builds["history_date"],
-        snapshots=snapshots,
-        releases=own.builds["releases"] | shipped.builds["releases"],
-    )
-    folder = MergedDirectory(
-        shipped=shipped.folder,
-        own=own.folder,
-        origins=origins,
-        files={"builds.json": builds},
-        further=longer.folder,
-    )
-    return SupportTable(folder)
+def _by_commit(commit: str, number: int | None, semver: str | None, table: SupportTable) -> Runtime:
+    builds = table.builds_of(commit)
+    if not builds:
+        return _unknown_commit(commit, number, table)
+    if number is not None and number in builds:
+        build = number
+    elif len(builds) == 1:
+        (build,) = builds
+    else:
+        raise _unknown(f"Commit {commit} is the start of several upstream commits.", "Give more digits.")
+    notes = []
+    if number not in (None, build):
+        notes.append(f"It says build {number}, but commit {commit} is b{build}: a shallow clone miscounts.")
+    if semver and build <= table.timeline.history_end:
+        stated = Capabilities(table.timeline, build).get("behaviour", "release-number")
+        if not stated or _numbers(semver) > _numbers(stated):
+            notes.append(
+                f"Version {semver} is newer than commit {commit}, so the source tree may have been "
+                f"changed since; the verdict is for b{build} as upstream has it."
+            )
+    return _upstream(build, table)._replace(notes=tuple(notes))
+
+
+def _unknown_commit(commit: str, number: int | None, table: SupportTable) -> Runtime:
+    """A commit that the table lacks is never taken for upstream's build of the same number."""
+    end = table.timeline.history_end
+    if number is None:
+        raise _unknown(
+            f"Commit {commit} is not in upstream's history up to b{end}: a fork's, a newer one, or a typo.",
+            "Run `ggufcheck runtimes update`, or give a build number.",
+        )
+    runtime = Runtime(name=UPSTREAM, version=commit, build=None, commit=commit)
+    if number in _PLACEHOLDER_NUMBERS:
+        note = (
+            f"Commit {commit} is not upstream's, and {number} is not a real build number: it was repackaged."
+        )
+        return runtime._replace(notes=(note,))
+    upstream_commit = table.commit_of(number)
+    if upstream_commit:
+        note = (
+            f"Commit {commit} is not upstream's b{number}, which is {upstream_commit}: "
+            "a fork or a changed tree."
+        )
+    else:
+        note = (
+            f"Commit {commit} is not in the support table, which has commits up to b{end}: "
+            "it may be a fork's."
+        )
+    return runtime._replace(notes=(note,), claimed=number)
+
+
+def _by_release(version: str, table: SupportTable) -> Runtime:
+    if version in table.releases:
+        return _upstream(table.releases[version], table)._replace(version=version)
+    if version.endswith("-dev"):
+        raise _unknown(f"{version} covers many builds.", "Paste the whole line that --version prints.")
+    raise _unknown(f"{version} is not a llama.cpp release in the support table.", _suggest(version, table))
+
+
+def _suggest(name: str, table: SupportTable) -> str:
+    names = ["latest", *table.releases]
+    digits = re.search(r"\d{3,6}", name)
+    if digits:
+        names.append(f"b{digits.group()}")
+    close = closest_match(name, names)
+    if close:
+        return f"Did you mean {close}? {_FORMS}"
+    return _FORMS
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]
+
+
+def _unknown(message: str, fix: str) -> InputError:
+    return InputError("unknown-runtime", message, fix)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import cast
 
 from ..model import InputError
+from ..model.profiles import downstream_names
 from ..model.support import RegisteredRuntime
 from ..util import paths
 from ..util.formatting import quote
@@ -74,9 +75,7 @@ def expand(name: str) -> list[str]:
     """The runtimes that a name stands for: several for `all` and `installed`, otherwise itself."""
     refuse_empty(name)
     if name == "all":
-        from ..runtimes.downstream import PROFILES
-
-        return ["latest", *PROFILES, *registered()]
+        return ["latest", *downstream_names(), *registered()]
     if name == "installed":
         from ..probe import installed
 

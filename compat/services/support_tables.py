@@ -1,29 +1,33 @@
 """The support tables in force: the shipped ones, or the user's updates."""
 
-from collections.abc import Iterator
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache, partial
+from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from ..runtimes import SupportTable, load_table, queries
-from ..runtimes.downstream import PROFILES, Downstream, load_downstream
+from ..model.profiles import downstream_names
+from ..runtimes import SupportTable, queries
+from ..runtimes.data_directory import FORMAT, DataDirectory
+from ..runtimes.downstream import Downstream
 from ..runtimes.support_table import UPSTREAM
 from ..store.verdicts import SupportRow
 from ..util import paths
-from .cache_version import updated_tables_checksum
+from .cache_version import updated_tables_hash
 
-ALL_RUNTIMES = (UPSTREAM, *PROFILES)
+ALL_RUNTIMES = (UPSTREAM, *downstream_names())
+_Table = TypeVar("_Table", SupportTable, Downstream)
 
 
 def current_table() -> SupportTable:
     """llama.cpp's support table. It is loaded again only if an update has changed a table."""
-    checksum = updated_tables_checksum()
-    folder = paths.updated_tables() if checksum else None
-    return _load_table(folder, checksum)
+    contents = updated_tables_hash()
+    folder = paths.updated_tables() if contents else None
+    return _load_table(folder, contents)
 
 
 @lru_cache(maxsize=1)
-def _load_table(folder: Path | None, checksum: int) -> SupportTable:
+def _load_table(folder: Path | None, contents: str) -> SupportTable:
     return load_table(folder)
 
 
@@ -31,6 +35,34 @@ def _load_table(folder: Path | None, checksum: int) -> SupportTable:
 def downstream(name: str, table: SupportTable) -> Downstream:
     """The support table of a llama.cpp-based runtime, laid over llama.cpp's."""
     return load_downstream(name, paths.updated_tables(), table)
+
+
+def load_table(updated: Path | None) -> SupportTable:
+    """llama.cpp's table, with all that the shipped one and the one under `updated` cover."""
+    shipped = DataDirectory.shipped(UPSTREAM)
+    if not updated:
+        return SupportTable(shipped)
+    return _fullest(DataDirectory(updated / UPSTREAM), shipped, SupportTable)
+
+
+def load_downstream(name: str, updated: Path, upstream: SupportTable) -> Downstream:
+    """A downstream's table, with all that the shipped one and the one under `updated` cover."""
+    read = partial(Downstream, name, upstream=upstream)
+    return _fullest(DataDirectory(updated / name), DataDirectory.shipped(name), read)
+
+
+def _fullest(own: DataDirectory, shipped: DataDirectory, read: Callable[[DataDirectory], _Table]) -> _Table:
+    """The user's table or the shipped one. If neither will do as it is, the user's is migrated."""
+    shipped_table = read(shipped)
+    if not own.format:
+        return shipped_table
+    own_table = read(own)
+    if own.format == FORMAT and own_table.covers(shipped_table):
+        return own_table
+    if shipped_table.covers(own_table):
+        return shipped_table
+    migration = import_module("ggufcheck.migrations.tables")
+    return read(migration.migrated(own, shipped, read))
 
 
 class _Boundary(NamedTuple):

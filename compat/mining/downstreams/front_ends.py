@@ -2,6 +2,7 @@
 
 import re
 
+from ...model.profiles import profile_of
 from ..git import Blobs
 from ..tree import Features
 from .base import DownstreamRepo
@@ -23,8 +24,7 @@ def ollama_defaults(repo: DownstreamRepo, blobs: Blobs) -> Features:
     defaults: dict[str, object] = {
         "n_ctx": int(context[1]),
         "n_batch": int(batch[1]),
-        "context-setting": "PARAMETER num_ctx %d",
-        "layers-setting": "PARAMETER num_gpu %d",
+        **profile_of("ollama").setting_forms,
         "caps-context": True,
     }
     if re.search(r"\bNumGPU: +-1,", source):
@@ -50,4 +50,4 @@ def python_defaults(repo: DownstreamRepo, blobs: Blobs) -> Features:
             defaults[name] = int(argument[1])
     if "n_ctx" not in defaults:
         return {}
-    return {FRONT_END: defaults | {"context-setting": "n_ctx=%d", "layers-setting": "n_gpu_layers=%d"}}
+    return {FRONT_END: {**defaults, **profile_of("llama-cpp-python").setting_forms}}

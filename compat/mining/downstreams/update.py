@@ -1,46 +1,50 @@
-"""Adds a downstream's new releases to its folder of the support table."""
+"""Adds a downstream's new releases to its folder of the support table, as differences from llama.cpp."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ...model.kinds import UNMINED, family_of
+from ...model.profiles import profile_of
 from ...model.support import Release
 from ...runtimes import SupportTable
-from ...runtimes.downstream import PROFILES, Downstream, version_key
+from ...runtimes.data_directory import BuildsInfo
+from ...runtimes.downstream import ABSENT, Downstream, is_about_server, version_key
 from ...util.progress import Progress
 from ..errors import update_error
 from ..git import Repository
 from ..miner import Recorder, check_plausible, recorded_features
 from ..tree import Features
-from ..writing import BuildsInfo, check_output, write_table
-from . import forks, pins
+from ..writing import check_output, write_table
+from . import readers
 from .base import DownstreamRepo, MinedRelease
-from .differences import differences_from_upstream
 from .front_ends import FRONT_END
 from .ollama import ollama
 
-
-class DownstreamSource(NamedTuple):
-    """Where a downstream is published, and the function that reads its new releases from there."""
-
-    url: str
-    read_releases: Callable[[DownstreamRepo], Iterator[MinedRelease]]
-
-
-SOURCES = {
-    "ollama": DownstreamSource("https://github.com/ollama/ollama", ollama),
-    "llama-cpp-python": DownstreamSource(
-        "https://github.com/abetlen/llama-cpp-python", pins.llama_cpp_python
-    ),
-    "node-llama-cpp": DownstreamSource("npm", pins.node_llama_cpp),
-    "koboldcpp": DownstreamSource("https://github.com/LostRuins/koboldcpp", forks.koboldcpp),
-    "ik_llama.cpp": DownstreamSource("https://github.com/ikawrakow/ik_llama.cpp", forks.diverged_fork),
-    "llamafile": DownstreamSource("https://github.com/mozilla-ai/llamafile", forks.llamafile),
-    "docker-model-runner": DownstreamSource(
-        "https://github.com/docker/model-runner", pins.docker_model_runner
-    ),
-    "lemonade": DownstreamSource("https://github.com/lemonade-sdk/lemonade", pins.lemonade),
+SOURCES: dict[str, Callable[[DownstreamRepo], Iterator[MinedRelease]]] = {
+    "ollama": ollama,
+    "llama-cpp-python": readers.llama_cpp_python,
+    "node-llama-cpp": readers.node_llama_cpp,
+    "koboldcpp": readers.koboldcpp,
+    "ik_llama.cpp": readers.diverged_fork,
+    "llamafile": readers.llamafile,
+    "docker-model-runner": readers.docker_model_runner,
+    "lemonade": readers.lemonade,
 }
+"""For each downstream, the function that reads its new releases from the `source` in its profile."""
+
+# Most of these describe upstream's tools, whose sources a downstream's copy may leave out.
+_NOT_COMPARED = {
+    UNMINED,
+    "template_feature",
+    "builtin_template",
+    "speculative_type",
+    "default",
+    "file_type",
+    "type_size",
+}
+# Another loader's tensors say nothing about this one's, so a layout that was not found is not borrowed.
+_NEVER_BORROWED = {"layout"}
 
 
 class _Row(NamedTuple):
@@ -82,7 +86,7 @@ def update_downstream(
         rows.setdefault(row.release["version"], row._replace(differences=defaults))
 
     versions = list(rows)
-    if not PROFILES[name].by_commit:
+    if not profile_of(name).by_commit:
         versions.sort(key=version_key)
     ordered = [rows[version] for version in versions if _reads_gguf(table, rows[version].release["build"])]
     if not ordered:
@@ -116,7 +120,7 @@ def _stored_rows(base: Downstream) -> Iterator[_Row]:
 def _mined_rows(name: str, repo: DownstreamRepo) -> Iterator[_Row]:
     previous: MinedRelease | None = None
     differences: Features = {}
-    for release in SOURCES[name].read_releases(repo):
+    for release in SOURCES[name](repo):
         if previous is None or not _has_same_sources(previous, release):
             if previous and previous.features and release.features is not None:
                 check_plausible(f"{name}:{release.version}", previous.features, release.features)
@@ -134,7 +138,7 @@ def _entry(name: str, release: MinedRelease, table: SupportTable) -> Release:
         entry["aliases"] = list(release.aliases)
     if release.approximate:
         entry["approximate"] = True
-    if PROFILES[name].patches_upstream and release.build > table.timeline.history_end:
+    if profile_of(name).patches_upstream and release.build > table.timeline.history_end:
         entry["note"] = "Its own patches to llama.cpp are not analysed yet."
         entry["provisional"] = True
     return entry
@@ -155,3 +159,40 @@ def _has_same_sources(one: MinedRelease, other: MinedRelease) -> bool:
 
 def _reads_gguf(table: SupportTable, build: int) -> bool:
     return bool(recorded_features(table.timeline, ["architecture"], build)["architecture"])
+
+
+def differences_from_upstream(release: MinedRelease, table: SupportTable) -> Features:
+    """The facts that a release has otherwise than its llama.cpp build, or lacks (ABSENT)."""
+    differences: Features = {}
+    if release.features is not None:
+        kinds = sorted({*table.folder.kinds(), *release.features})
+        compared = [kind for kind in kinds if kind not in _NOT_COMPARED and not is_about_server(kind)]
+        differences = _compare(release.features, recorded_features(table.timeline, compared, release.build))
+    for kind, values in release.overrides.items():
+        differences[kind] = differences.get(kind, {}) | values
+    return differences
+
+
+def _compare(own_features: Features, upstream_features: Features) -> Features:
+    """The differences in each kind. If a FAMILY/NAME kind was not found at all, upstream's is borrowed.
+
+    The copy may lack its files or have rewritten them, which does not mean that it lacks the checks.
+    """
+    found_families = {family_of(kind) for kind, facts in own_features.items() if facts}
+    differences: Features = {}
+    unmined = {}
+    for kind, upstream in upstream_features.items():
+        own = own_features.get(kind, {})
+        if own == upstream:
+            continue
+        family = family_of(kind)
+        if own or family == kind or family in _NEVER_BORROWED:
+            differing = [name for name in own | upstream if own.get(name) != upstream.get(name)]
+            differences[kind] = {name: own.get(name, ABSENT) for name in differing}
+        elif family in found_families:
+            unmined[kind] = True
+        else:
+            unmined[family] = True
+    if unmined:
+        differences[UNMINED] = differences.get(UNMINED, {}) | unmined
+    return differences

@@ -1,0 +1,3 @@
+"""This release's version. pyproject.toml takes it from here."""
+
+VERSION = "0.3.0"
