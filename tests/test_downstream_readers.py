@@ -240,3 +240,10 @@ def test_the_summary_lists_what_began_and_what_ended(upstream, tmp_path, run, mo
         "- Began, architecture: `later` (b9) and `own` (b3)",
         "- Ended, architecture: `beta` (b3)",
     ]
+
+
+def test_an_update_of_the_shipped_data_keeps_the_files_that_are_kept_by_hand(upstream, tmp_path):
+    folder = tmp_path / "shipped"
+    (folder / "llama.cpp/profile.json").write_text("{}")
+    assert not runtimes_update.update_table({"llama.cpp": str(tmp_path / "upstream")}, output=folder).errors
+    assert {"profile.json", "reported.json"} <= {file.name for file in (folder / "llama.cpp").iterdir()}

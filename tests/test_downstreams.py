@@ -3,8 +3,11 @@ import json
 import pytest
 
 from ggufcheck.api import runtimes_update
-from ggufcheck.model.profiles import downstream_names
+from ggufcheck.mining import SOURCES
+from ggufcheck.model import profiles
+from ggufcheck.model.profiles import all_profiles, downstream_names
 from ggufcheck.util import paths
+from ggufcheck.util.knowledge import data_folder, read_knowledge
 from support import make_inputs, ollama_models, ollama_store
 from support.facts import TABLE
 from support.results import codes, only
@@ -147,3 +150,19 @@ def test_an_update_adds_a_release_and_a_failed_one_stops_no_other(tmp_path, writ
     assert [
         judge(write(), f"llama-cpp-python:{version}").runtime.build for version in ("9.0.0", "0.3.38")
     ] == [5649, 12651]
+
+
+def test_each_mined_runtime_has_a_profile_a_reader_and_a_table():
+    with_source = {name for name, profile in all_profiles().items() if profile.source} - {"llama.cpp"}
+    with_table = {file.parent.name for file in data_folder().glob("*/releases.json")}
+    assert set(downstream_names()) == with_source == with_table == set(SOURCES)
+
+
+def test_a_plain_check_reads_only_llama_cpps_profile(write, judge, monkeypatch):
+    read = []
+    monkeypatch.setattr(profiles, "read_knowledge", lambda name: read.append(name) or read_knowledge(name))
+    profiles.profile_of.cache_clear()
+    profiles.all_profiles.cache_clear()
+    for runtime in ("latest", "b9222"):
+        judge(write(), runtime)
+    assert read == ["llama.cpp/profile.json"]

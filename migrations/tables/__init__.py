@@ -76,6 +76,8 @@ def _migrate(
         result = Path(work, "converted")
         convert(own, result)
         own_table = read(DataDirectory(result))
+        for kind in own_table.folder.kinds():  # so that damage is reported of the user's own folder
+            own_table.folder.load(kind)
         shipped_table = read(shipped)
         if own.format < FIRST_COMPLETE_FORMAT or not own_table.covers(shipped_table):
             result = Path(work, "joined")

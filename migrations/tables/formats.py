@@ -1,5 +1,6 @@
 """The steps from each format of the support table to the next."""
 
+import shutil
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -59,12 +60,13 @@ _STEPS: dict[int, list[tuple[str, _Conversion]]] = {
     ],
 }
 """For each format, what leads to it from the one before: a pattern of files, and a function from the parsed
-entries of such a file to its new ones. A file that is left without entries is dropped."""
+entries of such a file to its new ones. A file that a function leaves without entries is dropped."""
 
 
 def convert(own: DataDirectory, output: Path) -> None:
     """Write a table in the present format to a new folder. Raises InputError if a file of it is damaged."""
     steps = [step for later in range(own.format + 1, FORMAT + 1) for step in _STEPS[later]]
+    output.mkdir()
     for name in own.files():
         if name == BUILDS:
             continue
@@ -75,7 +77,10 @@ def convert(own: DataDirectory, output: Path) -> None:
                     entries = conversion(entries)
                 except (AttributeError, LookupError, TypeError, ValueError) as error:
                     raise own.damaged(name, error) from error
-        if entries or not stored:
+        if entries is stored:
+            (output / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(own.path / name, output / name)
+        elif entries or not stored:
             write_list(output / name, entries)
     builds = own.json(BUILDS)
     del builds["format"]
