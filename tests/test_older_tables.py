@@ -28,7 +28,7 @@ ONE, TWO = {"alpha": PLAIN}, {"alpha": PLAIN, "beta": PLAIN}
 @pytest.fixture
 def migrated_once(tmp_path_factory, monkeypatch):
     """Tests of the same stored table share its migration, which takes a second or two."""
-    monkeypatch.setattr(migration, "_beside_tables", lambda: tmp_path_factory.getbasetemp() / "migrated")
+    monkeypatch.setattr(migration, "_places", lambda: [tmp_path_factory.getbasetemp() / "migrated"])
 
 
 @pytest.fixture
@@ -268,12 +268,13 @@ def test_another_process_may_finish_the_migration_first(fork, monkeypatch):
 
 
 @pytest.mark.parametrize("has_cache", [True, False])
-def test_it_opens_where_nothing_can_be_written(fork, has_cache):
+def test_it_opens_where_nothing_can_be_written(fork, has_cache, write, judge):
     """Files stand where the folders would be made, since no mode stops root from writing."""
     paths.updated_tables().with_name("migrated-tables").touch()
     if not has_cache:
         paths.cache().parent.touch()
-    assert own_versions()[-1] == "9.0"
+    path = write(metadata={"tokenizer.ggml.pre": "acme"})
+    assert [judge(path, f"koboldcpp:{version}").verdict for version in ("1.76", "9.0")] == ["fails", "ok"]
 
 
 def test_a_damaged_table_is_named_and_left_alone(fork, run):

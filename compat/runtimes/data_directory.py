@@ -70,12 +70,16 @@ class DataDirectory:
     @cached_property
     def format(self) -> int:
         """The format of the table that it holds, or 0 if it holds none that this release knows."""
-        if not self.path.joinpath(BUILDS).is_file():
+        if not self.has(BUILDS):
             return 0
         builds = self.json(BUILDS)
         if isinstance(builds, dict) and builds.get("format") in range(1, FORMAT + 1):
             return int(builds["format"])
         return 0
+
+    def has(self, name: str) -> bool:
+        """Whether it has a file of this name."""
+        return self.path.joinpath(name).is_file()
 
     def files(self) -> list[str]:
         """The names of its files. What a file manager leaves there, such as .DS_Store, is none of them."""
@@ -94,7 +98,7 @@ class DataDirectory:
             if file == _SUPPORT:
                 return read_entries(self._support.get(kind, []))
             # If the whole folder has gone, that does not mean that there are no such facts.
-            if not self.path.joinpath(file).is_file() and self.path.is_dir():
+            if not self.has(file) and self.has(BUILDS):
                 return {}
             return read_entries(self.json(file))
         except (KeyError, TypeError, ValueError) as error:

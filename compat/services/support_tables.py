@@ -4,16 +4,18 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ..model.profiles import downstream_names
 from ..runtimes import SupportTable, queries
 from ..runtimes.data_directory import FORMAT, DataDirectory
 from ..runtimes.downstream import Downstream
 from ..runtimes.support_table import UPSTREAM
-from ..store.verdicts import SupportRow
 from ..util import paths
 from .cache_version import updated_tables_hash
+
+if TYPE_CHECKING:
+    from ..store.verdicts import SupportRow
 
 ALL_RUNTIMES = (UPSTREAM, *downstream_names())
 _Table = TypeVar("_Table", SupportTable, Downstream)
@@ -72,12 +74,12 @@ class _Boundary(NamedTuple):
     release: str | None = None
 
 
-def support_rows(runtime: str) -> list[SupportRow]:
+def support_rows(runtime: str) -> list["SupportRow"]:
     """A runtime's rows in the view `runtime_support`."""
     return list(_support_rows(runtime))
 
 
-def _support_rows(runtime: str) -> Iterator[SupportRow]:
+def _support_rows(runtime: str) -> Iterator["SupportRow"]:
     table = current_table()
     based = None if runtime == UPSTREAM else downstream(runtime, table)
     timeline = based.timeline if based else table.timeline
@@ -85,15 +87,15 @@ def _support_rows(runtime: str) -> Iterator[SupportRow]:
         for start, end in build_ranges:
             first = _boundary(based, start)
             first_without = _boundary(based, end)
-            yield SupportRow(
-                runtime=runtime,
-                kind=kind,
-                name=name,
-                first_build=first.build,
-                first_release=first.release,
-                first_build_without=first_without.build,
-                first_release_without=first_without.release,
-            )
+            yield {
+                "runtime": runtime,
+                "kind": kind,
+                "name": name,
+                "first_build": first.build,
+                "first_release": first.release,
+                "first_build_without": first_without.build,
+                "first_release_without": first_without.release,
+            }
 
 
 def _boundary(based: Downstream | None, position: int | None) -> _Boundary:

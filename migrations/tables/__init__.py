@@ -4,15 +4,14 @@ The user's folder is only read. The result is a new folder, which is made once a
 So an interrupted migration loses nothing, two at once do not meet, and an earlier release keeps its table.
 """
 
-import atexit
+import json
 import os
-import shutil
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ggufcheck.model import InputError
 from ggufcheck.runtimes.data_directory import DataDirectory
@@ -26,46 +25,55 @@ _FOLDER = "migrated-tables"
 _SECONDS_KEPT = 24 * 3600  # another process may be making a recent folder, or reading it
 
 
+class _InMemory(DataDirectory):
+    """A migrated table that could be stored nowhere. Its errors name the user's own folder, `path`."""
+
+    def __init__(self, path: Path, folder: DataDirectory) -> None:
+        super().__init__(path)
+        self._contents = {name: (folder.path / name).read_bytes() for name in folder.files()}
+
+    def has(self, name: str) -> bool:
+        return name in self._contents
+
+    def files(self) -> list[str]:
+        return list(self._contents)
+
+    def json(self, name: str) -> Any:
+        if name not in self._contents:
+            raise self.damaged(name, FileNotFoundError("there is no such file"))
+        return json.loads(self._contents[name])
+
+
 def migrated(
     own: DataDirectory, shipped: DataDirectory, read: Callable[[DataDirectory], Table]
 ) -> DataDirectory:
     """The user's table as it is needed, migrated now unless it has been. `read` makes a table of a folder."""
     inputs = hash_of_folders({"own": own.path, "shipped": shipped.path, "migration": Path(__file__).parent})
-    runtime = own.path.name
-    for place in (_beside_tables(), _in_cache()):
+    targets = [place / own.path.name / inputs for place in _places()]
+    for target in targets:
         with suppress(OSError):
-            if (place / runtime / inputs).is_dir():
-                return DataDirectory(place / runtime / inputs)
-
-    failure = None
-    for find_place in (_beside_tables, _in_cache, _temporary):
-        try:
-            target = find_place() / runtime / inputs
-            if not target.is_dir():
+            if target.is_dir():
+                return DataDirectory(target)
+    try:
+        for target in targets:
+            with suppress(OSError):
                 _migrate(own, shipped, read, target)
-            return DataDirectory(target)
-        except InputError as error:  # its fix may name a folder that was only a step on the way
-            raise InputError(error.code, error.message, own.fix) from error
-        except OSError as error:
-            failure = error
-    message = f"The support table in {own.path} cannot be converted for this release: {failure}."
-    raise InputError("table", message, "It is unchanged. Check the disk's free space and permissions.")
+                return DataDirectory(target)
+        with tempfile.TemporaryDirectory() as work:
+            target = Path(work, inputs)
+            _migrate(own, shipped, read, target)
+            return _InMemory(own.path, DataDirectory(target))
+    except InputError as error:  # its fix may name a folder that was only a step on the way
+        raise InputError(error.code, error.message, own.fix) from error
+    except OSError as error:
+        message = f"The support table in {own.path} cannot be migrated: {error.strerror or error}."
+        fix = "It is unchanged. Check the disk's free space and permissions."
+        raise InputError("table", message, fix) from error
 
 
-def _beside_tables() -> Path:
-    return paths.updated_tables().with_name(_FOLDER)
-
-
-def _in_cache() -> Path:
-    return paths.cache() / _FOLDER
-
-
-@cache
-def _temporary() -> Path:
-    """A folder that lasts as long as this process, for when none of ggufcheck's can be written."""
-    folder = tempfile.mkdtemp(prefix="ggufcheck-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
+def _places() -> list[Path]:
+    """Where migrated tables are kept, in the order of preference."""
+    return [paths.updated_tables().with_name(_FOLDER), paths.cache() / _FOLDER]
 
 
 def _migrate(
