@@ -18,9 +18,10 @@ _DEEPSTACK = "'.deepstack_mapping'"
 _UNKNOWN_COUNT = f"unknown if listed({_DEEPSTACK}) else 0"
 _UNKNOWN_TEST = {"over": [["0", _UNKNOWN_COUNT]], "when": "unknown"}
 _COUNT = f"distinct({_DEEPSTACK}) if listed({_DEEPSTACK}) else 0"
+_ITEM = f"item({_DEEPSTACK}, i)"
 _TEST = {
-    "when": f"listed({_DEEPSTACK}) and "
-    f"largest(0, count({_DEEPSTACK}), item({_DEEPSTACK}, m)) > distinct({_DEEPSTACK})"
+    "over": [["0", f"count({_DEEPSTACK}) if listed({_DEEPSTACK}) else 0"]],
+    "when": f"{_ITEM} >= 0 and {_ITEM} > ({_COUNT})",
 }
 
 
