@@ -1,29 +1,35 @@
 """The support tables in force: the shipped ones, or the user's updates."""
 
-from collections.abc import Iterator
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache, partial
+from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from ..runtimes import SupportTable, load_table, queries
-from ..runtimes.downstream import PROFILES, Downstream, load_downstream
+from ..model.profiles import downstream_names
+from ..runtimes import SupportTable, queries
+from ..runtimes.data_directory import FORMAT, DataDirectory
+from ..runtimes.downstream import Downstream
 from ..runtimes.support_table import UPSTREAM
-from ..store.verdicts import SupportRow
 from ..util import paths
-from .cache_version import updated_tables_checksum
+from .cache_version import updated_tables_hash
 
-ALL_RUNTIMES = (UPSTREAM, *PROFILES)
+if TYPE_CHECKING:
+    from ..store.verdicts import SupportRow
+
+ALL_RUNTIMES = (UPSTREAM, *downstream_names())
+_Table = TypeVar("_Table", SupportTable, Downstream)
 
 
 def current_table() -> SupportTable:
     """llama.cpp's support table. It is loaded again only if an update has changed a table."""
-    checksum = updated_tables_checksum()
-    folder = paths.updated_tables() if checksum else None
-    return _load_table(folder, checksum)
+    contents = updated_tables_hash()
+    folder = paths.updated_tables() if contents else None
+    return _load_table(folder, contents)
 
 
 @lru_cache(maxsize=1)
-def _load_table(folder: Path | None, checksum: int) -> SupportTable:
+def _load_table(folder: Path | None, contents: str) -> SupportTable:
     return load_table(folder)
 
 
@@ -33,6 +39,34 @@ def downstream(name: str, table: SupportTable) -> Downstream:
     return load_downstream(name, paths.updated_tables(), table)
 
 
+def load_table(updated: Path | None) -> SupportTable:
+    """llama.cpp's table, with all that the shipped one and the one under `updated` cover."""
+    shipped = DataDirectory.shipped(UPSTREAM)
+    if not updated:
+        return SupportTable(shipped)
+    return _fullest(DataDirectory(updated / UPSTREAM), shipped, SupportTable)
+
+
+def load_downstream(name: str, updated: Path, upstream: SupportTable) -> Downstream:
+    """A downstream's table, with all that the shipped one and the one under `updated` cover."""
+    read = partial(Downstream, name, upstream=upstream)
+    return _fullest(DataDirectory(updated / name), DataDirectory.shipped(name), read)
+
+
+def _fullest(own: DataDirectory, shipped: DataDirectory, read: Callable[[DataDirectory], _Table]) -> _Table:
+    """The user's table or the shipped one. If neither will do as it is, the user's is migrated."""
+    shipped_table = read(shipped)
+    if not own.format:
+        return shipped_table
+    own_table = read(own)
+    if own.format == FORMAT and own_table.covers(shipped_table):
+        return own_table
+    if shipped_table.covers(own_table):
+        return shipped_table
+    migration = import_module("ggufcheck.migrations.tables")
+    return read(migration.migrated(own, shipped, read))
+
+
 class _Boundary(NamedTuple):
     """One end of a build range."""
 
@@ -40,12 +74,12 @@ class _Boundary(NamedTuple):
     release: str | None = None
 
 
-def support_rows(runtime: str) -> list[SupportRow]:
+def support_rows(runtime: str) -> list["SupportRow"]:
     """A runtime's rows in the view `runtime_support`."""
     return list(_support_rows(runtime))
 
 
-def _support_rows(runtime: str) -> Iterator[SupportRow]:
+def _support_rows(runtime: str) -> Iterator["SupportRow"]:
     table = current_table()
     based = None if runtime == UPSTREAM else downstream(runtime, table)
     timeline = based.timeline if based else table.timeline
@@ -53,15 +87,15 @@ def _support_rows(runtime: str) -> Iterator[SupportRow]:
         for start, end in build_ranges:
             first = _boundary(based, start)
             first_without = _boundary(based, end)
-            yield SupportRow(
-                runtime=runtime,
-                kind=kind,
-                name=name,
-                first_build=first.build,
-                first_release=first.release,
-                first_build_without=first_without.build,
-                first_release_without=first_without.release,
-            )
+            yield {
+                "runtime": runtime,
+                "kind": kind,
+                "name": name,
+                "first_build": first.build,
+                "first_release": first.release,
+                "first_build_without": first_without.build,
+                "first_release_without": first_without.release,
+            }
 
 
 def _boundary(based: Downstream | None, position: int | None) -> _Boundary:
