@@ -1,6 +1,7 @@
 """Command lines are judged by each build's own flags. The expected lines are those that real builds print."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -244,3 +245,59 @@ def test_an_installed_program_is_asked_about_harmless_flags_only(model, tmp_path
 def test_an_absent_folder_of_static_files_is_unknown(model, judge, tmp_path):
     """b6999 and b12651 stop; b7423 and b9222 answer, and so does b12651 with --no-webui."""
     assert judge(model, "b9222", "--path", str(tmp_path / "absent")).verdict == "unknown"
+
+
+def test_a_flag_that_is_a_value_asks_for_no_remote_device(model, judge):
+    result = judge(model, "b9222", "-ngl", "9", "--alias", "--rpc", backend="cpu")
+    assert "gpu-not-in-build" in [finding.code for finding in result.findings]
+
+
+def test_a_value_that_looks_like_a_flag_is_still_judged(model, judge):
+    assert judge(model, "b9222", "--rope-scale", "-inf").verdict == "unknown"
+
+
+@pytest.mark.parametrize(("runtime", "verdict"), [("b9222", "fails"), ("ollama:0.24.0", "unknown")])
+def test_only_the_first_of_many_faults_are_corrected(model, judge, runtime, verdict):
+    result = judge(model, runtime, *(f"--zq{number}" for number in range(2000)))
+    *corrected, last = about_flags(result)
+    assert (result.verdict, len(corrected), last.effect) == (verdict, 32, "unknown")
+
+
+def test_a_fault_after_many_warnings_does_not_pass(model, judge):
+    assert judge(model, "b9222", *["--top-k", "2x"] * 40, "--version").verdict == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [
+        ("-ot", "(" * 5000 + ")" * 5000 + "=CPU"),
+        ("-ot", "a{99999999999999999999}=CPU"),
+        ("-ot", "(?a)(?u)=CPU"),
+        ("-ot", "(?i)" + "[ -\uffff]" * 10_000 + "=CPU"),
+        ("-ot", "(?i)" + r"[ -\uffff]" * 5000 + "=CPU"),
+        ("--chat-template-kwargs", '{"a":' + "[" * 30_000 + "]" * 30_000 + "}"),
+        ("--ui-config", "[" * 65_000),
+        ("--grammar", "\n" * 65_000),
+    ],
+    ids=range(8),
+)
+def test_a_value_that_is_too_much_to_compile_is_unknown(model, judge, flag, value):
+    assert judge(model, "b9222", flag, value).verdict == "unknown"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_pattern_in_another_dialect_prints_no_warning(model, judge):
+    assert judge(model, "b9222", "-ot", r"blk\.[[:digit:]]\.ffn=CPU").verdict == "ok"
+
+
+@pytest.mark.parametrize("flag", ["--grammar-file", "-jf", "--ui-config-file", "--api-key-file", "-f"])
+def test_the_text_of_a_named_file_is_not_shown(model, run, tmp_path, flag):
+    (file := tmp_path / "private").write_text("SECRET")
+    assert "SECRET" not in run(model, "-r", "b9222", "--json", "--", flag, file).output
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such pipes")
+@pytest.mark.parametrize("flag", ["--grammar-file", "-jf", "--api-key-file"])
+def test_a_pipe_is_not_read(model, judge, tmp_path, flag):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    assert any("The contents of" in reason for reason in judge(model, "b9222", flag, str(pipe)).unchecked)

@@ -1,12 +1,16 @@
+import json
+
 import pytest
 
-from ggufcheck.model import Capabilities, Launch
+from ggufcheck.model import Capabilities, InputError, Launch
 from ggufcheck.model.command import Command
 from ggufcheck.parsing.build_flags import FlagSet
 from ggufcheck.parsing.command import invocation
 from ggufcheck.parsing.flag_table import FLAGS, FLAGS_BY_NAME
-from ggufcheck.parsing.flags import parse_flags, takes_path
-from ggufcheck.parsing.implied_flags import from_variables
+from ggufcheck.parsing.flag_uses import ON_EVERY_BUILD
+from ggufcheck.parsing.flags import as_read_with, parse_flags, takes_path
+from ggufcheck.parsing.implied_flags import from_preset, from_variables
+from ggufcheck.parsing.router import is_router, models_own_flags
 from support.facts import TABLE
 
 
@@ -24,12 +28,7 @@ def test_no_name_belongs_to_two_flags():
 
 
 def test_flags_and_launch_fields_match():
-    fields = set()
-    for spec in FLAGS:
-        if isinstance(spec.field, str):
-            fields.add(spec.field)
-        elif spec.field:
-            fields.update(spec.field)
+    fields = {field for spec in FLAGS for field in spec.fields}
     assert fields == set(Launch._fields) - {
         "flags",
         "program",
@@ -88,3 +87,76 @@ def test_koboldcpp_settings_in_any_letter_case(before, file):
 def test_koboldcpp_settings_without_a_model():
     files = {"k.kcpps": '{"model_param": "", "model": []}'}
     assert parsed(["koboldcpp", "k.kcpps"], files).models == ()
+
+
+def flags_in_json(run, model, *words):
+    (result,) = json.loads(run(model, "-r", "b9222", "--json", "--", *words).stdout)["results"]
+    return result["flags"]
+
+
+@pytest.mark.parametrize(
+    ("words", "flags"),
+    [
+        ("--ctx-size=512 --jinja", {"ctx-size": 512, "jinja": True}),
+        ("--alias --embedding", {"alias": "--embedding"}),
+        ("--temp -.5 --seed -1", {"temp": "-.5", "seed": -1}),
+        ("--cpu-range - -fa", {"cpu-range": "-", "fa": True}),
+    ],
+)
+def test_the_json_names_each_flag_with_its_value(run, write, words, flags):
+    assert flags_in_json(run, write(), *words.split()) == flags
+
+
+def test_each_flag_that_takes_any_word_does_so_on_every_build():
+    programs = [FlagSet.of_any_build(TABLE.timeline, name) for name in ("server", "cli", "multimodal")]
+    for name in ON_EVERY_BUILD.names:
+        kinds = {tuple(form.facts["takes"]) for flags in programs for form in flags.forms(name)}
+        assert kinds, name
+        assert kinds <= {("text",), ("not-empty",), ("file",), ("folder",), ("unknown",)}, name
+
+
+def test_a_flag_that_is_anothers_value_sets_nothing():
+    """b9222 starts with each pair, and takes the second word for the first one's value."""
+    assert not parse_flags(["--alias", "--embedding"]).embedding
+    launch = parse_flags(["--chat-template", "--jinja"])
+    assert (launch.template, launch.jinja, launch.unread) == ("--jinja", None, ())
+
+
+def test_a_flag_is_not_taken_for_a_number():
+    launch = parse_flags(["-c", "--jinja", "-b", "--kv_unified"])
+    assert (launch.jinja, launch.kv_unified, launch.unread) == (True, True, (("-c", ""), ("-b", "")))
+
+
+def test_a_build_decides_about_its_own_flags():
+    flags = FlagSet.taking_any_word(["--forks-name"])
+    launch = parse_flags(["--forks-name", "--embedding"])._replace(slots=1)
+    assert launch.embedding
+    assert as_read_with(launch, flags) == launch._replace(embedding=False)
+
+
+def test_a_value_names_no_model_and_no_option():
+    call = parsed(["llama-server", "-m", "a.gguf", "--alias", "-m", "--tags", "--offline"])
+    assert [model.path for model in call.models] == ["a.gguf"]
+    assert (call.launches, call.offline) == ((("--alias", "-m", "--tags", "--offline"),), False)
+    assert not is_router(parsed(["llama-server", "--alias", "--models-dir", "--jinja"]))
+    assert models_own_flags(["--models-dir", "d", "--alias", "--models-dir", "-fa"]) == (
+        "--alias",
+        "--models-dir",
+        "-fa",
+    )
+
+
+def test_a_value_that_was_left_out_before_the_model_fails(run, write):
+    """b9222 takes -m for the alias, and stops at the path: "error: invalid argument"."""
+    done = run("run", "--dry-run", "-r", "b9222", "--", "llama-server", "--alias", "-m", write(), "--jinja")
+    assert (done.exit_code, "neither a flag" in " ".join(done.output.split())) == (1, True)
+
+
+def test_a_routers_value_hides_no_key_of_a_preset():
+    flags = FlagSet.of(Capabilities(TABLE.timeline, 9222))
+    assert list(from_preset(flags, [{"c": "512"}], ["--alias", "-c"])) == ["--ctx-size", "512"]
+
+
+def test_llama_benchs_ranges_are_not_all_expanded():
+    with pytest.raises(InputError, match="combinations"):
+        parsed(["llama-bench", "-p", ",".join(["1-999999999"] * 5000)])

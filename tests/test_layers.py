@@ -11,7 +11,8 @@ PARTS = {"sources", "header", "chat", "runtimes", "mining", "probe", "rules", "p
 MAY_IMPORT = {
     "util": set(),
     "model": {"util"},
-    **dict.fromkeys(("sources", "header", "chat", "runtimes", "parsing", "probe", "store", "report"), SHARED),
+    **dict.fromkeys(("sources", "header", "chat", "runtimes", "parsing", "probe", "store"), SHARED),
+    "report": SHARED | {"parsing"},
     "memory": SHARED | {"parsing"},
     "rules": SHARED | {"memory", "parsing"},
     "mining": SHARED | {"runtimes"},

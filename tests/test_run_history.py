@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -108,10 +110,33 @@ def test_a_failure_that_lies_outside_the_settings_does_not_warn(record, warns, d
         ("-ot a=CPU -ot b=CPU", "-ot b=CPU", False),
         ("--forks-own 1", "--forks-own 2", False),
         ("--no-mmap --mmap", "--mmap --no-mmap", False),
+        ("--alias --embedding", "", True),
+        ("--alias -c 512", "", False),
+        ("--alias my model", "--alias 'my model'", True),
     ],
 )
 def test_settings(one, other, are_same):
     assert (settings_of(one) == settings_of(other)) == are_same
+
+
+@pytest.mark.parametrize(
+    ("flags", "stored"),
+    [
+        ("--ram=8G -np 2 -c 512 --port 1 -fa", "--ctx-size 512 --flash-attn on --parallel 2"),
+        ("--lora-scaled a.gguf 0.5 -mm /x/y.gguf", "--lora-scaled a.gguf 0.5 --mmproj y.gguf"),
+        ("--chat-template 'a b' --forks_own=1 2", "--chat-template 'a b' --forks-own 1 2"),
+    ],
+)
+def test_settings_are_those_that_earlier_releases_stored(flags, stored):
+    assert settings_of(flags) == stored
+
+
+def test_a_run_matches_though_its_release_read_the_flags_otherwise(record, warns, db):
+    record("llama-server -m model.gguf --alias --embedding", 1)
+    with closing(sqlite3.connect(db)) as connection, connection:
+        connection.execute("UPDATE run SET settings = '--embedding'")
+    assert warns("--alias --embedding")
+    assert not warns("--embedding")
 
 
 def test_runs_stay_with_their_revision_until_it_is_forgotten(record, write, run, db, tmp_path):

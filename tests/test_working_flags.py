@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ggufcheck.parsing.flag_edits import edit_flags
+from ggufcheck.parsing.flags import edit_flags
 
 WRONG_KEY_TYPE = {"llama.context_length": {"type": "u64", "value": 4096}}
 
@@ -18,6 +18,11 @@ WRONG_KEY_TYPE = {"llama.context_length": {"type": "u64", "value": 4096}}
         ("-fa -c 8", "", "-fa off", "-c 8 -fa off"),
         ("--no-jinja -c 8", "", "--jinja", "-c 8 --jinja"),
         ("-ot a=CPU", "", "-ot b=CPU", "-ot a=CPU -ot b=CPU"),
+        ("--alias --jinja -t 1 --jinja", "--jinja", "", "--alias --jinja -t 1"),
+        ("--alias -c -t 1", "", "-c 8", "--alias -c -t 1 -c 8"),
+        ("-c=4 -t 1", "", "-c 8", "-t 1 -c 8"),
+        ("-c -t 1", "", "-c 8", "-t 1 -c 8"),
+        ("-c 4 b.gguf", "", "-c 8", "b.gguf -c 8"),
     ],
 )
 def test_a_fix_is_applied_to_the_words(words, remove, add, edited):

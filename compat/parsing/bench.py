@@ -7,14 +7,14 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain, product, zip_longest
+from itertools import chain, islice, product, zip_longest
 
 from ..model import InputError
 from ..model.invocation import Invocation, ModelArgument
 from ..util.formatting import quote
-from .flag_spec import FlagSpec
-from .flag_table import FLAGS
-from .flags import normalize_flag
+from .build_flags import FlagSet
+from .flag_table import FLAGS, FlagSpec
+from .flag_uses import read_uses
 from .llama import SOURCES, in_repo
 
 MAX_CELLS = 10_000
@@ -33,6 +33,7 @@ _KEYS: dict[str, str] = {
     **_LENGTHS,
     **SOURCES,
 }
+_BENCH_FLAGS = FlagSet.taking_any_word(_KEYS)
 _NOT_LISTS = ("--prompt-and-gen", "token")
 
 Arguments = defaultdict[str, list[str]]
@@ -54,16 +55,14 @@ def read(invocation: Invocation, words: Sequence[str]) -> Invocation:
 
 def _collect(words: Sequence[str]) -> Arguments:
     arguments: Arguments = defaultdict(list)
-    remaining = iter(words)
-    for word in remaining:
-        key = _KEYS.get(normalize_flag(word))
-        if key is None:
+    for use in read_uses(words, _BENCH_FLAGS):
+        if use.flag is None:
             continue
-        value = next(remaining, "")
+        key = _KEYS[use.name]
         if key in _NOT_LISTS:
-            arguments[key].append(value)
+            arguments[key].append(use.argument)
         else:
-            arguments[key] += value.split(",")
+            arguments[key] += use.argument.split(",")
     return arguments
 
 
@@ -78,8 +77,7 @@ def _models(arguments: Arguments) -> tuple[ModelArgument, ...]:
 def _launches(arguments: Arguments) -> tuple[tuple[str, ...], ...]:
     axes = [_axis(_AXES[key], values) for key, values in arguments.items() if key in _AXES]
     if math.prod(len(axis) for axis in axes) > MAX_CELLS:
-        message = f"The arguments have more than {MAX_CELLS:,} combinations."
-        raise InputError("invalid-flags", message, "Split them into several runs.")
+        raise _too_many_combinations()
     # Unlike the server, llama-bench fits the model only on request, and otherwise offloads every layer.
     common = ["--fit", "off", "--n-gpu-layers", "all"]
     if "--fit-target" in arguments:
@@ -107,7 +105,16 @@ def _server_words(spec: FlagSpec, value: str) -> tuple[str, ...]:
 
 
 def _numbers(values: Sequence[str]) -> list[int]:
-    return [number for value in values for number in _expand_range(value)]
+    all_numbers = chain.from_iterable(map(_expand_range, values))
+    numbers = list(islice(all_numbers, MAX_CELLS + 1))
+    if len(numbers) > MAX_CELLS:
+        raise _too_many_combinations()
+    return numbers
+
+
+def _too_many_combinations() -> InputError:
+    message = f"The arguments have more than {MAX_CELLS:,} combinations."
+    return InputError("invalid-flags", message, "Split them into several runs.")
 
 
 def _expand_range(text: str) -> Iterator[int]:
@@ -119,7 +126,7 @@ def _expand_range(text: str) -> Iterator[int]:
     number = int(match["first"])
     last = int(match["last"] or number)
     step = int(match["step"] or 1)
-    for _ in range(MAX_CELLS + 1):  # One over the limit is enough to be refused.
+    while True:
         yield number
         following = number * step if match["operator"] == "*" else number + step
         if not number < following <= last:

@@ -1,6 +1,6 @@
 """The flags of one program on one build, as the support table describes them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -53,6 +53,8 @@ class FlagSet:
 
     def __init__(self, forms: Mapping[str, list[Flag]], *, underscores_are_hyphens: bool = True) -> None:
         self._forms = forms
+        self._typed_forms = {name: [flag for flag in forms[name] if not flag.presets_only] for name in forms}
+        self._most_values = {name: max(flag.arity or 0 for flag in forms[name]) for name in forms}
         self._underscores_are_hyphens = underscores_are_hyphens
 
     @staticmethod
@@ -65,6 +67,11 @@ class FlagSet:
         """Every flag that a program has had, in each of its forms."""
         return _flags_on_any_build(timeline, program)
 
+    @staticmethod
+    def taking_any_word(names: Iterable[str]) -> "FlagSet":
+        """Flags of which only this is known: the next word is their value, whatever it looks like."""
+        return FlagSet({name: [Flag(name=name, facts={"takes": ["text"]})] for name in names})
+
     def __bool__(self) -> bool:
         return bool(self._forms)
 
@@ -76,7 +83,11 @@ class FlagSet:
 
     def forms(self, word: str) -> list[Flag]:
         """The forms of the flag that a word of a command line names. Empty if it names none."""
-        return [flag for flag in self._forms.get(self.normalize(word), ()) if not flag.presets_only]
+        return self._typed_forms.get(self.normalize(word), [])
+
+    def most_values_of(self, word: str) -> int:
+        """How many words follow the flag that a word names, in the form that takes the most."""
+        return self._most_values.get(self.normalize(word), 0)
 
     def find(self, key: str) -> Flag | None:
         """The flag with this name, with or without its dashes, or with this environment variable."""

@@ -8,11 +8,18 @@ from typing import NamedTuple
 
 from ..model.flags import FlagFacts, ValueKind
 from ..util.formatting import format_list
-from . import c_values, device_names
+from . import c_values
 from .flag_values import metadata_override
 
 _MAX_THREADS = 512
 _MAX_WORDS_SHOWN = 16
+# The names that ggml's back ends give their devices. Whether a machine has the device is another matter.
+_NUMBERED_GPU = r"(?:CUDA|ROCm|MUSA|Vulkan|SYCL|CANN|MTL|HTP|OPENVINO|Kompute|RPC)\d+(?:\[.*\]|:\d+)?"
+_GPU = rf"{_NUMBERED_GPU}|Metal|BLAS|RPC\[.*\]"
+# Neither a device's name nor that of any other back end: CPU, auto, 0, cuda, cuda:0, GPU0.
+_NO_GPU = (
+    r"(?is)|[^a-z].*|.*[\s;=].*|(?:cpu|gpu|ram|vram|none|auto|all)\d*|(?:cuda|rocm|vulkan|sycl)(?:\D.*)?"
+)
 
 
 class Refusal(NamedTuple):
@@ -74,8 +81,10 @@ def _item(kind: ValueKind, item: str, facts: FlagFacts) -> Refusal | None:
         form.parse(item)
     except c_values.ConversionError as error:
         return Refusal(expected=form.description, item=item, error=str(error))
-    except (ValueError, RecursionError):
+    except ValueError:
         return Refusal(expected=form.description, item=item, error=facts.get("error"))
+    except RecursionError:  # the runtime's parser of JSON does not recurse, and may take it
+        return Refusal(expected=form.description, item=item, is_certain=False)
     return None
 
 
@@ -106,17 +115,16 @@ def _broken_limit(number: float, facts: FlagFacts) -> str | None:
 
 
 def _devices(value: str) -> Refusal | None:
-    """Mirrors `parse_device_list`."""
+    """Mirrors `parse_device_list`, which takes a name in any letter case."""
     if value == "none":
         return None
     for name in value.split(","):
-        exists = device_names.is_gpu(name)
-        if not exists:
+        if not re.fullmatch(_GPU, name, re.IGNORECASE):
             return Refusal(
                 expected="none, or names of GPUs such as CUDA0,CUDA1",
                 item=name,
                 error="invalid device: %s",
-                is_certain=exists is not None,
+                is_certain=not _may_be_of_unknown_backend(name),
             )
     return None
 
@@ -127,15 +135,18 @@ def _placements(value: str) -> Refusal | None:
         _, equals_sign, buffer_type = item.partition("=")
         if not equals_sign:
             return Refusal(expected="PATTERN=DEVICE", item=item, error="invalid value")
-        exists = device_names.is_buffer_type(buffer_type)
-        if not exists:
+        if buffer_type != "CPU" and not re.fullmatch(_GPU, buffer_type):
             return Refusal(
                 expected="a device such as CPU or CUDA0 after each =",
                 item=buffer_type,
                 error="unknown buffer type",
-                is_certain=exists is not None,
+                is_certain=not _may_be_of_unknown_backend(buffer_type),
             )
     return None
+
+
+def _may_be_of_unknown_backend(device: str) -> bool:
+    return not re.fullmatch(_GPU, device, re.IGNORECASE) and not re.fullmatch(_NO_GPU, device)
 
 
 def _scaled_path(item: str) -> None:

@@ -3,6 +3,8 @@
 import json
 import math
 import re
+import warnings
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..model.launch import TensorOverride
@@ -28,9 +30,9 @@ _DENSE_TENSORS = r"\.ffn_(up|down|gate)\."
 _ALL_LAYERS = 9999
 _MAX_LAYERS = 512
 _MORE_LAYERS_THAN_ANY_DRAFT = 99
-_LIST_SEPARATOR = r"[,/]"
 _JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _MAX_OVERRIDE_BYTES = 127
+_MAX_PATTERN_GROUPS = 128
 
 
 class LoadMode(NamedTuple):
@@ -108,7 +110,7 @@ def port(text: str) -> int:
 
 def grammar(text: str) -> str:
     """Check that a GBNF grammar has the rule with which it must start. Its other rules are not parsed."""
-    if text and not re.search(r"(?m)^\s*root\s*::=", text):
+    if text and not re.search(r"(?m)^[^\S\n]*root\s*::=", text):
         raise ValueError(text)
     return text
 
@@ -164,7 +166,7 @@ def device_numbers(text: str) -> tuple[int, ...] | None:
     if text == "none":
         return ()
     numbers = []
-    for name in re.split(_LIST_SEPARATOR, text):
+    for name in re.split(r"[,/]", text):
         match = re.fullmatch(r"\D+(?P<number>\d{1,3})", name)
         if not match:
             return None
@@ -211,11 +213,28 @@ def tensor_overrides(text: str) -> list[TensorOverride]:
     for item in text.split(","):
         pattern, device = item.split("=", 1)
         try:
-            re.compile(pattern)
+            compile_pattern(pattern)
         except re.error as error:
             raise ValueError(pattern) from error
         overrides.append(TensorOverride(pattern=pattern, device=device))
     return overrides
+
+
+@lru_cache(maxsize=256)
+def compile_pattern(pattern: str) -> re.Pattern[str]:
+    """Compile a user's regular expression. Raises re.error if it is malformed, and ValueError if not tried.
+
+    Python recurses into groups, and visits each character of a range. So a pattern is tried only if it has
+    few groups, and no range beyond a byte.
+    """
+    has_wide_characters = not pattern.isascii() or re.search(r"\\[uUN]", pattern)
+    if has_wide_characters or pattern.count("(") > _MAX_PATTERN_GROUPS:
+        raise ValueError(pattern)
+    with warnings.catch_warnings(action="ignore"):  # about what a later Python makes of [[ and the like
+        try:
+            return re.compile(pattern)
+        except OverflowError as error:
+            raise ValueError(pattern) from error
 
 
 def experts_on_cpu(text: str) -> list[TensorOverride]:

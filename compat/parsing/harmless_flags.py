@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from ..util.secrets import MASK
 from .build_flags import FlagSet
-from .flag_table import FLAGS_BY_NAME
 from .flag_uses import Use, read_uses
 
 # In the name of a flag that upstream never had, these suggest that it downloads, connects or writes.
@@ -23,8 +22,7 @@ def _is_harmless(use: Use) -> bool:
         return False
     if use.flag is None:
         return not _MAY_ACT.search(use.word.lower()) and not any(map(_PATH_OR_ADDRESS.search, use.words))
-    spec = FLAGS_BY_NAME.get(use.flag.name)
-    if "effect" in use.flag.facts or (spec and spec.source):
+    if "effect" in use.flag.facts or (use.spec and use.spec.source):
         return False
     # The program runs in an empty folder, where a relative path names nothing.
     return not {"file", "folder"} & set(use.flag.facts.get("takes", ()))

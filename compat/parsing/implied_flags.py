@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ..model.presets import Settings
 from .build_flags import Flag, FlagSet
+from .flag_uses import read_uses
 from .llama import SOURCES, VARIABLE_PREFIX
 
 # As `is_truthy` and `is_falsey` in common/arg.cpp. Any other word is neither.
@@ -64,8 +65,8 @@ def from_preset(flags: FlagSet, layers: Iterable[Settings], router_words: Sequen
     An option that is also among the router's own words is left out: those replace it.
     """
     options = _options(flags, layers)
-    for word in router_words:
-        for flag in flags.forms(word):
+    for use in read_uses(router_words, flags):
+        for flag in flags.forms(use.word):
             options.pop(_option_name(flag), None)
     for flag, value in options.values():
         if flag.arity:

@@ -1,14 +1,12 @@
 """Finds the model in the arguments and variables of llama-server, llama-cli and the programs like them."""
 
 from collections.abc import Mapping, Sequence
-from itertools import islice, pairwise
 
 from ..model.invocation import Invocation, ModelArgument
 from ..model.presets import Settings
-from .flag_spec import Source
-from .flag_table import FLAGS
+from .flag_table import FLAGS, Source
+from .flag_uses import read_uses
 from .flag_values import ON_OFF
-from .flags import normalize_flag
 
 VARIABLE_PREFIX = "LLAMA_ARG_"
 SOURCES: dict[str, Source] = {name: spec.source for spec in FLAGS if spec.source for name in spec.names}
@@ -18,17 +16,6 @@ _SOURCE_VARIABLES: dict[str, Source] = {
     VARIABLE_PREFIX + variable: spec.source for spec in FLAGS if spec.source for variable in spec.variables
 }
 _SOURCE_KEYS = {name.lstrip("-"): source for name, source in SOURCES.items()} | _SOURCE_VARIABLES
-# The word after one of these is text, even if it looks like a flag.
-_FREE_TEXT = (
-    "-p",
-    "--prompt",
-    "-sys",
-    "--system-prompt",
-    "-r",
-    "--reverse-prompt",
-    "--in-prefix",
-    "--in-suffix",
-)
 
 
 def in_repo(repo_and_tag: str, file: str | None) -> ModelArgument:
@@ -40,25 +27,23 @@ def in_repo(repo_and_tag: str, file: str | None) -> ModelArgument:
 def read(invocation: Invocation, words: Sequence[str]) -> Invocation:
     """Fill in the invocation's model from its environment and arguments. The other words are its flags."""
     sources = _sources_in(invocation.environment, _SOURCE_VARIABLES)
-    flags = []
-    remaining = iter(words)
-    for word in remaining:
-        name, equals_sign, attached = word.partition("=")
-        source = SOURCES.get(normalize_flag(name))
-        if source and not equals_sign:
-            sources[source] = next(remaining, "")
-            continue
-        flags.append(word)
-        if source:  # No build takes --model=PATH. The word stays among the flags, for the rules to refuse.
-            sources[source] = attached
-        elif normalize_flag(word) in _FREE_TEXT:
-            flags += islice(remaining, 1)
+    flags: list[str] = []
+    uses = read_uses(words)
+    for use in uses:
+        if use.name in SOURCES:
+            sources[SOURCES[use.name]] = use.argument
+        elif use.is_stray and flags and flags[-1] in SOURCES:
+            # In `--api-key -m PATH` the key is missing. The model is known, and the rules refuse the path.
+            sources.setdefault(SOURCES[flags[-1]], use.word)
+        # No build takes --model=PATH, so that word stays among the flags, for the rules to refuse.
+        if use.name not in SOURCES or "=" in use.word:
+            flags += use.words
     offline_variable = invocation.environment.get(f"{VARIABLE_PREFIX}OFFLINE", "")
     return invocation._replace(
         models=_models(sources),
         launches=(tuple(flags),),
         token=sources.get("token"),
-        offline="--offline" in flags or ON_OFF.get(offline_variable) == "on",
+        offline=any(use.word == "--offline" for use in uses) or ON_OFF.get(offline_variable) == "on",
     )
 
 
@@ -76,9 +61,9 @@ def option(invocation: Invocation, flag: str) -> str | None:
     """Return the value of a long flag whose variable is named after it, such as --models-dir."""
     value = invocation.environment.get(variable_of(flag))
     (words,) = invocation.launches
-    for word, following in pairwise(words):
-        if normalize_flag(word) == flag:
-            value = following
+    for use in read_uses(words):
+        if use.name == flag and use.arguments:
+            value = use.argument
     return value
 
 

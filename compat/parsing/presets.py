@@ -14,7 +14,7 @@ SHARED_SECTION = "*"
 DEFAULT_SECTION = "default"
 """The section of the keys that stand before any heading."""
 
-_HEADING = re.compile(r"\[[ \t]*(?P<name>[^\]]+)\][ \t]*(?:[;#].*)?")
+_HEADING = re.compile(r"\[(?:[ \t](?!\]))*+(?P<name>[^\]]+)\][ \t]*(?:[;#].*)?")
 _SETTING = re.compile(r"(?P<key>[A-Za-z_][A-Za-z0-9_.-]*)[ \t]*=(?P<value>[^;#]*)(?:[;#].*)?")
 _LINE = re.compile(r".*")
 _HEADING_OR_LINE = re.compile(r"(?:\[[^\]]*\])?.*")

@@ -12,7 +12,7 @@ from ..model.invocation import Invocation
 from ..model.presets import Preset, PresetsOutline, Settings
 from . import llama, presets
 from .command import ReadText
-from .flags import normalize_flag
+from .flag_uses import read_uses
 from .local_paths import local_path, read_file
 
 _MODEL = "LLAMA_ARG_MODEL"
@@ -39,10 +39,10 @@ def is_router(call: Invocation) -> bool:
 
 def models_own_flags(words: Sequence[str]) -> tuple[str, ...] | None:
     """Return a model's flags without those that make a router. None if it has none of those."""
-    places = [index for index, word in enumerate(words) if normalize_flag(word) in _ROUTER_FLAGS]
-    if not places:
+    own = tuple(word for use in read_uses(words) if use.name not in _ROUTER_FLAGS for word in use.words)
+    if len(own) == len(words):
         return None
-    return tuple(word for index, word in enumerate(words) if index not in places and index - 1 not in places)
+    return own
 
 
 def children(router: Invocation, read: ReadText, draft_prefixes: Sequence[str]) -> dict[str, Invocation]:
@@ -85,7 +85,7 @@ def _with_variables_as_flags(router: Invocation) -> Invocation:
     environment = dict(router.environment)
     for flag in _ROUTER_FLAGS:
         value = environment.pop(llama.variable_of(flag), None)
-        if value and flag not in map(normalize_flag, words):
+        if value and all(use.name != flag for use in read_uses(words)):
             words = (flag, value, *words)
     return router._replace(launches=(words,), environment=environment)
 

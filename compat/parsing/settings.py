@@ -1,53 +1,50 @@
-"""Reduces a launch's flags to its settings: one text for all the ways to ask for the same launch."""
+"""Reduces a launch's flags to what is stored and shown of them: its settings, and its flags by name.
+
+Every check imports this module, but only one with flags needs their reader.
+"""
 
 import re
 import shlex
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
 
-INCIDENTAL_FLAGS = frozenset(
-    (
-        # Where the server listens, and for whom
-        *("--host", "--port", "--reuse-port", "--api-prefix", "--api-key", "--api-key-file"),
-        *("--timeout", "-to", "--alias", "-a", "--tags"),
-        # What else it serves
-        *("--metrics", "--props", "--slots", "--no-slots", "--webui", "--no-webui", "--ui", "--no-ui"),
-        # What it prints
-        *("--verbose", "-v", "--log-verbose", "--verbosity", "-lv", "--log-verbosity", "--log-disable"),
-        *("--log-file", "--log-colors", "--log-prefix", "--no-log-prefix", "--perf", "--no-perf"),
-        *("--log-timestamps", "--no-log-timestamps"),
-        # How fast it runs
-        *("--threads", "-t", "--threads-batch", "-tb", "--threads-http", "--prio", "--poll"),
-        # Which token it picks
-        *("--seed", "-s", "--temp", "--temperature", "--top-k", "--top-p", "--min-p"),
-        "--offline",
-    )
-)
-"""The flags whose values have no bearing on whether a model works."""
+from ..util.knowledge import read_knowledge
+
+if TYPE_CHECKING:
+    from .flag_uses import Use
+
 # They describe the machine, and never reach the runtime.
 _OWN_OPTIONS = ("--ram", "--vram", "--unified", "--backend")
-_FLAG = re.compile(r"--?[A-Za-z]")
+_PLAIN_WORDS = r"[\w@%+=:,./ -]*"
+
+
+@cache
+def incidental_flags() -> frozenset[str]:
+    """The flags whose values have no bearing on whether a model works."""
+    groups = read_knowledge("flag_roles.json")["incidental"]
+    return frozenset(name for names in groups.values() for name in names)
 
 
 @lru_cache(maxsize=4096)  # a sweep has the same flags for each model and runtime
 def settings_of(flags: str) -> str:
     """Give each flag its first name, sort them, and leave out those that have no bearing on the outcome.
 
-    `flags` are quoted as for a shell. A file is named without its folder.
+    That makes one text of all the ways to ask for the same launch. `flags` are quoted as for a shell. A file
+    is named without its folder.
     """
-    if not flags:  # which spares the import of the flag table
+    if not flags:
         return ""
-    from .flag_table import FLAGS_BY_NAME
-
+    words = flags.split() if re.fullmatch(_PLAIN_WORDS, flags) else shlex.split(flags)  # shlex is slow
     by_setting: dict[str, list[str]] = {}
-    for name, *values in _groups(shlex.split(flags)):
-        if name in INCIDENTAL_FLAGS or name in _OWN_OPTIONS:
+    for use in _uses_with_their_strays(words):
+        spec = use.spec
+        if use.name in incidental_flags() or use.name in _OWN_OPTIONS or (spec and spec.source):
             continue
-        spec = FLAGS_BY_NAME.get(name)
         if spec is None:
-            by_setting[name] = [name, *values]
+            by_setting[use.name] = [use.name, *use.arguments]
             continue
-        if spec.source:
-            continue
+        values = list(use.arguments)
         if spec.is_path:
             values = [re.split(r"[/\\]", path).pop() for path in values]
         if spec.if_bare and not values:
@@ -60,17 +57,34 @@ def settings_of(flags: str) -> str:
     return shlex.join(word for words in sorted(by_setting.values()) for word in words)
 
 
-def _groups(words: list[str]) -> list[list[str]]:
-    """Group the words into flags, each followed by its values."""
-    from .flags import normalize_flag
+def _uses_with_their_strays(words: Sequence[str]) -> list["Use"]:
+    """Give stray words to the flag before them, since a log shows a value with spaces as several words."""
+    from .flag_uses import looks_like_a_flag, read_uses
 
-    groups: list[list[str]] = []
-    for word in words:
-        if _FLAG.match(word):
-            name, *attached = word.split("=", maxsplit=1)
-            groups.append([normalize_flag(name), *attached])
-        elif groups:
-            groups[-1].append(word)
+    uses: list[Use] = []
+    for use in read_uses(words):
+        if not use.is_stray:
+            uses.append(use)
+        elif uses and not looks_like_a_flag(uses[-1].argument):
+            uses[-1] = uses[-1]._replace(arguments=(*uses[-1].arguments, *use.words))
         else:
-            groups.append([word])
-    return groups
+            uses.append(use._replace(name=use.word, arguments=use.values))
+    return uses
+
+
+def flags_by_name(words: Sequence[str]) -> dict[str, bool | int | str]:
+    """Turn a command line into flags by name, as a plan writes them. A flag without a value is True."""
+    if not words:
+        return {}
+    from .flag_uses import read_uses
+
+    named: dict[str, bool | int | str] = {}
+    for use in read_uses(words):
+        if use.is_stray:
+            continue
+        name = use.typed_name.lstrip("-")
+        if re.fullmatch(r"-?[0-9]{1,18}", use.argument):
+            named[name] = int(use.argument)
+        else:
+            named[name] = use.argument if use.arguments else True
+    return named

@@ -1,18 +1,16 @@
 """The JSON document. Its fields are a public contract: add freely, rename nothing."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 from ..model import Comparison, Finding, InputError, Report, Result, Runtime, Summary
 from ..model.memory import PARTS, Memory
+from ..parsing.settings import flags_by_name
 from .best import best_ref
 from .labels import model_args
 
 SCHEMA = 1
-_FLAG = r"-(?!\d)"
 _ALWAYS_SHOWN_TOKENS = ("bos", "eos")
 
 
@@ -166,21 +164,6 @@ def finding(item: Finding) -> dict[str, Any]:
     }
 
 
-def _named(args: Sequence[str]) -> dict[str, object]:
-    """Turn arguments into flags by name, as a plan writes them."""
-
-    def typed(value: str) -> object:
-        if re.fullmatch(r"-?[0-9]{1,18}", value):
-            return int(value)
-        if re.match(_FLAG, value):  # the next flag, so this one takes no value
-            return True
-        return value
-
-    return {
-        flag.lstrip("-"): typed(value) for flag, value in pairwise([*args, "--"]) if re.match(_FLAG, flag)
-    }
-
-
 def _result(result: Result) -> dict[str, Any]:
     return {
         "runtime": runtime(result.runtime),
@@ -188,7 +171,7 @@ def _result(result: Result) -> dict[str, Any]:
         "entry": result.entry,
         "verdict": result.verdict,
         "findings": list(map(finding, result.findings)),
-        "flags": dict(result.flags) or _named(result.args),
+        "flags": dict(result.flags) or flags_by_name(result.args),
         "args": result.args,
         "working_flags": result.working_flags,
         "evidence": result.evidence,

@@ -4,7 +4,7 @@ import re
 
 from ..model import Finding
 from ..model.runs import Ending, Observation
-from ..parsing.settings import INCIDENTAL_FLAGS
+from ..parsing.settings import incidental_flags
 from .log_diagnoser import DiagnosedRun, diagnose_text
 from .transcript import Transcript
 
@@ -52,6 +52,6 @@ def _cause(run: DiagnosedRun) -> Finding | None:
 def _is_incidental(log: str) -> bool:
     """Tell whether a failure lies in a flag that is no part of the launch's settings, such as the port."""
     refused = _REFUSED_FLAG.search(log)
-    if refused and refused["flag"] in INCIDENTAL_FLAGS:
+    if refused and refused["flag"] in incidental_flags():
         return True
     return _CANNOT_LISTEN.search(log) is not None

@@ -1,9 +1,11 @@
 """Relates checks to recorded runs: what was predicted of a launch, and whether it has failed before."""
 
+from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
 from ..model import Facts, Finding, Result
+from ..parsing.settings import settings_of
 from ..sources import File
 from ..store import fingerprint, runs
 from ..store.models import identity_of
@@ -54,8 +56,7 @@ class RunHistory:
 
 def _prediction(model: ModelHandle, config: LoadConfig, result: Result) -> "Prediction":
     """Describe a checked launch as a run records it."""
-    from ..model.runs import Prediction  # a check without recorded runs needs neither
-    from ..parsing.settings import settings_of
+    from ..model.runs import Prediction  # a check without recorded runs does not need it
 
     companions = [_identity(companion) for companion in config.companions.files if companion]
     return Prediction(
@@ -102,7 +103,12 @@ def _is_same(one: "Prediction", other: "Prediction") -> bool:
     if one.program != other.program and not {one.program, other.program}.issubset(_LIKE_THE_SERVER):
         return False
     is_same_build = (one.build or one.runtime) == (other.build or other.runtime)
-    return is_same_build and one.settings == other.settings and one.companions == other.companions
+    if not is_same_build or one.companions != other.companions:
+        return False
+    # Not `settings`: the release that stored a run may have reduced its flags in another way.
+    with suppress(ValueError):  # a merged database may hold any text
+        return settings_of(one.flags) == settings_of(other.flags)
+    return False
 
 
 def _failed_before(run: "Run") -> Finding:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ..model import Finding, InputError, Launch
-from ..parsing.flag_edits import edit_flags
+from ..parsing.flags import edit_flags
 from ..util.log import get_logger
 from .launch_resolver import LaunchResolver, LoadConfig
 
@@ -26,18 +26,20 @@ def working_flags(
     """
     if config.launch.program not in _PROGRAMS_WITH_SERVER_FLAGS:
         return None
+    if sum(finding.of_arguments and finding.effect == "fails" for finding in findings) > _MAX_CORRECTIONS:
+        return None
     words = config.launch.flags
     tried = {words}
     for _ in range(_MAX_CORRECTIONS):
-        corrections = [
+        corrections = (
             edit_flags(words, remove=finding.replaces, add=finding.flags)
             for finding in findings
             if _needs_correction(finding) and (finding.flags or finding.replaces)
-        ]
-        untried = [correction for correction in corrections if correction not in tried]
-        if not untried:
+        )
+        untried = next((correction for correction in corrections if correction not in tried), None)
+        if untried is None:
             return None
-        words = untried[0]
+        words = untried
         tried.add(words)
         try:
             corrected = _with_flags(config, words, launches)

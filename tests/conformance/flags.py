@@ -15,8 +15,7 @@ from random import Random
 
 from ggufcheck.model import Capabilities, Finding
 from ggufcheck.parsing.build_flags import FlagSet
-from ggufcheck.parsing.flag_edits import edit_flags
-from ggufcheck.parsing.flags import parse_flags
+from ggufcheck.parsing.flags import edit_flags, parse_flags
 from ggufcheck.rules.arguments.command_line import check_command_line
 from support.facts import TABLE
 

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from ...model import Capabilities, Finding, Launch
 from ...parsing.build_flags import PARSER, FlagSet
 from ...parsing.flag_syntax import Refusal
-from ...parsing.flag_uses import Use, looks_like_a_flag, read_uses
+from ...parsing.flag_uses import Use, read_uses
 from ...util.formatting import format_build_ranges, format_list, quote
 from ..base import Findings, render
 from . import consequences
-from .findings import refused, with_correction
-from .fixes import Corrector
+from .findings import Corrector, first_faults, refused, with_correction
 
 _PROGRAMS = {
     "cli": "llama-cli",
@@ -23,6 +22,10 @@ _TAKE_PASTED_FLAGS = ("cli", "completion", "multimodal")
 
 def check_command_line(launch: Launch, build: Capabilities) -> Findings:
     """Find the words that the build refuses, and what follows from those that it takes."""
+    return first_faults(_all_findings(launch, build))
+
+
+def _all_findings(launch: Launch, build: Capabilities) -> Findings:
     if launch.bench_words:
         yield from _Parser(build, "bench").faults(launch.bench_words)
     parser = _Parser(build, launch.program)
@@ -76,14 +79,8 @@ class _Parser:
             return
         previous = None
         for use in read_uses(words, self.flags):
-            if use.flag is None and not looks_like_a_flag(use.word):
-                yield self._stray_word(use, previous)
-            elif use.flag is None or use.flag.is_removed:
-                yield self._unknown_flag(use)
-            elif use.lacks_value:
-                yield self._missing_value(use)
-            elif use.refusal:
-                yield self._bad_value(use, use.refusal)
+            if not use.is_accepted:
+                yield self._fault(use, previous)
             previous = use
 
     def unknown_names(self, words: tuple[str, ...]) -> Iterator[Finding]:
@@ -92,6 +89,15 @@ class _Parser:
             takes_a_name = use.flag is not None and use.flag.facts.get("takes") == ["word"]
             if takes_a_name and use.refusal and use.values:
                 yield self._bad_value(use, use.refusal)._replace(prints=None, flags=(), replaces=())
+
+    def _fault(self, use: Use, previous: Use | None) -> Finding:
+        if use.is_stray:
+            return self._stray_word(use, previous)
+        if use.flag is None or use.flag.is_removed:
+            return self._unknown_flag(use)
+        if use.refusal and not use.lacks_value:
+            return self._bad_value(use, use.refusal)
+        return self._missing_value(use)
 
     def _stray_word(self, use: Use, previous: Use | None) -> Finding:
         message = f"{quote(use.word)} is neither a flag nor the value of one."

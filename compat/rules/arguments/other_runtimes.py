@@ -4,36 +4,22 @@ from collections.abc import Iterator, Sequence
 
 from ...model import Capabilities, Finding, Launch, Target, Timeline
 from ...model.target import FlagTrial
-from ...parsing import c_values
 from ...parsing.build_flags import FlagSet
 from ...parsing.flag_table import FLAGS_BY_NAME
 from ...parsing.flag_uses import read_uses
-from ...parsing.flags import parse_flags
+from ...parsing.flags import as_read_with
 from ...util.formatting import quote
-from .findings import refused
+from .findings import first_faults, refused
 
 _MAY_BE_A_FORK = "The runtime itself has not confirmed that, and may differ from upstream."
 
 
 def as_read_by(target: Target, launch: Launch) -> Launch:
-    """Correct a launch's fields where the build reads its words otherwise than `parse_flags` does."""
+    """Return the launch as a runtime reads its words."""
     flags = _flags_of(target, launch.program)
     if not flags or not launch.as_typed:
         return launch
-    words: list[str] = []
-    for use in read_uses(launch.flags, flags):
-        spec = FLAGS_BY_NAME.get(use.word)
-        if not use.flag or not use.is_accepted:
-            words += use.words
-        elif spec and spec.field == "overrides" and "separator" not in use.flag.facts:
-            words += [use.word, *map(c_values.csv_field, use.values)]
-        elif spec or not any(value in FLAGS_BY_NAME for value in use.values):
-            words += use.words
-    if tuple(words) == launch.flags:
-        return launch
-    assumed = parse_flags(launch.flags)._asdict()
-    actual = parse_flags(words)._replace(flags=launch.flags)._asdict()
-    return launch._replace(**{field: value for field, value in actual.items() if value != assumed[field]})
+    return as_read_with(launch, flags)
 
 
 def for_runtime(
@@ -41,7 +27,7 @@ def for_runtime(
 ) -> list[Finding]:
     """Correct the findings about the command line, which rest on the support table, for this runtime."""
     if not _flags_of(target, "server"):
-        return [*findings, *_unknown_upstream(launch, upstream)]
+        return [*findings, *first_faults(_unknown_upstream(launch, upstream))]
     if target.evidence in ("table", "source"):
         return list(findings)
     others = [finding for finding in findings if not finding.of_arguments]
@@ -61,11 +47,12 @@ def _flags_of(target: Target, program: str) -> FlagSet | None:
 
 def _unknown_upstream(launch: Launch, upstream: Timeline) -> Iterator[Finding]:
     """For a runtime whose flags are not known, report the words that no upstream build takes either."""
+    unread = {name for name, _ in launch.unread}
     for use in read_uses(launch.flags, FlagSet.of_any_build(upstream)):
-        spec = FLAGS_BY_NAME.get(use.word)
-        is_ours = spec is not None and use.flag is None  # another program's flag, which a field stands for
-        is_unread = any(word == use.word for word, _ in launch.unread)
-        if is_unread or not (use.is_accepted or is_ours or not launch.as_typed):
+        is_ours = (
+            use.word in FLAGS_BY_NAME and use.flag is None
+        )  # another program's, which a field stands for
+        if use.name in unread or not (use.is_accepted or is_ours or not launch.as_typed):
             message = f"This runtime's flags are not known, so {quote(' '.join(use.words))} cannot be judged."
             finding = refused(use.word, message)
             yield finding._replace(effect="unknown", fix="Give the path of its program or sources.")

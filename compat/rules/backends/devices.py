@@ -8,7 +8,7 @@ from ...model.backends import BACKEND_TITLES, CPU, backend_of_device
 from ...parsing.build_flags import PARSER, FlagSet
 from ...parsing.flag_uses import Use, read_uses
 from ...util.formatting import plural, quote
-from ..arguments.findings import refused, with_correction
+from ..arguments.findings import first_faults, refused, with_correction
 from ..base import Findings, render
 from .support import LOADER, Gpu
 
@@ -38,7 +38,8 @@ def split_mode(gpu: Gpu) -> Iterator[Finding]:
 
 def layers_without_gpu(launch: Launch, build: Capabilities) -> Findings:
     """Check that a build without a GPU is not asked to use one."""
-    if launch.gpu_layers and launch.gpu_layers > 0 and "--rpc" not in launch.flags:
+    has_remote_devices = any(use.name == "--rpc" for use in read_uses(launch.flags))
+    if launch.gpu_layers and launch.gpu_layers > 0 and not has_remote_devices:
         yield Finding(
             code="gpu-not-in-build",
             effect="warns",
@@ -59,10 +60,14 @@ def device_names(launch: Launch, backend: str, gpu_count: int | None, build: Cap
         template = build.get(f"backends/{backend}", "devices")
     if not flags or not launch.as_typed or launch.program == "bench" or template is None:
         return
-    for use in read_uses(launch.flags, flags):
-        if use.flag and use.is_accepted:
-            for kind in _DEVICE_LISTS.keys() & set(use.flag.facts.get("takes", ())):
-                yield from _NameCheck(use, kind, template, gpu_count).findings(backend, flags, build)
+    checks = (
+        _NameCheck(use, kind, template, gpu_count)
+        for use in read_uses(launch.flags, flags)
+        if use.flag and use.is_accepted
+        for kind in use.flag.facts.get("takes", ())
+        if kind in _DEVICE_LISTS
+    )
+    yield from first_faults(finding for check in checks for finding in check.findings(backend, flags, build))
 
 
 class _NameCheck:
