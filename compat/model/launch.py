@@ -15,7 +15,7 @@ class TensorOverride(NamedTuple):
 class Launch(NamedTuple):
     """What a command line asks of a runtime.
 
-    None stands for the build's own default. parsing/flag_table.py says which flags set each field.
+    None stands for the build's own default. data/flags.json says which flags set each field.
     """
 
     flags: tuple[str, ...] = ()

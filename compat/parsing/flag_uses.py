@@ -9,12 +9,11 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
-from ..util.knowledge import read_knowledge
 from .build_flags import Flag, FlagSet
 from .flag_syntax import Refusal, refusal_of
-from .flag_table import FLAGS_BY_NAME, FlagSpec
+from .flag_table import FLAGS_BY_NAME, TAKE_ANY_WORD, FlagSpec
 
-ON_EVERY_BUILD = FlagSet.taking_any_word(read_knowledge("flag_roles.json")["take_any_word"])
+ON_EVERY_BUILD = FlagSet.taking_any_word(TAKE_ANY_WORD)
 """Divides a command line whose build is not known. Any other flag gets the words up to the next flag."""
 
 _LOOKS_LIKE_A_FLAG = re.compile(r"[-\N{EN DASH}\N{EM DASH}]+[A-Za-z]")

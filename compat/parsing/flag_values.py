@@ -1,4 +1,4 @@
-"""Parsers for the values of flags. Each raises ValueError for a value that is malformed."""
+"""The parsers and constants that data/flags.json names. A parser raises ValueError for a malformed value."""
 
 import json
 import math
@@ -24,8 +24,9 @@ ON_OFF = {
 }
 """The words that llama.cpp accepts for on, off and auto."""
 
-EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
-DRAFT_PLACEMENT = "a draft model with its own device placement"
+_EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
+ALL_EXPERTS_ON_CPU = (TensorOverride(pattern=_EXPERT_TENSORS, device="CPU"),)
+DRAFT_PLACEMENT = ("a draft model with its own device placement",)
 _DENSE_TENSORS = r"\.ffn_(up|down|gate)\."
 _ALL_LAYERS = 9999
 _MAX_LAYERS = 512
@@ -40,6 +41,11 @@ class LoadMode(NamedTuple):
 
     mmap: bool
     mlock: bool
+
+
+def any_text(text: str) -> str:
+    """Take a value as it is."""
+    return text
 
 
 def count(text: str) -> int:
@@ -239,7 +245,7 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
 
 def experts_on_cpu(text: str) -> list[TensorOverride]:
     """Parse N into an override that keeps the experts of the first N layers on the CPU."""
-    return [_first_layers_on_cpu(EXPERT_TENSORS, count(text))]
+    return [_first_layers_on_cpu(_EXPERT_TENSORS, count(text))]
 
 
 def dense_layers_on_cpu(text: str) -> list[TensorOverride]:
@@ -252,9 +258,9 @@ def _first_layers_on_cpu(tensors: str, layers: int) -> TensorOverride:
     return TensorOverride(pattern=rf"blk\.({numbers}){tensors}", device="CPU")
 
 
-def draft_layers(text: str) -> list[str]:
+def draft_layers(text: str) -> tuple[str, ...]:
     """Parse the draft's GPU layers into `Launch.unmodelled`: only a fully offloaded draft is modelled."""
     layers = layer_count(text)
     if layers is None or layers >= _MORE_LAYERS_THAN_ANY_DRAFT:
-        return []
-    return [DRAFT_PLACEMENT]
+        return ()
+    return DRAFT_PLACEMENT

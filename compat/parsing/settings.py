@@ -22,7 +22,7 @@ _PLAIN_WORDS = r"[\w@%+=:,./ -]*"
 @cache
 def incidental_flags() -> frozenset[str]:
     """The flags whose values have no bearing on whether a model works."""
-    groups = read_knowledge("flag_roles.json")["incidental"]
+    groups = read_knowledge("flags.json")["incidental"]
     return frozenset(name for names in groups.values() for name in names)
 
 
