@@ -7,13 +7,14 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "compat"
 SHARED = {"util", "model"}
-PARTS = {"sources", "header", "chat", "runtimes", "mining", "probe", "rules", "parsing", "store"}
+PARTS = {"sources", "header", "chat", "runtimes", "mining", "probe", "rules", "parsing", "store", "diagnosis"}
 MAY_IMPORT = {
     "util": set(),
     "model": {"util"},
     **dict.fromkeys(("sources", "header", "chat", "runtimes", "parsing", "probe", "store", "report"), SHARED),
     "memory": SHARED | {"parsing"},
-    "rules": SHARED | {"memory", "parsing"},
+    "rules": SHARED | {"memory", "parsing", "diagnosis"},  # only rules/diagnosis/ imports diagnosis
+    "diagnosis": SHARED | {"header", "memory", "parsing", "rules", "runtimes", "sources"},
     "mining": SHARED | {"runtimes"},
     "services": SHARED | PARTS,
     "api": SHARED | PARTS | {"services"},

@@ -44,6 +44,8 @@ class KnownIssue(NamedTuple):
     """The issue does not apply if any of these matches."""
     fix: str | None = None
     """Without one, the advice is to use the first build after `builds`."""
+    fix_without_flags: str | None = None
+    """What `diagnose` gives in place of a fix that names llama.cpp's flags, to a program that lacks them."""
     prints: str | None = None
     in_logs: Sequence[str] = ()
     """Regular expressions that all match a log with this bug. The first matches the line to show."""
@@ -52,29 +54,12 @@ class KnownIssue(NamedTuple):
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> "KnownIssue":
-        """Make a record from one entry of the file. Raises ValueError if the entry is malformed."""
-        try:
-            issue = cls(**entry)
-            issue._validate()
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"Known issue {entry.get('id')!r}: {error}") from error
+        """Make a record from one entry of the file, whose form data/schemas/known_issues.json gives."""
+        issue = cls(**entry)
         if issue.builds is None:
             return issue
         first, first_without = issue.builds
         return issue._replace(builds=(first, first_without))
-
-    def _validate(self) -> None:
-        for name, values in (*self.when.items(), *self.unless.items()):
-            if name not in Circumstances._fields:
-                raise ValueError(f"unknown condition {name!r}; known are {', '.join(Circumstances._fields)}")
-            if not isinstance(values, list):
-                raise ValueError(f"the condition {name!r} must be a list of values")
-        if isinstance(self.in_logs, str):
-            raise ValueError("in_logs must be a list of patterns")
-        if self.only_in_logs and not self.in_logs:
-            raise ValueError("only_in_logs needs patterns in in_logs")
-        if self.fixed_in is None and not self.fix:
-            raise ValueError("it needs a fix, or a build range that ends")
 
     @property
     def fixed_in(self) -> int | None:

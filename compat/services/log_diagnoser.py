@@ -1,20 +1,16 @@
 """Diagnoses each start of a runtime that the text of a log shows."""
 
-import re
 from collections.abc import Hashable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
-from ..header import extract
-from ..model import Facts, Header, InputError, Launch, Result, Runtime, Shard, Target, Timeline, TypeShare
-from ..model.logged_run import LoggedRun
+from ..diagnosis.logged_run import LoggedRun, logged_facts, read_runs
+from ..diagnosis.outcome import result_of
+from ..diagnosis.text import without_digits
+from ..model import InputError, Launch, Result, Runtime, Target
 from ..model.memory import Machine
-from ..parsing import log as log_parser
-from ..parsing.log_text import without_digits
-from ..rules import diagnosis
-from ..runtimes import reported_apps
+from ..runtimes import SupportTable, apps, reported_apps, resolve
 from ..runtimes.support_table import UPSTREAM
-from ..sources import redact_url
 from .runtime_resolver import RuntimeResolver
 from .support_tables import current_table, downstream
 
@@ -46,12 +42,13 @@ def diagnose_text(
     """Diagnose every run in a log, in order. `runtime`, `hardware` and `backend` override what it says."""
     target = Target(_UNKNOWN_BUILD)
     if runtime is not None:
-        target = _resolve(runtime)
+        make_target = RuntimeResolver().resolve(runtime)
+        target = make_target(None, Launch())
     table = current_table()
     results: dict[Hashable, Result] = {}
-    target_named = cache(_logged_target)
+    target_named = cache(partial(_logged_target, table=table))
     diagnosed = []
-    for logged in log_parser.read(text):
+    for logged in read_runs(text):
         # A run that does not print its build is taken to have that of the run before it.
         if logged.runtime and runtime is None and logged.runtime != f"{target.runtime.name}:":
             target = target_named(logged.runtime)
@@ -59,8 +56,8 @@ def diagnose_text(
         # A service that keeps failing repeats its log, but for times and sizes.
         gist = (without_digits(run.text), run.file, run.launch, run.machine, target.runtime)
         if gist not in results:
-            facts = _logged_facts(run, log_path)
-            results[gist] = diagnosis.diagnose(run, facts, target, table.timeline, table.known_issues)
+            facts = logged_facts(run, log_path, table)
+            results[gist] = result_of(run, facts, target, table.timeline, table.known_issues)
         diagnosed.append(DiagnosedRun(logged=logged, result=results[gist]))
     return diagnosed
 
@@ -75,70 +72,27 @@ def _overridden(run: LoggedRun, target: Target, hardware: Machine, backend: str 
     return run._replace(machine=machine, launch=launch, program=program)
 
 
-def _resolve(name: str) -> Target:
-    make_target = RuntimeResolver().resolve(name)
-    return make_target(None, Launch())
+def _logged_target(text: str, table: SupportTable) -> Target:
+    """The runtime that a log names: llama.cpp's version line, `NAME:VERSION`, or just `NAME:`.
 
-
-def _logged_target(text: str) -> Target:
-    """The runtime that a log names: llama.cpp's version line, `NAME:VERSION`, or just `NAME:`."""
+    Only the support table is asked. `RuntimeResolver` would start a file that has such a name.
+    """
     name, colon, version = text.partition(":")
-    unknown = _UNKNOWN_BUILD
-    if colon:
-        unknown = unknown._replace(name=name)
+    unknown = _UNKNOWN_BUILD._replace(name=name) if colon else _UNKNOWN_BUILD
     try:
-        if colon and not version:
-            return Target(unknown, timeline=_releases_of(name))
-        return _resolve(text)
+        if not colon:
+            return _upstream_target(resolve(text, table), table)
+        if name in reported_apps.TARGETS:
+            return Target(unknown)
+        releases = downstream(name, table)
+        if version:
+            return apps.release_target(releases, version)
+        return Target(unknown, timeline=releases.timeline)
     except InputError as error:
         return Target(unknown._replace(notes=(error.message,)))
 
 
-def _releases_of(program: str) -> Timeline | None:
-    """The facts of a program's releases, if the support table has them."""
-    if program in reported_apps.TARGETS:
-        return None
-    return downstream(program, current_table()).timeline
-
-
-def _logged_facts(run: LoggedRun, log_path: str) -> Facts:
-    """The facts of the model, as far as the loader printed them."""
-    if run.file:
-        ref = redact_url(run.file)
-        name = re.split(r"[/\\]", ref).pop()
-    else:
-        name = "the model"
-        ref = "the model in the log" if log_path == "-" else f"the model in {log_path}"
-    header = Header(
-        version=run.gguf_version,
-        big_endian=False,
-        metadata=run.metadata,
-        repeated_keys=(),
-        tensors=(),
-        length=0,
-    )
-    table = current_table()
-    shard = Shard(name=name, size=run.size_bytes, header=header)
-    facts = extract([shard], table.tensor_types, table.file_types, ref)
-    tokenizer = facts.summary.tokenizer
-    if tokenizer:
-        tokenizer = tokenizer._replace(vocab_size=_logged_vocab_size(run))
-    kind = facts.summary.kind
-    if kind == "vocabulary":  # it only seems one, since a log lists no tensors
-        kind = "model"
-    summary = facts.summary._replace(
-        kind=kind,
-        parameters=run.parameters,
-        tensor_count=sum(run.tensor_types.values()),
-        tensor_types={name: TypeShare(tensors=count, bytes=None) for name, count in run.tensor_types.items()},
-        tokenizer=tokenizer,
-        chat_template=None,  # the log cuts it short
-    )
-    return Facts(summary, header, facts.shards, facts.types)
-
-
-def _logged_vocab_size(run: LoggedRun) -> int | None:
-    tokens = run.metadata.get("tokenizer.ggml.tokens")
-    if tokens and tokens.item_type:
-        return len(tokens.data)
-    return None
+def _upstream_target(runtime: Runtime, table: SupportTable) -> Target:
+    if not runtime.build:
+        return Target(runtime=runtime)
+    return Target(runtime=runtime, timeline=table.timeline, builds=(runtime.build, runtime.build))

@@ -1,17 +1,23 @@
-"""Finds the deeper cause and the fix for a symptom, using the keys that the log prints."""
+"""Finds what lies behind a symptom: a deeper cause, the builds that lack it, and the file at fault."""
 
 import re
 from typing import NamedTuple
 
-from ...model import BuildRange, Capabilities, Facts, Finding, Timeline
-from ...model.backends import BACKEND_TITLES
-from ...util.formatting import format_build_ranges, quote
-from .. import file_kind
-from ..backends.support import Gpu
-from ..base import RuleContext
-from ..keys import RECONVERT
-from ..names import USE_FORK_OR_UPDATE
-from ..ollama_failures import CONVERT_AGAIN
+from ..model import BuildRange, Capabilities, Facts, Finding, Timeline
+from ..model.backends import BACKEND_TITLES
+from ..model.companions import CompanionRole
+from ..rules import file_kind
+from ..rules.backends.support import Gpu
+from ..rules.base import RuleContext
+from ..rules.companions import about
+from ..rules.keys import RECONVERT
+from ..rules.names import USE_FORK_OR_UPDATE
+from ..rules.ollama_failures import CONVERT_AGAIN
+from ..util.formatting import format_build_ranges
+from .logged_run import LoggedRun
+from .marks import LOADS_DRAFT, Marks, line_span
+from .programs import Step, worded
+from .symptoms import Sighting, borrowed
 
 _FEATURES = {
     "unknown-architecture": "architecture",
@@ -24,6 +30,31 @@ _RUN_CHECK = (
     "Run `ggufcheck check` on the model to see whether another build loads it or the file is at fault."
 )
 _OTHER_ROWS = re.compile(r"'token_embd\.weight' has wrong shape; expected +(\d+),[ \d,]{1,40}got +\1,")
+_WITHOUT_MTP_TENSORS = (
+    Step("Get another conversion."),
+    Step("`ggufcheck check` may find --override-kv flags that load this one.", only_llama_cpp=True),
+)
+
+_FILE = r"(?P<file>[^'\n]{1,1000})"
+# What a runtime prints soon after it has failed on a companion.
+_FAILED: dict[CompanionRole, Marks] = {
+    "adapter": Marks(rf"failed to (?:load|apply) lora adapter(?: '{_FILE}')?"),
+    "projector": Marks(
+        rf"failed to load multimodal model, '{_FILE}'",
+        rf"clip_init: failed to load model '{_FILE}'",
+        r"mtmd_init_from_file: error",
+        r"failed to load mmproj model",  # KoboldCpp
+    ),
+    "draft": Marks(rf"failed to load (?:speculative decoding )?draft model,? '{_FILE}'"),
+}
+_DRAFT_IS_DONE = Marks(r"clip_model_loader", r"chat template", r"model loaded", r"Load Text Model OK")
+_NEARBY = 1500  # characters
+_OF_NO_FILE = ("invalid-flags", "chat-template", "draft-unsupported", "gpu-not-in-build", "gpu-error")
+_ROLE_BY_CODE: dict[str, CompanionRole] = {
+    "draft-mismatch": "draft",
+    "projector-mismatch": "projector",
+    "unknown-projector": "projector",
+}
 
 
 class LoggedBuild(NamedTuple):
@@ -32,6 +63,8 @@ class LoggedBuild(NamedTuple):
     timeline: Timeline
     number: int | None
     """None if the log does not tell it."""
+    program: str | None
+    """The program around llama.cpp, in whose words advice is given."""
 
     @property
     def nearest(self) -> Capabilities:
@@ -69,8 +102,10 @@ def explained(finding: Finding, facts: Facts, build: LoggedBuild) -> Finding:
 
 def other_kind_of_file(facts: Facts, build: LoggedBuild) -> Finding | None:
     """Report a file that is no language model, by the rule for that. `facts` must have all its keys."""
-    findings = file_kind.kind(RuleContext(facts=facts), build.nearest)
-    return next((finding for finding in findings if isinstance(finding, Finding)), None)
+    for finding in file_kind.kind(RuleContext(facts=facts), build.nearest):
+        if isinstance(finding, Finding):
+            return finding._replace(fix=finding.fix and worded(borrowed(finding.fix), build.program))
+    return None
 
 
 def _advise_on_name(finding: Finding, build: LoggedBuild) -> str:
@@ -124,7 +159,7 @@ def _mtp_cause(finding: Finding, facts: Facts, build: LoggedBuild) -> Finding | 
         return finding._replace(
             code="mtp-tensors-missing",
             message="The header declares an MTP block, but the file lacks its tensors.",
-            fix="Get another conversion. `ggufcheck check` may find --override-kv flags that load this one.",
+            fix=worded(_WITHOUT_MTP_TENSORS, build.program),
         )
     fix = "Get a conversion without the MTP block."
     if support:
@@ -139,6 +174,8 @@ def _mtp_cause(finding: Finding, facts: Facts, build: LoggedBuild) -> Finding | 
 
 def _builds_with_mtp(architecture: str | None, timeline: Timeline) -> tuple[BuildRange, ...]:
     """Return the builds from the first whose loader for an architecture mentions a `nextn` tensor."""
+    if architecture not in timeline.history("architecture"):
+        return ()
     history = timeline.history(f"layout/{architecture}")
     builds = [build for name, changes in history.items() if "nextn." in name for build, _ in changes]
     if not builds:
@@ -146,15 +183,17 @@ def _builds_with_mtp(architecture: str | None, timeline: Timeline) -> tuple[Buil
     return ((min(builds), None),)
 
 
-def without_kernel(finding: Finding, facts: Facts, backend: str | None, upstream: Timeline) -> Finding:
+def without_kernel(sighting: Sighting, facts: Facts, run: LoggedRun, upstream: Timeline) -> Finding:
     """Name the type of weights that a back end aborted on, and the build that has the kernel."""
+    finding = sighting.finding(run.program)
     (type_id,) = finding.subjects
     type_names = [name for _, name in upstream.history("tensor_type").get(type_id, []) if name]
     if not type_names:
         return finding
     type_name = type_names[-1]
-    message = finding.message.replace(quote(type_id), type_name)
+    message = sighting.symptom.message.format(subject=type_name)
     finding = finding._replace(message=message, subjects=(type_name,))
+    backend = run.launch.backend
     for name in [backend] if backend else BACKEND_TITLES:
         fixed_in = _end_of_aborts(name, type_name, facts, upstream)
         if fixed_in:
@@ -175,3 +214,54 @@ def _end_of_aborts(backend: str, type_name: str, facts: Facts, timeline: Timelin
             return fixed_in
         fixed_in = number
     return None
+
+
+class _Companion(NamedTuple):
+    """A file beside the model. `name` is None if the log does not show it."""
+
+    role: CompanionRole
+    name: str | None
+
+
+def _companion_at(log: str, at: int) -> _Companion | None:
+    """Return the companion that is being loaded at an offset. None if it is the model."""
+    line_start, _ = line_span(log, at)
+    following = log[line_start : at + _NEARBY]
+    for role, marks in _FAILED.items():
+        failures = list(marks.all(following))
+        if failures:
+            return _Companion(role=role, name=next(filter(None, map(_file_name, failures)), None))
+    draft = LOADS_DRAFT.last(log[:at])
+    if draft and not _DRAFT_IS_DONE.first(log[:at], draft.end()):
+        return _Companion(role="draft", name=_file_name(draft))
+    return None
+
+
+def draft_start(log: str) -> int | None:
+    """Return the offset at which a draft that the runtime then gave up on begins to load."""
+    draft = LOADS_DRAFT.last(log)
+    if draft and _FAILED["draft"].first(log, draft.end()):
+        return draft.end()
+    return None
+
+
+def blaming_companion(finding: Finding, log: str, at: int) -> Finding:
+    """Make a finding name the companion that its line is about, if there is one."""
+    companion = _companion_at(log, at)
+    if finding.code in _ROLE_BY_CODE and companion is None:
+        draft = LOADS_DRAFT.last(log) if finding.code == "draft-mismatch" else None
+        companion = _Companion(role=_ROLE_BY_CODE[finding.code], name=draft and _file_name(draft))
+    if companion is None or finding.code in _OF_NO_FILE:
+        return finding
+    if finding.code == "file-unreadable":
+        finding = finding._replace(code="companion-unreadable")
+    if companion.name is None:
+        return finding._replace(message=f"The {companion.role}: {finding.message}")
+    (named,) = about(companion.role, companion.name, [finding])
+    assert isinstance(named, Finding)
+    return named
+
+
+def _file_name(match: re.Match[str]) -> str | None:
+    path = match.groupdict().get("file")
+    return path and re.split(r"[/\\]", path).pop()

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from ...model import Capabilities, Finding, Launch, Timeline
-from ...parsing.build_flags import FlagSet
-from ...parsing.flag_syntax import refusal_of
-from ...parsing.flag_uses import accepts, looks_like_a_flag, read_uses
-from ..arguments.command_line import faults_in
-from ..arguments.findings import with_correction
-from .launch_symptoms import UNKNOWN_FLAG
+from ..model import Capabilities, Finding, Launch, Timeline
+from ..parsing.build_flags import FlagSet
+from ..parsing.flag_syntax import refusal_of
+from ..parsing.flag_uses import accepts, looks_like_a_flag, read_uses
+from ..rules.arguments.command_line import faults_in
+from ..rules.arguments.findings import with_correction
+from ..util.formatting import command_line, format_build_ranges
+from .causes import LoggedBuild
+from .programs import Advice, Step, takes_flags, worded
 from .symptoms import Sighting
 
 Words = tuple[str, ...]
@@ -20,21 +22,26 @@ _REFUSED_VALUE = re.compile(r"'(?P<quoted>[^']*)'$|: (?P<last>[^\s']+)$")
 _ANY_NUMBER = "1"
 
 
-def corrected(sighting: Sighting, launch: Launch, timeline: Timeline, number: int | None) -> Finding:
-    """Make the finding for the parser's error. `number` is the logged build's number, if known."""
+def corrected(sighting: Sighting, launch: Launch, logged: LoggedBuild) -> Finding:
+    """Make the finding for the parser's error."""
+    finding = sighting.finding(logged.program)
     flag = sighting.subject or ""
-    is_unknown = sighting.symptom is UNKNOWN_FLAG
-    for build in _possible_builds(flag, timeline, number):
+    is_unknown = sighting.symptom.computed == "unknown-flag"
+    for build in _possible_builds(flag, logged.timeline, logged.number):
         flags = FlagSet.of(build)
         if bool(flags.forms(flag)) == is_unknown:  # this is not the build, or not the server
             continue
         words = _typed_words(flag, launch, flags) or _shown_words(sighting)
         if words is None:
-            return _with_expected_value(sighting, flags)
+            return _with_expected_value(finding, flag, flags)
         fault = _fault(words, build)
-        if fault:
-            return _with_update(fault, words, build)._replace(prints=sighting.line)
-    return sighting.finding()
+        if fault is None:
+            continue
+        if fault.replaces and not takes_flags(logged.program):
+            fix = worded(_builds_that_have(flag, build), logged.program)  # the correction is of no use to it
+            fault = fault._replace(fix=fix, flags=(), replaces=())
+        return _with_update(fault, words, build)._replace(prints=sighting.line)
+    return finding
 
 
 def _possible_builds(flag: str, timeline: Timeline, number: int | None) -> Iterator[Capabilities]:
@@ -66,7 +73,7 @@ def _shown_words(sighting: Sighting) -> Words | None:
     """The flag with the value that the error quotes. None if it has one that is not shown."""
     flag = sighting.subject or ""
     error = sighting.values[-1]
-    if sighting.symptom is UNKNOWN_FLAG or _NO_VALUE.search(error):
+    if sighting.symptom.computed == "unknown-flag" or _NO_VALUE.search(error):
         return (flag,)
     value = _REFUSED_VALUE.search(error)
     if value is None:
@@ -90,8 +97,18 @@ def _fault(words: Words, build: Capabilities) -> Finding | None:
     if with_value.flags[1:] == (value,) and with_value.flags[0] != flag:
         return with_correction(fault, words, with_value.flags[:1])
     if fault.replaces and any(form.arity for form in FlagSet.of_any_build(build.timeline).forms(flag)):
-        return fault._replace(fix=fault.fix and fault.fix.replace("`.", "` and its value.", 1))
+        drop = Step("Drop {} and its value.", flags=(command_line([flag]),))
+        return fault._replace(fix=worded((drop, *_builds_that_have(flag, build)), program=None))
     return fault
+
+
+def _builds_that_have(flag: str, build: Capabilities) -> Advice:
+    """Name the builds that have a flag, if this one lacks it."""
+    is_gone = all(form.is_removed for form in FlagSet.of(build).forms(flag))
+    build_ranges = build.timeline.spans(_FLAGS, flag)
+    if is_gone and build_ranges:
+        return (Step(f"The flag is in {format_build_ranges(build_ranges, build.timeline.label)}."),)
+    return ()
 
 
 def _suitable_value(flag: str, timeline: Timeline) -> str:
@@ -111,10 +128,10 @@ def _with_update(fault: Finding, words: Words, build: Capabilities) -> Finding:
     return fault
 
 
-def _with_expected_value(sighting: Sighting, flags: FlagSet) -> Finding:
+def _with_expected_value(finding: Finding, flag: str, flags: FlagSet) -> Finding:
     """Say what a flag takes, since errors such as "stoi" do not."""
-    form, *_ = flags.forms(sighting.subject or "")
+    form, *_ = flags.forms(flag)
     refusal = refusal_of(form.facts, ("?",) * (form.arity or 0))
     if refusal is None or not refusal.is_certain:
-        return sighting.finding()
-    return sighting.finding()._replace(fix=f"Correct its value. It takes {refusal.expected}.")
+        return finding
+    return finding._replace(fix=f"Correct its value. It takes {refusal.expected}.")

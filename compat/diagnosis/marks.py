@@ -1,14 +1,22 @@
-"""Knows the lines that mark the stages of a run, and splits a log into the runtime's separate starts.
+"""Knows the lines that mark the stages of a run, and finds the line around a place in a log.
 
-Each pattern begins with plain text, which makes it quick to find in a long log.
+Each mark begins with plain text, which makes it quick to find in a long log. None is anchored at the start
+of a line, where Docker Compose, journald and the like put their prefixes.
 """
 
 import re
-from bisect import bisect
 from collections.abc import Iterator
-from itertools import accumulate, pairwise
 
-from .log_text import without_digits
+_LINE_PREFIX = re.compile(
+    r"^[\w.-]+ +\|(?: |$)"  # Docker Compose
+    r"|^.{0,80}?\w\[\d+\]:(?: |$)"  # journald
+    r"|^\d{4}-\d\d-\d\dT\S+(?: |$)"  # an ISO time stamp
+    r"|^[\d.]+ [A-Z](?: |$)"  # llama.cpp's time stamp and level
+    r"|^\.+"  # progress dots
+)
+_SOURCE_POSITION = re.compile(r"(?<!\S)\S*[/\\][\w.-]+\.(?:c|cpp|h|cu|m):\d+:? ?")
+_MAX_BEFORE = 300  # characters of a long line that are kept around a match
+_MAX_AFTER = 400
 
 
 class Marks:
@@ -45,7 +53,8 @@ BUILD = Marks(
 )
 """The ways in which runtimes have printed their version."""
 HEADER_READ = Marks(
-    r"loaded meta data with \d{1,9} key-value pairs and \d{1,9} tensors from +(?P<file>.{1,1000}?) \(version"
+    r"loaded meta data with \d{1,9} key-value pairs and \d{1,9} tensors "
+    r"from ++(?P<file>.{1,1000}?) \(version"
 )
 """What `llama_model_loader` prints when it has read a file's header."""
 WORKING = Marks(
@@ -73,6 +82,8 @@ ANSWERED = Marks(
     r'\| 200 \|.{1,80}POST +"/(?:api/(?:generate|chat|embed)|v1/)',
 )
 """Requests that were served, or refused as the client's fault. A stream that breaks off has 200 too."""
+LOADS_DRAFT = Marks(r"loading draft model(?: '(?P<file>[^'\n]{1,1000})')?", r"Attempting to load draft model")
+"""Lines after which the log is about a draft."""
 CARRIED_ON = Marks(
     r"retrying without pipeline parallelism",
     r"pinned memory",
@@ -97,58 +108,28 @@ GAVE_UP = Marks(
     r"Failed to (?:load model from file|create llama_context)",  # llama-cpp-python
 )
 """Lines with which a runtime ends a start that has failed. They seldom give the reason."""
-_EXIT = Marks(
-    r"exited with code",
-    r"Main process exited",
-    r"error(?:: invalid argument| while handling argument)",
-    r"GGML_ASSERT",
-    r"Segmentation fault",
-)
-_LOAD_BEGINS = Marks(
-    r"load_model: loading model '",
-    r"load_tensors: offloaded",
-    r'msg="starting (?:runner|llama.server)"',
-)
-_MAX_RUNS = 200
-_LOOKAHEAD = 200  # lines
 
 
-def split_runs(text: str) -> list[str]:
-    """Split a log into one text for each start of the runtime. Of very many, only the last are returned.
-
-    A run begins with a version or a load, after the one before it has become ready or has ended.
-    """
-    lines = text.split("\n")
-    shapes = without_digits(text).split(b"\n")
-    stage_of = _stages(dict(zip(shapes, lines, strict=True)))
-    starts = [0]
-    seen: set[Marks] = set()
-    for position, stage in enumerate(map(stage_of.get, shapes)):
-        if stage is None:
-            continue
-        if _begins_run(stage, seen, lines, position):
-            starts.append(position)
-            seen.clear()
-        seen.add(stage)
-    runs = ["\n".join(lines[start:end]) for start, end in pairwise([*starts[-_MAX_RUNS:], len(lines)])]
-    return list(filter(None, runs))
+def line_span(log: str, at: int) -> tuple[int, int]:
+    """Return the start and the end of the line around an offset."""
+    end = log.find("\n", at)
+    if end < 0:
+        end = len(log)
+    return log.rfind("\n", 0, at) + 1, end
 
 
-def _stages(examples: dict[bytes, str]) -> dict[bytes, Marks]:
-    """Find the stages that lines mark. Of lines that differ only in their numbers, one is enough."""
-    shapes = list(examples)
-    text = "\n".join(examples.values())
-    line_ends = list(accumulate(len(line) + 1 for line in examples.values()))
-    stages = (BUILD, HEADER_READ, _LOAD_BEGINS, READY, GAVE_UP, _EXIT)
-    return {shapes[bisect(line_ends, match.start())]: stage for stage in stages for match in stage.all(text)}
+def line_at(log: str, at: int) -> str:
+    """Return the line around an offset, without log prefixes or an assertion's source position."""
+    start, end = line_span(log, at)
+    line = log[max(start, at - _MAX_BEFORE) : min(end, at + _MAX_AFTER)]
+    for _ in range(2):  # a service manager's prefix may precede the runtime's own
+        line = _LINE_PREFIX.sub("", line)
+    return _SOURCE_POSITION.sub("", line).strip()
 
 
-def _begins_run(stage: Marks, seen: set[Marks], lines: list[str], position: int) -> bool:
-    has_ended = GAVE_UP in seen or _EXIT in seen
-    if stage is BUILD:
-        # Some programs print their version after they have loaded the model.
-        has_begun = HEADER_READ in seen or READY in seen
-        return has_ended or (
-            has_begun and any("load" in line for line in lines[position : position + _LOOKAHEAD])
-        )
-    return stage in (HEADER_READ, _LOAD_BEGINS) and (has_ended or READY in seen)
+def lines_with(pattern: re.Pattern[str], log: str, start: int = 0) -> Iterator[str]:
+    """Yield each line that has a match from an offset on, as `line_at` gives it."""
+    while match := pattern.search(log, start):
+        yield line_at(log, match.start())
+        _, line_end = line_span(log, match.start())
+        start = min(line_end, match.start() + _MAX_AFTER)  # further matches in what was yielded add nothing
