@@ -1,7 +1,6 @@
 """Reads the build, the model, the devices and the flags from a runtime's log."""
 
 import re
-from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -31,6 +30,7 @@ _COMMAND_LINE = Marks(
     rf"server(?<![^\s/\\\"]server){_ARGUMENTS}",
     rf"main(?<![^\s/\\\"]main){_ARGUMENTS}",
 )
+_TAKES_PATTERNS = re.compile(r"-otd?\b|--[\w-]{0,20}override[-_]tensor")
 _NAMES = r"(?P<backend>CUDA|ROCm|Metal|MTL|Vulkan|SYCL)"
 # The surest first. ROCm runs CUDA's code, and so prints many of its lines.
 _BACKENDS = (
@@ -48,6 +48,7 @@ _KEY = re.compile(
     r"(?:\[(?P<item_type>\w{2,4}),(?P<length>\d{1,9})\])? += ?(?P<value>.*)$"
 )
 _MAX_LISTED_ITEMS = 512
+_MAX_ARRAYS = 100  # far more than a model has; each short line declares many items
 _LONGEST_NUMBER = 40
 _MIB = 1 << 20
 _SIZE_UNITS = {"MiB": _MIB, "GiB": 1 << 30}
@@ -81,6 +82,11 @@ class LoggedRun(NamedTuple):
     slots: int | None
     buffers: dict[str, dict[str, int]]
     """The printed buffer sizes in bytes, by part ("weights", "kv" and so on) and then by device."""
+
+    @property
+    def has_own_patterns(self) -> bool:
+        """Whether its flags place tensors by regular expressions. A stranger's may never finish."""
+        return any(map(_TAKES_PATTERNS.match, self.launch.flags))
 
 
 def read_runs(pasted: str) -> list[LoggedRun]:
@@ -241,7 +247,12 @@ def _backend(run: str) -> str | None:
 def _metadata(text: str) -> dict[str, Value]:
     """Read the keys that `llama_model_loader` prints. A line that was damaged in pasting is skipped."""
     metadata = {}
+    arrays = 0
     for line in _KEY.finditer(text):
+        if line["type"] == "arr":
+            arrays += 1
+            if arrays > _MAX_ARRAYS:
+                continue
         try:
             metadata[line["key"]] = _value(line)
         except ValueError:
@@ -261,14 +272,8 @@ def _value(line: re.Match[str]) -> Value:
     # The log cuts long values short, so the closing bracket may be missing.
     complete = re.match(r"\[(?P<items>[^\]]*)\]", line["value"])
     if not complete or item_type in ("str", "arr"):
-        return Value(kind, _unknown_items(length), item_type)
+        return Value(kind, [None] * length, item_type)
     return Value(kind, [_scalar(item_type, item) for item in complete["items"].split(",")], item_type)
-
-
-@cache
-def _unknown_items(length: int) -> list[None]:
-    """The items of an array that the log cuts short. They are shared, since a short line declares many."""
-    return [None] * length
 
 
 def _scalar(kind: str, text: str) -> str | bool | float | int:

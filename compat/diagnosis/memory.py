@@ -52,6 +52,7 @@ _STOPPED_ON_PURPOSE = Marks(r"cleaning up before exit", r"Stopping", r"stopping"
 _ALLOCATING = re.compile(r": n_ctx +=\s\d|buffer size = ")
 _LARGE_CACHE = 4 << 30
 _SHORT_CONTEXT = 4096
+_MOST_GPUS_TO_BALANCE = 16  # for more, the search for flags takes seconds for each start
 
 _STATE = "recurrent state"
 _WEIGHTS = "weights"
@@ -83,7 +84,7 @@ _NEARBY = 3000  # characters
 
 _MIB = 1 << 20
 _FAILED_REQUEST = re.compile(r"allocating (?P<mib>\d{1,9}\.\d\d) MiB on device (?P<device>\d{1,2})")
-_HOST_DEVICE = re.compile(r"CPU|\w+_Host|AMX")
+_HOST_DEVICE = re.compile(r"^(?:CPU|\w+_Host|AMX)")
 _ONE_BYTE_TYPE = {0: TensorType(name="bytes", block=1, block_bytes=1)}
 
 
@@ -251,7 +252,8 @@ class MemoryDiagnosis:
         if not self._estimator or not self.memory:
             return ()
         is_too_large = any(fit_of(device) is not Fit.FITS for device in self.memory.devices)
-        if is_too_large and self._run.program is None:  # other programs lack most of the flags
+        has_the_flags = self._run.program is None  # other programs lack most of them
+        if is_too_large and has_the_flags and len(self._run.machine.vram) <= _MOST_GPUS_TO_BALANCE:
             options = tuple(map(command_line, solutions(self._estimator, self._launch)))
             if options:
                 places = ", or with ".join(["{}"] * len(options))
@@ -300,6 +302,8 @@ def _estimator_for(run: LoggedRun, facts: Facts, build: Capabilities) -> Estimat
     """Return an estimator for the run, or None if the log shows too little."""
     launch = run.launch
     if not run.size_bytes or not launch.context:
+        return None
+    if run.has_own_patterns:  # besides, a log lists no tensors for them to match
         return None
     if unknown_cache_types(launch) or not build.has("default", "n_ctx"):
         return None

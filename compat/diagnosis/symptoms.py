@@ -26,6 +26,7 @@ _SPACES = r" ++"
 _FIRST_SPACES = r"(?:(?<! ) ++|(?<=  ))"  # after an empty value, the text before it has taken them
 _NUMBER = r"(?:(?<! ) ++)?+(?P<number{}>-?\d[\d.e+-]{{0,24}}(?<!\.))"
 _TEXT = r"(?P<text{}>.{{0,300}}?)"
+_TEXT_AFTER_OPENING = r"(?P<text{}>(?:(?!(?i:{opening})).){{0,300}}?)"  # a repeat is tried on its own
 _FIRST_TEXT = r"(?<!\S)(?P<text{}>\S+)"
 _LAST_TEXT = r" *(?P<rest{}>.*)"
 _ASSERTION = "assert: "
@@ -275,20 +276,21 @@ def _format_pattern(literals: list[str], placeholders: list[str]) -> str:
     A text ends where the pieces up to the next text first fit, and is never tried longer. Otherwise each
     further text would multiply the time that a line takes.
     """
-    stretches = [_literal(literals[0])]
+    opening = _literal(literals[0])
+    stretches = [opening]
     for index, (placeholder, following) in enumerate(zip(placeholders, literals[1:], strict=True)):
         if placeholder[-1] not in "svq":
             template = _NUMBER
         elif not following and index == len(placeholders) - 1:
             template = _LAST_TEXT
-        elif index == 0 and not literals[0]:
+        elif index == 0 and not opening:
             template = _FIRST_TEXT
         else:
-            template = _TEXT
+            template = _TEXT_AFTER_OPENING if index == 0 else _TEXT
             stretches.append("")
-        stretches[-1] += template.format(index) + _literal(following)
-    opening, *from_each_text = stretches
-    return opening + "".join(f"(?>{stretch})" for stretch in from_each_text)
+        stretches[-1] += template.format(index, opening=opening) + _literal(following)
+    before_texts, *from_each_text = stretches
+    return before_texts + "".join(f"(?>{stretch})" for stretch in from_each_text)
 
 
 def _literal(text: str) -> str:

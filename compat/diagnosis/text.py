@@ -28,9 +28,9 @@ _NARROWEST = 60
 _WIDEST = 300
 _LONG_WORD = 12
 _NEW_MESSAGE = re.compile(
-    r"(?:llama|llm|ggml|gguf|common|sched|graph|clip|mtmd|load|print|system)_\w+: |(?:main|load|build): "
+    r"^(?:(?:llama|llm|ggml|gguf|common|sched|graph|clip|mtmd|load|print|system)_\w+: |(?:main|load|build): "
     r"|(?:srv|slot) +\w+: |\d+\.\d\d\.\d{3}\.\d{3} [DIWE] |time=\d|\[GIN\]|[\w.-]+ +\| \d+\.\d\d\."
-    r"|(?:/|[A-Z]:)\S+\.(?:c|cpp|cu|m):\d+: |- (?:the |[A-Z])|\{\"(?:timestamp|tid)"
+    r"|(?:/|[A-Z]:)\S+\.(?:c|cpp|cu|m):\d+: |- (?:the |[A-Z])|\{\"(?:timestamp|tid))"
 )
 _ENDS_IN_HYPHEN = re.compile(r"\w-$")
 
