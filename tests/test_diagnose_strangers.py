@@ -173,9 +173,10 @@ def test_half_a_character_in_a_docker_record(diagnose, db):
         ("", "llama.cpp:unknown"),
     ],
 )
-def test_a_file_that_is_named_like_the_logs_runtime_is_not_started(diagnose, write, db, tmp_path, line, name):
+def test_an_install_named_like_the_logs_runtime_is_not_started(diagnose, write, db, tmp_path, line, name):
     write()
-    program = tmp_path / name
+    program = tmp_path / name / "llama-server"
+    program.parent.mkdir()
     program.write_text(f"#!/bin/sh\n: > '{tmp_path}/started'\n")
     program.chmod(0o755)
     (result,) = diagnose(f"{line}\n{LOADING}{LOADED}", database=db)

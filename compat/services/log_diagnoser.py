@@ -75,7 +75,7 @@ def _overridden(run: LoggedRun, target: Target, hardware: Machine, backend: str 
 def _logged_target(text: str, table: SupportTable) -> Target:
     """The runtime that a log names: llama.cpp's version line, `NAME:VERSION`, or just `NAME:`.
 
-    Only the support table is asked. `RuntimeResolver` would start a file that has such a name.
+    Only the support table is asked. `RuntimeResolver` would start a runtime on disk that has such a name.
     """
     name, colon, version = text.partition(":")
     unknown = _UNKNOWN_BUILD._replace(name=name) if colon else _UNKNOWN_BUILD
