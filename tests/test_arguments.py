@@ -9,7 +9,7 @@ import pytest
 
 import ggufcheck
 from ggufcheck.model import Capabilities, Timeline
-from ggufcheck.parsing.build_flags import FlagSet
+from ggufcheck.parsing.flag_uses import FlagSet
 from ggufcheck.parsing.flags import parse_flags
 from ggufcheck.util.secrets import mask_secrets
 from support import fake_runtime

@@ -4,13 +4,11 @@ import pytest
 
 from ggufcheck.model import Capabilities, InputError, Launch
 from ggufcheck.model.command import Command
-from ggufcheck.parsing.build_flags import FlagSet
 from ggufcheck.parsing.command import invocation
 from ggufcheck.parsing.flag_table import FLAGS, FLAGS_BY_NAME
-from ggufcheck.parsing.flag_uses import ON_EVERY_BUILD
+from ggufcheck.parsing.flag_uses import ON_EVERY_BUILD, FlagSet
 from ggufcheck.parsing.flags import as_read_with, parse_flags, takes_path
-from ggufcheck.parsing.implied_flags import from_preset, from_variables
-from ggufcheck.parsing.router import is_router, models_own_flags
+from ggufcheck.parsing.presets import from_preset, from_variables, is_router, models_own_flags
 from support.facts import TABLE
 
 

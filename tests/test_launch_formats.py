@@ -6,8 +6,8 @@ import pytest
 
 from ggufcheck.model import Capabilities, InputError
 from ggufcheck.model.command import Command, FileView, Mount
-from ggufcheck.parsing import implied_flags, presets
-from ggufcheck.parsing.build_flags import FlagSet
+from ggufcheck.parsing import presets
+from ggufcheck.parsing.flag_uses import FlagSet
 from ggufcheck.parsing.launch_files import compose, llama_swap, modelfile, systemd, yaml_values
 from ggufcheck.parsing.launch_files.base import LaunchFile
 from ggufcheck.parsing.launch_files.compose_variables import interpolate, read_env_file
@@ -170,7 +170,7 @@ def test_a_drop_in_amends_its_unit(tmp_path):
 def test_presets(shared, own, router, words):
     sections = presets.parse(f"[*]\n{shared}\n[a]\n{own}\n").sections
     flags = FlagSet.of(Capabilities(TABLE.timeline, 9222))
-    assert " ".join(implied_flags.from_preset(flags, sections.values(), router.split())) == words
+    assert " ".join(presets.from_preset(flags, sections.values(), router.split())) == words
 
 
 def test_a_modelfile(tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from ggufcheck.model import InputError
-from ggufcheck.parsing.build_flags import FlagSet
+from ggufcheck.parsing.flag_uses import FlagSet
 from ggufcheck.parsing.plan import parse
 from support.facts import TABLE
 

@@ -16,7 +16,7 @@ from ..model.support import (
     SupportedNames,
     UpstreamExtent,
 )
-from ..parsing.build_flags import FlagSet
+from ..parsing.flag_uses import FlagSet
 from ..rules.explanations import EXPLANATIONS, Explanation
 from ..runtimes import SupportTable, apps, queries
 from ..runtimes.support_table import UPSTREAM

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 
 from ..model import Capabilities, Finding, Launch, Timeline
-from ..parsing.build_flags import FlagSet
-from ..parsing.flag_syntax import refusal_of
-from ..parsing.flag_uses import accepts, looks_like_a_flag, read_uses
+from ..parsing.flag_uses import FlagSet, accepts, looks_like_a_flag, read_uses
+from ..parsing.flag_values import refusal_of
 from ..rules.arguments.command_line import faults_in
 from ..rules.arguments.findings import with_correction
 from ..util.formatting import command_line, format_build_ranges

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from ..model import InputError
 from ..model.command import Command
 from ..model.invocation import Invocation
-from . import bench, docker, koboldcpp, llama, ollama
+from . import docker, koboldcpp, llama, ollama
 
 # Patterns of program names, to `Invocation.kind`. `llama serve` is looked up as llama-serve.
 _KINDS = {
@@ -80,7 +80,7 @@ def invocation(command: Command, read: ReadText) -> Invocation:
     if kind == "koboldcpp":
         return koboldcpp.read(blank, words, read)
     if kind == "bench":
-        return bench.read(blank, words)
+        return llama.read_bench(blank, words)
     return llama.read(blank, words)
 
 

@@ -11,9 +11,8 @@ from typing import Any
 from ..model import Launch
 from ..util.secrets import mask_secrets
 from . import c_values
-from .build_flags import FlagSet
 from .flag_table import FLAGS_BY_NAME, FlagSpec
-from .flag_uses import ON_EVERY_BUILD, Use, Words, read_uses
+from .flag_uses import ON_EVERY_BUILD, FlagSet, Use, Words, read_uses
 from .flag_values import ON_OFF
 
 _DEFAULTS = Launch()

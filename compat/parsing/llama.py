@@ -1,11 +1,17 @@
-"""Finds the model in the arguments and variables of llama-server, llama-cli and the programs like them."""
+"""Finds the models and launches in the arguments of llama-server, llama-bench and the programs like them."""
 
-from collections.abc import Mapping, Sequence
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice, product, zip_longest
 
+from ..model import InputError
 from ..model.invocation import Invocation, ModelArgument
 from ..model.presets import Settings
-from .flag_table import FLAGS, Source
-from .flag_uses import read_uses
+from ..util.formatting import quote
+from .flag_table import FLAGS, FlagSpec, Source
+from .flag_uses import FlagSet, read_uses
 from .flag_values import ON_OFF
 
 VARIABLE_PREFIX = "LLAMA_ARG_"
@@ -16,6 +22,28 @@ _SOURCE_VARIABLES: dict[str, Source] = {
     VARIABLE_PREFIX + variable: spec.source for spec in FLAGS if spec.source for variable in spec.variables
 }
 _SOURCE_KEYS = {name.lstrip("-"): source for name, source in SOURCES.items()} | _SOURCE_VARIABLES
+
+MAX_CELLS = 10_000
+_DEFAULT_PROMPT_TOKENS = "512"
+_DEFAULT_GENERATED_TOKENS = "128"
+_RANGE = r"(?P<first>-?\d{1,9})(?:-(?P<last>\d{1,9})(?:(?P<operator>[+*])(?P<step>\d{1,9}))?)?"
+
+# The flags that llama-server has too.
+_AXES = {spec.name: spec for spec in FLAGS if spec.bench_name}
+# llama-bench's own flags, which give the lengths of its tests.
+_LENGTHS = {"-p": "--n-prompt", "-n": "--n-gen", "-d": "--n-depth", "-pg": "--prompt-and-gen"}
+# Each spelling of a flag, to the key under which its values are collected.
+_KEYS: dict[str, str] = {
+    **{name: name for name in (*_AXES, *_LENGTHS.values())},
+    **{spec.bench_name: spec.name for spec in FLAGS if spec.bench_name},
+    **_LENGTHS,
+    **SOURCES,
+}
+_BENCH_FLAGS = FlagSet.taking_any_word(_KEYS)
+_NOT_LISTS = ("--prompt-and-gen", "token")
+
+Arguments = defaultdict[str, list[str]]
+"""The values of each flag, by its long name or, if it says where the model is, by its `source`."""
 
 
 def in_repo(repo_and_tag: str, file: str | None) -> ModelArgument:
@@ -80,3 +108,109 @@ def _models(sources: Mapping[Source, str]) -> tuple[ModelArgument, ...]:
     if not path or sources.get("docker"):
         return ()
     return (ModelArgument(path=path),)
+
+
+def read_bench(invocation: Invocation, words: Sequence[str]) -> Invocation:
+    """Fill in llama-bench's models, and one launch for each combination of values, since each is a list.
+
+    Mirrors `parse_cmd_params` in tools/llama-bench/llama-bench.cpp.
+    """
+    arguments = _collect(words)
+    last_token = next(reversed(arguments["token"]), None)
+    return invocation._replace(
+        launches=_launches(arguments),
+        bench_words=tuple(words),
+        models=_bench_models(arguments),
+        token=last_token,
+        offline="--offline" in words,
+    )
+
+
+def _collect(words: Sequence[str]) -> Arguments:
+    arguments: Arguments = defaultdict(list)
+    for use in read_uses(words, _BENCH_FLAGS):
+        if use.flag is None:
+            continue
+        key = _KEYS[use.name]
+        if key in _NOT_LISTS:
+            arguments[key].append(use.argument)
+        else:
+            arguments[key] += use.argument.split(",")
+    return arguments
+
+
+def _bench_models(arguments: Arguments) -> tuple[ModelArgument, ...]:
+    models = [ModelArgument(path=path) for path in dict.fromkeys(arguments["path"])]
+    repos = arguments["repo"]
+    files = arguments["file"][: len(repos)]
+    models += [in_repo(repo, file) for repo, file in zip_longest(repos, files)]
+    return tuple(models)
+
+
+def _launches(arguments: Arguments) -> tuple[tuple[str, ...], ...]:
+    axes = [_axis(_AXES[key], values) for key, values in arguments.items() if key in _AXES]
+    if math.prod(len(axis) for axis in axes) > MAX_CELLS:
+        raise _too_many_combinations()
+    # Unlike the server, llama-bench fits the model only on request, and otherwise offloads every layer.
+    common = ["--fit", "off", "--n-gpu-layers", "all"]
+    if "--fit-target" in arguments:
+        common = ["--fit", "on"]
+    common += ["--ctx-size", str(_longest_test(arguments))]
+    return tuple((*common, *chain.from_iterable(cell)) for cell in product(*axes))
+
+
+def _axis(spec: FlagSpec, values: list[str]) -> list[tuple[str, ...]]:
+    """Translate each distinct value of a flag into llama-server's words."""
+    if spec.bench_ranges:
+        values = [str(number) for number in _numbers(values)]
+    return [_server_words(spec, value) for value in dict.fromkeys(values)]
+
+
+def _server_words(spec: FlagSpec, value: str) -> tuple[str, ...]:
+    if spec.takes_value and value:
+        # Commas separate llama-bench's values, so it has semicolons where the server has commas.
+        return (spec.name, value.replace(";", ","))
+    if value == "1":
+        return (spec.name,)
+    if spec.opposite:
+        return (spec.opposite,)
+    return ()
+
+
+def _numbers(values: Sequence[str]) -> list[int]:
+    all_numbers = chain.from_iterable(map(_expand_range, values))
+    numbers = list(islice(all_numbers, MAX_CELLS + 1))
+    if len(numbers) > MAX_CELLS:
+        raise _too_many_combinations()
+    return numbers
+
+
+def _too_many_combinations() -> InputError:
+    message = f"The arguments have more than {MAX_CELLS:,} combinations."
+    return InputError("invalid-flags", message, "Split them into several runs.")
+
+
+def _expand_range(text: str) -> Iterator[int]:
+    """Expand N, first-last, first-last+step or first-last*factor. Mirrors `parse_int_range`."""
+    match = re.fullmatch(_RANGE, text)
+    if not match:
+        message = f"{quote(text)} is not a number or a range."
+        raise InputError("invalid-flags", message, "See llama-bench --help.")
+    number = int(match["first"])
+    last = int(match["last"] or number)
+    step = int(match["step"] or 1)
+    while True:
+        yield number
+        following = number * step if match["operator"] == "*" else number + step
+        if not number < following <= last:
+            return
+        number = following
+
+
+def _longest_test(arguments: Arguments) -> int:
+    """Count the tokens of the longest test. Each test has its own context, so if that one fits, all do."""
+    lengths = _numbers(arguments["--n-prompt"] or [_DEFAULT_PROMPT_TOKENS])
+    lengths += _numbers(arguments["--n-gen"] or [_DEFAULT_GENERATED_TOKENS])
+    lengths += [sum(_numbers(pair.split(","))) for pair in arguments["--prompt-and-gen"]]
+    depth = max(_numbers(arguments["--n-depth"]), default=0)
+    return max(1, *lengths) + depth

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..model import InputError
 from ..model.backends import parse_backend
 from ..util.formatting import format_list, quote
-from .build_flags import FlagSet
+from .flag_uses import FlagSet
 from .plan_exclusions import Exclusion, read_exclusions, read_runtimes
 from .plan_flags import MACHINE_KEYS, Axes, Cell, PlanSyntax, flag_name, read_axes
 from .plan_toml import Table, load_toml

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..util.formatting import closest_match, quote
-from .build_flags import FlagSet
 from .flag_table import FLAGS_BY_NAME
+from .flag_uses import FlagSet
 from .flag_values import ON_OFF
 from .flags import normalize_flag, parse_flags
 from .plan_toml import Table

@@ -13,8 +13,8 @@ def presets(context: RuleContext, build: Capabilities) -> Findings:
     outline = context.launch.presets
     if outline is None:
         return
-    from ..parsing.build_flags import FlagSet  # a launch without presets needs neither
-    from ..parsing.implied_flags import flag_for_key
+    from ..parsing.flag_uses import FlagSet  # a launch without presets needs neither
+    from ..parsing.presets import flag_for_key
 
     unreadable = build.get(PRESETS, "unreadable")
     if unreadable and outline.bad_line:
@@ -38,7 +38,7 @@ def presets(context: RuleContext, build: Capabilities) -> Findings:
 
 def _too_many_at_startup(outline: PresetsOutline, build: Capabilities) -> Findings:
     """Mirrors the end of `server_models::load_models`."""
-    from ..parsing.implied_flags import TRUE_WORDS
+    from ..parsing.presets import TRUE_WORDS
 
     count = sum(value in TRUE_WORDS for value in outline.startup_values)
     if build.has(PRESETS, "any-value-loads-at-startup"):

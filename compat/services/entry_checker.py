@@ -13,9 +13,9 @@ from ..model.command import FileView
 from ..model.download_rules import DownloadRules
 from ..model.invocation import Entry, Invocation, ModelArgument
 from ..model.presets import PRESETS, Preset, Settings
-from ..parsing import implied_flags, router
-from ..parsing.build_flags import FlagSet
+from ..parsing import presets
 from ..parsing.command import is_unified_program
+from ..parsing.flag_uses import FlagSet
 from ..parsing.local_paths import is_url, local_path
 from ..parsing.packages import runtime_package
 from ..sources import HubRef, Reference
@@ -170,10 +170,10 @@ class EntryCells:
         flags = FlagSet.of(build, program) or FlagSet.of_any_build(current_table().timeline, program)
         if build.has(PRESETS, "reads-config") and not call.image:
             for settings in self._options.read_config():
-                yield from implied_flags.from_config(flags, settings)
-        yield from implied_flags.from_variables(flags, call.environment)
+                yield from presets.from_config(flags, settings)
+        yield from presets.from_variables(flags, call.environment)
         if call.preset:
-            yield from implied_flags.from_preset(flags, _layers(call.preset, build), typed)
+            yield from presets.from_preset(flags, _layers(call.preset, build), typed)
 
 
 def _as_result_of(entry: Entry, result: Result) -> Result:
@@ -181,7 +181,7 @@ def _as_result_of(entry: Entry, result: Result) -> Result:
     call = entry.invocation
     result = result._replace(entry=entry.name, unchecked=(*call.unchecked, *result.unchecked))
     if call.preset and result.working_flags is not None:
-        return result._replace(working_flags=router.models_own_flags(result.working_flags))
+        return result._replace(working_flags=presets.models_own_flags(result.working_flags))
     return result
 
 

@@ -9,7 +9,7 @@ from ..model import Capabilities, InputError
 from ..model.command import Command
 from ..model.invocation import Entry, Invocation, ModelArgument
 from ..model.presets import PRESETS
-from ..parsing import router
+from ..parsing import presets
 from ..parsing.command import invocation
 from ..parsing.launch_files.base import MAX_FILE_BYTES, LaunchFile, PendingEntry, mistake
 from ..parsing.launch_files.formats import HF_FLAG, Format, launch_file_format
@@ -57,7 +57,7 @@ class EntryFinder:
 
     def of_command(self, call: Invocation) -> list[Entry]:
         """The entries of a command: itself, or the models of the router or llama-swap that it starts."""
-        if call.kind == "llama-swap" or router.is_router(call):
+        if call.kind == "llama-swap" or presets.is_router(call):
             return list(self._started_by(Entry(call), None))
         return [Entry(call)] if call.models else []
 
@@ -101,8 +101,8 @@ class EntryFinder:
         call = entry.invocation
         if call.kind == "llama-swap":
             yield from self._of_llama_swap(entry, file)
-        elif router.is_router(call):
-            children = router.children(call, partial(self._read_presets, file), _draft_prefixes())
+        elif presets.is_router(call):
+            children = presets.router_children(call, partial(self._read_presets, file), _draft_prefixes())
             self._count(entries=len(children))
             for name, child in children.items():
                 yield from self._if_it_has_a_model(entry._replace(invocation=child, name=name))

@@ -4,8 +4,7 @@ from contextlib import suppress
 from functools import cache, cached_property, partial
 
 from ..model import Facts, InputError, Launch, Runtime, Target
-from ..parsing.build_flags import FlagSet
-from ..parsing.harmless_flags import harmless_words
+from ..parsing.flag_uses import FlagSet, harmless_words
 from ..probe import Install, Probe, probe_files, try_flags, try_stand_in
 from ..probe.devices import InstalledBackend, installed_backend
 from ..runtimes import SupportTable, matching, resolve

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..model import InputError
-from ..parsing.build_flags import FlagSet
+from ..parsing.flag_uses import FlagSet
 from ..parsing.plan import Plan, PlanModel, parse
 from ..sources import choose
 from ..sources.text_files import read_text

@@ -14,7 +14,7 @@ from pathlib import Path
 from random import Random
 
 from ggufcheck.model import Capabilities, Finding
-from ggufcheck.parsing.build_flags import FlagSet
+from ggufcheck.parsing.flag_uses import FlagSet
 from ggufcheck.parsing.flags import edit_flags, parse_flags
 from ggufcheck.rules.arguments.command_line import check_command_line
 from support.facts import TABLE

@@ -17,7 +17,7 @@ from unittest import mock
 
 import ggufcheck
 from ggufcheck.model import Capabilities, InputError
-from ggufcheck.parsing.build_flags import FlagSet
+from ggufcheck.parsing.flag_uses import FlagSet
 from ggufcheck.parsing.launch_files import compose, yaml_values
 from ggufcheck.parsing.launch_files.base import LaunchFile
 from ggufcheck.services.entry_finder import read_settings

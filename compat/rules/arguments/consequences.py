@@ -5,8 +5,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 from ...model import Capabilities, Finding, Launch
 from ...parsing import c_values
-from ...parsing.build_flags import PARSER, Flag, FlagSet
-from ...parsing.flag_uses import Use, looks_like_a_flag, read_uses
+from ...parsing.flag_uses import PARSER, Flag, FlagSet, Use, looks_like_a_flag, read_uses
 from ...parsing.flag_values import compile_pattern
 from ...util.formatting import format_list, quote
 from ..base import Findings, Unchecked, render

@@ -8,8 +8,7 @@ from typing import TypeVar
 from ...model import Capabilities, Finding
 from ...model.flags import FlagFacts
 from ...parsing import c_values
-from ...parsing.build_flags import FlagSet
-from ...parsing.flag_uses import Use, Words, accepts
+from ...parsing.flag_uses import FlagSet, Use, Words, accepts
 from ...parsing.flag_values import ON_OFF
 from ...util.formatting import closest_match, command_line
 from ...util.secrets import MASK

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from ...model import Capabilities, Finding, Launch
 from ...model.backends import BACKEND_TITLES, CPU, backend_of_device
-from ...parsing.build_flags import PARSER, FlagSet
-from ...parsing.flag_uses import Use, read_uses
+from ...parsing.flag_uses import PARSER, FlagSet, Use, read_uses
 from ...util.formatting import plural, quote
 from ..arguments.findings import first_faults, refused, with_correction
 from ..base import Findings, render

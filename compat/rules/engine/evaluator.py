@@ -100,7 +100,7 @@ class Evaluator:
         results = builds.evaluate(*target.builds) if target.builds else self._on_unknown_runtime(target)
         findings = list(results.findings)
         if context.launch.flags:
-            from ..arguments.other_runtimes import for_runtime
+            from ..arguments.command_line import for_runtime
 
             findings = for_runtime(findings, context.launch, target, self._upstream.timeline)
         if target.trial:
@@ -144,7 +144,7 @@ class Evaluator:
             if not redefined.isdisjoint(type_ids(context.facts)):
                 context = replace(context, facts=_without_types(context.facts, redefined))
         if context.launch.flags:
-            from ..arguments.other_runtimes import as_read_by  # a launch without flags does not need it
+            from ..arguments.command_line import as_read_by  # a launch without flags does not need it
 
             context = replace(context, launch=as_read_by(target, context.launch))
         if not target.is_llama_server:
