@@ -4,7 +4,7 @@ import pytest
 
 from ggufcheck.model import Capabilities, InputError, Launch
 from ggufcheck.model.command import Command
-from ggufcheck.parsing.command import invocation
+from ggufcheck.parsing.command import parse_command
 from ggufcheck.parsing.flag_table import FLAGS, FLAGS_BY_NAME
 from ggufcheck.parsing.flag_uses import ON_EVERY_BUILD, FlagSet
 from ggufcheck.parsing.flags import as_read_with, parse_flags, takes_path
@@ -13,7 +13,7 @@ from support.facts import TABLE
 
 
 def parsed(words, files=None):
-    return invocation(Command(tuple(words), {}), lambda name: files[name])
+    return parse_command(Command(tuple(words), {}), lambda name: files[name])
 
 
 def test_every_flag_is_one_of_a_real_build():

@@ -13,7 +13,7 @@ import ggufcheck
 from ggufcheck.header import parse
 from ggufcheck.model import InputError
 from ggufcheck.model.command import Command
-from ggufcheck.parsing.command import invocation
+from ggufcheck.parsing.command import parse_command
 from ggufcheck.parsing.flag_table import FLAGS_BY_NAME
 from ggufcheck.parsing.flags import parse_flags
 from ggufcheck.report import document, junit, markdown
@@ -154,7 +154,7 @@ def test_flags(write, pairs, runtime):
 )
 def test_command_lines(program, words):
     with suppress(InputError):
-        launches = invocation(Command((program, *words), {}), lambda file: file).launches
+        launches = parse_command(Command((program, *words), {}), lambda file: file).launches
         assert [parse_flags(flags) for flags in launches[:3]]
 
 

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from ggufcheck.model.command import Command
-from ggufcheck.model.invocation import ModelArgument
-from ggufcheck.parsing.command import invocation
+from ggufcheck.model.command import Command, ModelArgument
+from ggufcheck.parsing.command import parse_command
 from support import fake_runtime
 from support.facts import TABLE
 from support.outside import GGUFCHECK
@@ -180,7 +179,7 @@ def test_the_benchmarks_lists_are_a_matrix(write, judged):
     ],
 )
 def test_where_the_model_is_named(words, model):
-    found = invocation(Command(tuple(words.split()), {}), lambda file: '{"model_param": "saved.gguf"}')
+    found = parse_command(Command(tuple(words.split()), {}), lambda file: '{"model_param": "saved.gguf"}')
     assert found.models == (ModelArgument(model),)
 
 
@@ -207,7 +206,7 @@ def test_koboldcpp_tells_its_version_in_its_source(write, run, tmp_path):
     ],
 )
 def test_the_subcommand_or_the_image_tells_the_program(words, kind):
-    assert invocation(Command(tuple(words.split()), {}), str).kind == kind
+    assert parse_command(Command(tuple(words.split()), {}), str).kind == kind
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,19 @@
 """`diagnose`: why did the run in this log fail?"""
 
-import os
-import re
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 from ..model import InputError, Report, Result
 from ..model.backends import parse_backend
 from ..services.hardware import machine
-from ..services.log_diagnoser import DiagnosedRun, diagnose_text
+from ..services.log_diagnoser import diagnose_text
 from ..services.report_builder import ReportBuilder
 from ..sources.text_files import read_log
+from ..util.secrets import masked
 from . import arguments
 from .arguments import PathArgument, RuntimeArgument, SizeArgument
 
 MAX_LOG = 32 << 20
-_NETWORK_PATH = re.compile(r"[/\\]{2}|\\\?")  # Windows calls the host as soon as such a path is looked up
 
 
 def diagnose(
@@ -47,14 +45,12 @@ def diagnose(
     if database_path:
         from ..services.log_recorder import record_log
 
-        # A run without a file is recorded, but not checked.
-        recorded = [run if _is_safe_to_check(run, runtime) else _without_file(run) for run in runs]
-        warnings = record_log(database_path, recorded, log_path=path, runtime=runtime)
+        warnings = record_log(database_path, runs, log_path=path, runtime=runtime)
 
     by_outcome: dict[Hashable, Result] = {}
     for run in runs:
         by_outcome.setdefault(_outcome(run.result), run.result)
-    results = _without_cut_off_runs(list(by_outcome.values()))
+    results = masked(_without_cut_off_runs(list(by_outcome.values())))
     return Report(results=tuple(results), models=tuple(result.model for result in results), warnings=warnings)
 
 
@@ -82,24 +78,6 @@ def diagnose_all(
         for warning in diagnosis.warnings:
             report.warn(warning)
     return report.build(bytes_read=0)
-
-
-def _is_safe_to_check(run: DiagnosedRun, runtime: str | None) -> bool:
-    """Whether a logged launch can be checked without starting, or waiting on, anything that the log names."""
-    logged = run.logged
-    launch = logged.launch
-    is_in_table = (run.result.runtime.build or 0) > 1  # any other runtime's name is looked for on disk
-    if (runtime is None and not is_in_table) or logged.has_own_patterns or launch.draft_repo:
-        return False
-    named = (launch.mmproj, launch.draft, launch.template_file, *launch.adapters, *launch.control_vectors)
-    files = [file for file in named if file]
-    if any(map(_NETWORK_PATH.match, (logged.file or "", *launch.flags, *files))):
-        return False
-    return all(map(os.path.isfile, files))
-
-
-def _without_file(run: DiagnosedRun) -> DiagnosedRun:
-    return run._replace(logged=run.logged._replace(file=None))
 
 
 def _outcome(result: Result) -> Hashable:

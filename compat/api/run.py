@@ -12,11 +12,10 @@ from typing import NamedTuple
 from ..model import InputError, Report
 from ..model.command import Command
 from ..model.errors import CORRUPT_FILE_CODES, MISSING_FILE_CODES
-from ..model.invocation import Invocation
 from ..model.presets import Settings
 from ..model.runs import Prediction
 from ..parsing import presets
-from ..parsing.command import invocation, is_container_engine
+from ..parsing.command import is_container_engine, parse_command
 from ..services.entry_checker import EntryCells
 from ..services.entry_finder import EntryFinder, read_settings
 from ..services.options import Options
@@ -29,7 +28,7 @@ __all__ = [
     "check_command",
     "is_container_engine",
     "loads_nothing",
-    "parse_command",
+    "read_command",
     "will_fail",
 ]
 
@@ -54,7 +53,7 @@ class CheckedCommand(NamedTuple):
 def loads_nothing(command: Sequence[str]) -> bool:
     """Tell whether the command runs no model, as when it only prints its help."""
     with suppress(InputError):
-        return parse_command(command).kind == "utility"
+        return read_command(command).kind == "utility"
     return False
 
 
@@ -75,7 +74,7 @@ def check_command(
     What could not be checked is in the report's `errors`. Only a bad `runtime` or option raises.
     """
     try:
-        call = parse_command(command)
+        call = read_command(command)
     except InputError as error:
         return CheckedCommand(report=Report(errors=(error,)))
     must_download = _must_download(call)
@@ -127,12 +126,12 @@ def will_fail(report: Report) -> bool:
     return report.verdict == "fails" or any(error.code in _CERTAIN_FAILURES for error in report.errors)
 
 
-def parse_command(command: Sequence[str]) -> Invocation:
+def read_command(command: Sequence[str]) -> Command:
     """Read a command as it would run in this process's environment."""
-    return invocation(Command(words=tuple(command), environment=os.environ), read_settings)
+    return parse_command(Command(words=tuple(command), environment=os.environ), read_settings)
 
 
-def _must_download(call: Invocation) -> bool:
+def _must_download(call: Command) -> bool:
     """Whether the program has to fetch its repos, with no token but that of --hf-token or HF_TOKEN."""
     repos = [model.repo for model in call.models if model.repo]
     if not repos or call.files.mounts or call.kind == "unknown":  # its cache may be anywhere
@@ -158,7 +157,7 @@ def _read_config(environment: Mapping[str, str]) -> list[Settings]:
     return sections
 
 
-def _mark_if_fatal(error: InputError, call: Invocation, must_download: bool) -> InputError:
+def _mark_if_fatal(error: InputError, call: Command, must_download: bool) -> InputError:
     """Give the code `cannot-load` to an error that will stop the program too."""
     if must_download and error.code == "gated":
         fix = error.fix

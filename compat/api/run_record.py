@@ -5,8 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..model import InputError, Report
-from ..model.command import FileView
-from ..model.invocation import Invocation, ModelArgument
+from ..model.command import Command, FileView, ModelArgument
 from ..model.runs import Prediction
 from ..parsing.local_paths import is_url, local_path
 from ..parsing.settings import settings_of
@@ -14,7 +13,7 @@ from ..services.run_recorder import RunRecorder
 from ..sources import format_ref
 from ..util.formatting import command_line
 from ..util.secrets import mask_secrets
-from .run import CheckedCommand, parse_command, will_fail
+from .run import CheckedCommand, read_command, will_fail
 
 __all__ = ["RunRecorder", "recorder"]
 
@@ -36,9 +35,9 @@ def _unchecked_launch(command: Sequence[str], runtime: str | None, report: Repor
 
     The words of a command that cannot be read are left out, since nobody knows which of them are secret.
     """
-    call = Invocation(program=command[0], kind="unknown", models=(), launches=((),), environment={})
+    call = Command(program=command[0], kind="unknown")
     with suppress(InputError):
-        call = parse_command(command)
+        call = read_command(command)
     origin = flags = ""
     if call.models:
         origin = _model_ref(call.models[0], call.files)

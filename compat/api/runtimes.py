@@ -24,6 +24,7 @@ from ..services import runtime_resolver
 from ..services.runtime_registry import refuse_empty, registered
 from ..services.support_tables import current_table, downstream
 from ..util.formatting import format_list
+from ..util.secrets import masked
 from ..util.version import VERSION
 
 
@@ -64,7 +65,7 @@ def registered_extent(name: str, entry: RegisteredRuntime) -> RegisteredExtent:
     """A registered runtime, as it is listed."""
     listed = RegisteredExtent(name=name, path=entry["path"])
     if "url" in entry:
-        listed["url"] = entry["url"]
+        listed["url"] = masked(entry["url"])
     return listed
 
 

@@ -119,7 +119,7 @@ class Launch(NamedTuple):
     fast_forward: bool = True
     """Whether KoboldCpp reuses the part of the context that is unchanged since the last request."""
     program: str = "server"
-    """The kind of program that is run, as in `Invocation.kind`. No flag sets it."""
+    """The kind of program that is run, as in `Command.kind`. No flag sets it."""
     is_program_named: bool = False
     """Whether the user gave the program, rather than only flags for it. No flag sets it."""
     is_unified_program: bool = False

@@ -16,7 +16,7 @@ class Prediction(NamedTuple):
     settings: str
     """The flags that bear on the outcome, in one spelling and order."""
     program: str
-    """The kind of program, as in `Invocation.kind`. It is empty if none was named."""
+    """The kind of program, as in `Command.kind`. It is empty if none was named."""
     predicted: str | None
     """The verdict, or None if the launch was not checked."""
     identity: str | None = None

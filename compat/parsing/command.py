@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 from ..model import InputError
 from ..model.command import Command
-from ..model.invocation import Invocation
 from . import docker, koboldcpp, llama, ollama
+from .flag_uses import read_uses
 
-# Patterns of program names, to `Invocation.kind`. `llama serve` is looked up as llama-serve.
+# Patterns of program names, to `Command.kind`. `llama serve` is looked up as llama-serve.
 _KINDS = {
     r"koboldcpp.*": "koboldcpp",
     r"ollama": "ollama",
@@ -50,8 +50,10 @@ ReadText = Callable[[str], str]
 """Returns the text of a file on this machine."""
 
 
-def invocation(command: Command, read: ReadText) -> Invocation:
-    """Parse a command line. `read` is for the files of settings that it names."""
+def parse_command(command: Command, read: ReadText) -> Command:
+    """Parse a command line, unless that has been done. `read` is for the files of settings that it names."""
+    if command.kind:
+        return command
     for _ in range(_MAX_NESTING):
         inner = _started_by(command, read)
         if inner is None:
@@ -62,16 +64,8 @@ def invocation(command: Command, read: ReadText) -> Invocation:
         # Its entrypoint is not known, but an image may be named after its program.
         program, words = command.image.name, list(command.words)
     kind, words = _kind_and_arguments(program, words)
-    blank = Invocation(
-        program=program,
-        kind=kind,
-        models=(),
-        launches=(tuple(words),),
-        environment=command.environment,
-        files=command.files,
-        image=command.image,
-    )
-    if kind == "utility" or any(word in _NO_LOAD for word in words):
+    blank = command._replace(program=program, kind=kind, launches=(tuple(words),))
+    if kind == "utility" or any(use.word in _NO_LOAD for use in read_uses(words)):
         return blank._replace(kind="utility")
     if kind == "llama-swap":
         return blank

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from ..model import InputError
-from ..model.invocation import Invocation, ModelArgument
+from ..model.command import Command, ModelArgument
 from ..model.profiles import profile_of
 from .local_paths import local_path
 
@@ -15,25 +15,25 @@ _Settings = dict[str, object]
 """Values, named as in KoboldCpp's own argument parser."""
 
 
-def read(invocation: Invocation, words: Sequence[str], read_text: Callable[[str], str]) -> Invocation:
-    """Fill in the invocation's model and flags. `read_text` returns the text of a settings file."""
+def read(command: Command, words: Sequence[str], read_text: Callable[[str], str]) -> Command:
+    """Fill in the command's model and flags. `read_text` returns the text of a settings file."""
     syntax = profile_of("koboldcpp").command_line
     settings = _parse_arguments(words, syntax)
     if settings.get("config"):
-        settings = _read_settings(local_path(invocation.files, str(settings["config"])), read_text)
+        settings = _read_settings(local_path(command.files, str(settings["config"])), read_text)
     elif _model(settings).lower().endswith(tuple(syntax["settings_extensions"])):
-        settings = _read_settings(local_path(invocation.files, _model(settings)), read_text)
+        settings = _read_settings(local_path(command.files, _model(settings)), read_text)
 
     flags = []
     for name, flag in syntax["settings"].items():
         if settings.get(name):
             flags += [flag, str(settings[name])]
     flags += [flag for name, flag in syntax["switches"].items() if settings.get(name)]
-    invocation = invocation._replace(launches=(tuple(flags),))
+    command = command._replace(launches=(tuple(flags),))
     model = _model(settings)
     if model:
-        return invocation._replace(models=(ModelArgument(path=model),))
-    return invocation
+        return command._replace(models=(ModelArgument(path=model),))
+    return command
 
 
 def _model(settings: _Settings) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice, product, zip_longest
 
 from ..model import InputError
-from ..model.invocation import Invocation, ModelArgument
+from ..model.command import Command, ModelArgument
 from ..model.presets import Settings
 from ..util.formatting import quote
 from .flag_table import FLAGS, FlagSpec, Source
@@ -52,9 +52,9 @@ def in_repo(repo_and_tag: str, file: str | None) -> ModelArgument:
     return ModelArgument(path=file, repo=repo, tag=tag or None)
 
 
-def read(invocation: Invocation, words: Sequence[str]) -> Invocation:
-    """Fill in the invocation's model from its environment and arguments. The other words are its flags."""
-    sources = _sources_in(invocation.environment, _SOURCE_VARIABLES)
+def read(command: Command, words: Sequence[str]) -> Command:
+    """Fill in the command's model from its environment and arguments. The other words are its flags."""
+    sources = _sources_in(command.environment, _SOURCE_VARIABLES)
     flags: list[str] = []
     uses = read_uses(words)
     for use in uses:
@@ -66,8 +66,8 @@ def read(invocation: Invocation, words: Sequence[str]) -> Invocation:
         # No build takes --model=PATH, so that word stays among the flags, for the rules to refuse.
         if use.name not in SOURCES or "=" in use.word:
             flags += use.words
-    offline_variable = invocation.environment.get(f"{VARIABLE_PREFIX}OFFLINE", "")
-    return invocation._replace(
+    offline_variable = command.environment.get(f"{VARIABLE_PREFIX}OFFLINE", "")
+    return command._replace(
         models=_models(sources),
         launches=(tuple(flags),),
         token=sources.get("token"),
@@ -85,10 +85,10 @@ def variable_of(flag: str) -> str:
     return VARIABLE_PREFIX + flag.lstrip("-").replace("-", "_").upper()
 
 
-def option(invocation: Invocation, flag: str) -> str | None:
+def option(command: Command, flag: str) -> str | None:
     """Return the value of a long flag whose variable is named after it, such as --models-dir."""
-    value = invocation.environment.get(variable_of(flag))
-    (words,) = invocation.launches
+    value = command.environment.get(variable_of(flag))
+    (words,) = command.launches
     for use in read_uses(words):
         if use.name == flag and use.arguments:
             value = use.argument
@@ -110,14 +110,14 @@ def _models(sources: Mapping[Source, str]) -> tuple[ModelArgument, ...]:
     return (ModelArgument(path=path),)
 
 
-def read_bench(invocation: Invocation, words: Sequence[str]) -> Invocation:
+def read_bench(command: Command, words: Sequence[str]) -> Command:
     """Fill in llama-bench's models, and one launch for each combination of values, since each is a list.
 
     Mirrors `parse_cmd_params` in tools/llama-bench/llama-bench.cpp.
     """
     arguments = _collect(words)
     last_token = next(reversed(arguments["token"]), None)
-    return invocation._replace(
+    return command._replace(
         launches=_launches(arguments),
         bench_words=tuple(words),
         models=_bench_models(arguments),

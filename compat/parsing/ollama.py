@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ..model.invocation import Invocation, ModelArgument
+from ..model.command import Command, ModelArgument
 from ..model.profiles import profile_of
 
 
@@ -15,8 +15,8 @@ def named_model(name: str) -> ModelArgument:
     return ModelArgument(path=f"ollama:{name}", is_reference=True)
 
 
-def read(invocation: Invocation, words: Sequence[str]) -> Invocation:
-    """Fill in the invocation's model. No other subcommand loads one that is known beforehand."""
+def read(command: Command, words: Sequence[str]) -> Command:
+    """Fill in the command's model. No other subcommand loads one that is known beforehand."""
     flags_with_value = profile_of("ollama").command_line["flags_with_value"]
     remaining = iter(words)
     if next(remaining, None) == "run":
@@ -24,5 +24,5 @@ def read(invocation: Invocation, words: Sequence[str]) -> Invocation:
             if re.search(flags_with_value, word):
                 next(remaining, None)
             elif not word.startswith("-"):
-                return invocation._replace(models=(named_model(word),), launches=((),))
-    return invocation._replace(kind="utility")
+                return command._replace(models=(named_model(word),), launches=((),))
+    return command._replace(kind="utility")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..model import InputError
-from ..model.invocation import Invocation
+from ..model.command import Command
 from ..model.presets import Preset, PresetKey, PresetsOutline, Settings
 from . import llama
 from .command import ReadText
@@ -201,7 +201,7 @@ class _Found(NamedTuple):
     draft: str | None = None
 
 
-def is_router(call: Invocation) -> bool:
+def is_router(call: Command) -> bool:
     """Tell whether a command starts a router whose models are in a presets file or a folder."""
     if call.kind != "server" or call.models:
         return False
@@ -216,9 +216,7 @@ def models_own_flags(words: Sequence[str]) -> tuple[str, ...] | None:
     return own
 
 
-def router_children(
-    router: Invocation, read: ReadText, draft_prefixes: Sequence[str]
-) -> dict[str, Invocation]:
+def router_children(router: Command, read: ReadText, draft_prefixes: Sequence[str]) -> dict[str, Command]:
     """Return the server that the router starts for each name: those of the presets, then the folder's.
 
     Mirrors `server_models::load_models`.
@@ -255,7 +253,7 @@ def router_children(
     return servers
 
 
-def _with_variables_as_flags(router: Invocation) -> Invocation:
+def _with_variables_as_flags(router: Command) -> Command:
     """A build without a router ignores its variables and starts no model. As flags, the rules refuse them."""
     (words,) = router.launches
     environment = dict(router.environment)
@@ -266,7 +264,7 @@ def _with_variables_as_flags(router: Invocation) -> Invocation:
     return router._replace(launches=(words,), environment=environment)
 
 
-def _with_startup(outline: PresetsOutline, router: Invocation, models: Sequence[Settings]) -> PresetsOutline:
+def _with_startup(outline: PresetsOutline, router: Command, models: Sequence[Settings]) -> PresetsOutline:
     """Add what tells how many models the router loads as it starts, and how many it may."""
     values = tuple(settings[_AT_STARTUP] for settings in models if _AT_STARTUP in settings)
     limit = llama.option(router, "--models-max") or ""

@@ -5,6 +5,7 @@ A file has one JSON entry a line, with a fact's value and its build ranges. A bo
 """
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -79,7 +80,7 @@ class DataDirectory:
 
     def has(self, name: str) -> bool:
         """Whether it has a file of this name."""
-        return self.path.joinpath(name).is_file()
+        return os.path.isfile(self.path / name)  # noqa: PTH113 (Path.is_file raises for a long name)
 
     def files(self) -> list[str]:
         """The names of its files. What a file manager leaves there, such as .DS_Store, is none of them."""
@@ -131,8 +132,9 @@ class DataDirectory:
 
 def _file_of(kind: str) -> str:
     """The file that holds a kind. Kinds such as 'layout/llama' have one each, so a check loads only those."""
-    if "/" in kind:
-        return f"{quote(kind)}.json"
+    family, slash, name = kind.partition("/")
+    if slash:  # the name may be a header's, and must not lead out of the folder
+        return f"{family}/{quote(name, safe='')}.json"
     return _SUPPORT
 
 

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Literal
 
 from ..model import InputError
-from ..model.invocation import Entry
+from ..model.command import Command
 from ..parsing.launch_files.formats import PLAN, describes_launches, launch_file_format
 from ..util.formatting import format_list
 from . import runtime_registry
@@ -93,15 +93,13 @@ class Upgrade:
         entries = self._concerned(EntryFinder(self._session).of_reference(ref, self._flags), ref)
         return self._entries.subjects(entries, self._present_runtimes)
 
-    def _concerned(self, entries: Sequence[Entry], ref: str) -> Sequence[Entry]:
+    def _concerned(self, entries: Sequence[Command], ref: str) -> Sequence[Command]:
         """Leave out the entries whose program the new runtime cannot replace, such as Ollama's."""
         if self._runtimes:
             return entries
         new_name = self._session.runtimes.target(self._new).runtime.name
-        concerned = [entry for entry in entries if _family(entry.invocation.kind) == _family(new_name)]
-        others = [
-            entry.name or ref for entry in entries if _family(entry.invocation.kind) != _family(new_name)
-        ]
+        concerned = [entry for entry in entries if _family(entry.kind) == _family(new_name)]
+        others = [entry.name or ref for entry in entries if _family(entry.kind) != _family(new_name)]
         if others and not concerned:
             message = f"None of its entries runs on {new_name}, so this upgrade does not concern it."
             fix = "To see what a move to another runtime would change, name the present one with -r."
@@ -112,16 +110,14 @@ class Upgrade:
             )
         return concerned
 
-    def _present_runtimes(self, entry: Entry) -> list[str]:
+    def _present_runtimes(self, entry: Command) -> list[str]:
         resolver = self._session.runtimes
         if self._runtimes:
             return self._runtimes
-        if entry.invocation.program:
+        if entry.program:
             return runtime_registry.expand(own_runtime(entry, resolver))
         runtimes = self._default_runtimes()
-        if any(
-            _family(resolver.target(name).runtime.name) != _family(entry.invocation.kind) for name in runtimes
-        ):
+        if any(_family(resolver.target(name).runtime.name) != _family(entry.kind) for name in runtimes):
             raise _no_present_runtime()
         return runtimes
 

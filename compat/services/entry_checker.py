@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..model import Capabilities, InputError, Result
-from ..model.command import FileView
+from ..model.command import Command, FileView, ModelArgument
 from ..model.download_rules import DownloadRules
-from ..model.invocation import Entry, Invocation, ModelArgument
 from ..model.presets import PRESETS, Preset, Settings
 from ..parsing import presets
 from ..parsing.command import is_unified_program
@@ -48,7 +47,7 @@ class EntryCells:
         self._open = cache(self._open_models)
 
     def subjects(
-        self, entries: Sequence[Entry], runtimes_of: Callable[[Entry], Sequence[str]]
+        self, entries: Sequence[Command], runtimes_of: Callable[[Command], Sequence[str]]
     ) -> list[Subject]:
         """One subject for each model of each entry, so that one which cannot be read hides no other."""
         subjects = []
@@ -57,17 +56,17 @@ class EntryCells:
             with self._session.report.collecting_errors(entry.file, entry.name):
                 runtimes = runtimes_of(entry)
                 pairs += [(entry, runtime) for runtime in runtimes]
-                for model in entry.invocation.models:
-                    alone = entry._replace(invocation=entry.invocation._replace(models=(model,)))
+                for model in entry.models:
+                    alone = entry._replace(models=(model,))
                     cells = partial(self._cells, alone)
                     subjects.append(Subject(runtimes=runtimes, cells=cells, file=entry.file, name=entry.name))
         self._read_remote_headers(pairs)
         return subjects
 
-    def check(self, entries: Sequence[Entry], runtimes: Sequence[str] | None) -> None:
+    def check(self, entries: Sequence[Command], runtimes: Sequence[str] | None) -> None:
         """Add each entry's results or errors to the report: on `runtimes`, or with None on its own."""
 
-        def runtimes_of(entry: Entry) -> Sequence[str]:
+        def runtimes_of(entry: Command) -> Sequence[str]:
             if runtimes is not None:
                 return runtimes
             default = self._options.default_runtime or "latest"
@@ -75,12 +74,11 @@ class EntryCells:
 
         self._session.check(self.subjects(entries, runtimes_of))
 
-    def _cells(self, entry: Entry, _present: str, runtime: str, backend: str | None) -> list[Cell]:
-        call = entry.invocation
+    def _cells(self, entry: Command, _present: str, runtime: str, backend: str | None) -> list[Cell]:
         build = self._build(runtime)
-        models = [model for reference in _references(call, build) for model in self._open(reference)]
-        backend = self._options.backend or backend or self._backend_of_image(call, runtime)
-        configs = [self._config(call, flags, build, runtime, backend) for flags in call.launches]
+        models = [model for reference in _references(entry, build) for model in self._open(reference)]
+        backend = self._options.backend or backend or self._backend_of_image(entry, runtime)
+        configs = [self._config(entry, flags, build, runtime, backend) for flags in entry.launches]
         annotate = partial(_as_result_of, entry)
         return [
             Cell(model=model, runtime=runtime, config=config, annotate=annotate)
@@ -88,12 +86,12 @@ class EntryCells:
             for config in configs
         ]
 
-    def references(self, entries: Iterable[Entry]) -> list[str | Reference]:
+    def references(self, entries: Iterable[Command]) -> list[str | Reference]:
         """The distinct models of some entries, as the newest build would choose them."""
         references = []
         for entry in entries:
             with self._session.report.collecting_errors(entry.file, entry.name):
-                references += _references(entry.invocation, self._build("latest"))
+                references += _references(entry, self._build("latest"))
         return list(dict.fromkeys(references))
 
     def _build(self, runtime: str) -> Capabilities:
@@ -105,7 +103,7 @@ class EntryCells:
         upstream = current_table().timeline
         return Capabilities(upstream, upstream.newest)
 
-    def _backend_of_image(self, call: Invocation, runtime: str) -> str | None:
+    def _backend_of_image(self, call: Command, runtime: str) -> str | None:
         """The image's back end, where a mere build replaces its runtime."""
         if not call.image or runtime_registry.is_on_disk(runtime) or runtime_package(runtime):
             return None
@@ -119,19 +117,19 @@ class EntryCells:
             return [model for model in models if not model.is_companion] or models
         return models
 
-    def _read_remote_headers(self, cells: Iterable[tuple[Entry, str]]) -> None:
+    def _read_remote_headers(self, cells: Iterable[tuple[Command, str]]) -> None:
         """Read ahead, in parallel. Errors are left for the check of each entry to meet."""
         references = []
         for entry, runtime in cells:
             with suppress(InputError):
-                references += _references(entry.invocation, self._build(runtime))
+                references += _references(entry, self._build(runtime))
         remote = dict.fromkeys(reference for reference in references if not isinstance(reference, Path))
         opened = parallel_map(partial(_unless_error, self._open), remote, MAX_WORKERS)
         models = dict.fromkeys(model for models in opened for model in models or ())
         list(parallel_map(partial(_unless_error, ModelHandle.read_unless_stored), models, MAX_WORKERS))
 
     def _config(
-        self, call: Invocation, flags: Sequence[str], build: Capabilities, runtime: str, backend: str | None
+        self, call: Command, flags: Sequence[str], build: Capabilities, runtime: str, backend: str | None
     ) -> LoadConfig:
         """Resolve one launch, and adapt llama-server's configuration to the program that is started."""
         config = self._session.launches.resolve(
@@ -162,7 +160,7 @@ class EntryCells:
             auto_mmproj=takes_projector,
         )
 
-    def _implied_flags(self, call: Invocation, typed: Sequence[str], build: Capabilities) -> Iterator[str]:
+    def _implied_flags(self, call: Command, typed: Sequence[str], build: Capabilities) -> Iterator[str]:
         """The flags that config.ini, the variables and the preset stand for, the weakest first."""
         if call.kind not in _READ_VARIABLES:
             return
@@ -176,11 +174,10 @@ class EntryCells:
             yield from presets.from_preset(flags, _layers(call.preset, build), typed)
 
 
-def _as_result_of(entry: Entry, result: Result) -> Result:
+def _as_result_of(entry: Command, result: Result) -> Result:
     """Add what only the entry tells. A router's model is corrected in its preset, and not in the router."""
-    call = entry.invocation
-    result = result._replace(entry=entry.name, unchecked=(*call.unchecked, *result.unchecked))
-    if call.preset and result.working_flags is not None:
+    result = result._replace(entry=entry.name, unchecked=(*entry.unchecked, *result.unchecked))
+    if entry.preset and result.working_flags is not None:
         return result._replace(working_flags=presets.models_own_flags(result.working_flags))
     return result
 
@@ -205,7 +202,7 @@ def _takes_projector(kind: str, build: Capabilities) -> bool:
     return kind in (*_HAVE_SLOTS, "multimodal")
 
 
-def _references(call: Invocation, build: Capabilities) -> list[str | Reference]:
+def _references(call: Command, build: Capabilities) -> list[str | Reference]:
     return [_reference(argument, call.files, DownloadRules.of(build)) for argument in call.models]
 
 

@@ -6,11 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from ..model import Capabilities, InputError
-from ..model.command import Command
-from ..model.invocation import Entry, Invocation, ModelArgument
+from ..model.command import Command, ModelArgument
 from ..model.presets import PRESETS
 from ..parsing import presets
-from ..parsing.command import invocation
+from ..parsing.command import parse_command
 from ..parsing.launch_files.base import MAX_FILE_BYTES, LaunchFile, PendingEntry, mistake
 from ..parsing.launch_files.formats import HF_FLAG, Format, launch_file_format
 from ..parsing.local_paths import inline_text, local_path, read_file
@@ -36,32 +35,27 @@ class EntryFinder:
         self._entry_count = 0
         self._word_count = 0
 
-    def of_reference(self, ref: str, flags: Sequence[str] = ()) -> list[Entry]:
+    def of_reference(self, ref: str, flags: Sequence[str] = ()) -> list[Command]:
         """The entries of a launch file, in its order. Any other reference is one entry, without a name.
 
         `flags` are added after each entry's own.
         """
         if ref.startswith(HF_FLAG):
             words = ("llama-server", "-hf", ref.removeprefix(HF_FLAG).strip(), *flags)
-            return [
-                Entry(invocation(Command(words=words, environment={}), read_settings)._replace(program=""))
-            ]
+            return [parse_command(Command(words=words), read_settings)._replace(program="")]
         file_format = launch_file_format(ref)
         if file_format:
             return [_with_flags(entry, flags) for entry in self._of_launch_file(ref, file_format)]
         model = ModelArgument(path=ref, is_reference=True)
-        call = Invocation(
-            program="", kind="server", models=(model,), launches=(tuple(flags),), environment={}
-        )
-        return [Entry(call)]
+        return [Command(kind="server", models=(model,), launches=(tuple(flags),))]
 
-    def of_command(self, call: Invocation) -> list[Entry]:
+    def of_command(self, call: Command) -> list[Command]:
         """The entries of a command: itself, or the models of the router or llama-swap that it starts."""
         if call.kind == "llama-swap" or presets.is_router(call):
-            return list(self._started_by(Entry(call), None))
-        return [Entry(call)] if call.models else []
+            return list(self._started_by(call, None))
+        return [call] if call.models else []
 
-    def _of_launch_file(self, ref: str, file_format: Format) -> list[Entry]:
+    def _of_launch_file(self, ref: str, file_format: Format) -> list[Command]:
         entries = []
         self._skipped = []
         self._entry_count = self._word_count = 0
@@ -84,50 +78,47 @@ class EntryFinder:
 
     def _of_pending(
         self, file: LaunchFile, pending: Iterable[PendingEntry], *, shown: str, named_in: tuple[str, ...]
-    ) -> Iterator[Entry]:
+    ) -> Iterator[Command]:
         """`file` is the one that the user named. `shown` is the one that holds the entries."""
         for name, make_command in pending:
             file.count(0)  # past its limit, every further entry would give the same error
             self._count(entries=bool(name))
-            started: list[Entry] = []
+            started: list[Command] = []
             with self._report.collecting_errors(shown, name):
-                command = make_command()
-                call = invocation(command, file.read) if isinstance(command, Command) else command
-                started += self._started_by(Entry(call, name=name, file=shown, named_in=named_in), file)
-            self._count(words=sum(len(flags) for entry in started for flags in entry.invocation.launches))
+                call = parse_command(make_command(), file.read)
+                started += self._started_by(call._replace(name=name, file=shown, named_in=named_in), file)
+            self._count(words=sum(len(flags) for entry in started for flags in entry.launches))
             yield from started
 
-    def _started_by(self, entry: Entry, file: LaunchFile | None) -> Iterator[Entry]:
-        call = entry.invocation
-        if call.kind == "llama-swap":
+    def _started_by(self, entry: Command, file: LaunchFile | None) -> Iterator[Command]:
+        if entry.kind == "llama-swap":
             yield from self._of_llama_swap(entry, file)
-        elif presets.is_router(call):
-            children = presets.router_children(call, partial(self._read_presets, file), _draft_prefixes())
+        elif presets.is_router(entry):
+            children = presets.router_children(entry, partial(self._read_presets, file), _draft_prefixes())
             self._count(entries=len(children))
             for name, child in children.items():
-                yield from self._if_it_has_a_model(entry._replace(invocation=child, name=name))
+                yield from self._if_it_has_a_model(child._replace(name=name))
         else:
             yield from self._if_it_has_a_model(entry)
 
-    def _if_it_has_a_model(self, entry: Entry) -> Iterator[Entry]:
-        if entry.invocation.models and entry.invocation.kind not in _NO_RUNTIME:
+    def _if_it_has_a_model(self, entry: Command) -> Iterator[Command]:
+        if entry.models and entry.kind not in _NO_RUNTIME:
             yield entry
         elif entry.name:
             self._skipped.append(entry.name)
 
-    def _of_llama_swap(self, entry: Entry, outer: LaunchFile | None) -> Iterator[Entry]:
+    def _of_llama_swap(self, entry: Command, outer: LaunchFile | None) -> Iterator[Command]:
         from ..parsing.launch_files import llama_swap, yaml_values
 
-        call = entry.invocation
-        parent = Command(words=(), environment=call.environment, files=call.files, image=call.image)
+        parent = Command(environment=entry.environment, files=entry.files, image=entry.image)
         macros: dict[str, yaml_values.Value] = {}
         configs = []
-        for path in llama_swap.config_files(call):
-            is_inline = inline_text(call.files, path) is not None
-            shown = path if is_inline else local_path(call.files, path)
+        for path in llama_swap.config_files(entry):
+            is_inline = inline_text(entry.files, path) is not None
+            shown = path if is_inline else local_path(entry.files, path)
             file = outer or self._open(shown)
             with self._report.collecting_errors(shown):
-                body = yaml_values.load(read_file(call.files, path, file.read))
+                body = yaml_values.load(read_file(entry.files, path, file.read))
                 macros |= yaml_values.as_mapping(body.get("macros"), "`macros`")
                 configs.append((file, shown, body))
         named_in = (*entry.named_in, *(shown for _, shown, _ in configs))
@@ -154,10 +145,10 @@ class EntryFinder:
             raise mistake(message, "Split the file.")
 
 
-def _with_flags(entry: Entry, words: Sequence[str]) -> Entry:
+def _with_flags(entry: Command, words: Sequence[str]) -> Command:
     """Return the entry with more flags after its own."""
-    launches = tuple((*flags, *words) for flags in entry.invocation.launches)
-    return entry._replace(invocation=entry.invocation._replace(launches=launches))
+    launches = tuple((*flags, *words) for flags in entry.launches)
+    return entry._replace(launches=launches)
 
 
 def read_settings(path: str, limit: int = _MAX_SETTINGS_BYTES) -> str:

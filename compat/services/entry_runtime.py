@@ -6,35 +6,34 @@ import shutil
 from pathlib import Path
 
 from ..model import InputError
-from ..model.invocation import Entry, Invocation
+from ..model.command import Command
 from ..parsing.local_paths import local_path
 from .runtime_resolver import RuntimeResolver
 
 _NAME_IT = "Name the runtime with -r."
 
 
-def own_runtime(entry: Entry, runtimes: RuntimeResolver, default: str = "latest") -> str:
+def own_runtime(entry: Command, runtimes: RuntimeResolver, default: str = "latest") -> str:
     """Return the name of an entry's own runtime, or `default` if it leaves that open, as presets do.
 
     Raises InputError if it has one that cannot be identified.
     """
-    call = entry.invocation
-    if not call.program:
-        return "ollama:latest" if call.kind == "ollama" else default
-    if call.image:
-        if not call.image.runtime:
-            image = call.image.name or "that it builds"
+    if not entry.program:
+        return "ollama:latest" if entry.kind == "ollama" else default
+    if entry.image:
+        if not entry.image.runtime:
+            image = entry.image.name or "that it builds"
             raise InputError("unknown-runtime", f"The name of the image {image} tells no build.", _NAME_IT)
-        runtimes.add_image(call.image)
-        return call.image.name
+        runtimes.add_image(entry.image)
+        return entry.image.name
 
-    program = str(_program(call))
+    program = str(_program(entry))
     if entry.named_in:
         runtimes.restrict(program, entry.named_in)
     return program
 
 
-def _program(call: Invocation) -> Path:
+def _program(call: Command) -> Path:
     path = local_path(call.files, call.program)
     if not re.search(r"[/\\]", call.program):
         path = shutil.which(call.program, path=call.environment.get("PATH")) or path

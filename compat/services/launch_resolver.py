@@ -61,7 +61,7 @@ class LoadConfig(NamedTuple):
     label: str = ""
     """What the database's `flags` column calls it."""
     program: str = ""
-    """The kind of program that the user named, as in `Invocation.kind`."""
+    """The kind of program that the user named, as in `Command.kind`."""
     uses_chat_template: bool = True
     """False for programs such as llama-bench, which never read the template, and if it is out of reach."""
     auto_mmproj: bool = False

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from ..diagnosis.logged_run import LoggedRun, logged_facts, read_runs
 from ..diagnosis.outcome import result_of
 from ..diagnosis.text import without_digits
-from ..model import InputError, Launch, Result, Runtime, Target
+from ..model import InputError, Result, Runtime, Target
 from ..model.memory import Machine
-from ..runtimes import SupportTable, apps, reported_apps, resolve
+from ..runtimes import SupportTable, apps, reported_apps
 from ..runtimes.support_table import UPSTREAM
-from .runtime_resolver import RuntimeResolver
+from .runtime_resolver import RuntimeResolver, named_target
 from .support_tables import current_table, downstream
 
 _ANY_MACHINE = Machine()
@@ -42,8 +42,7 @@ def diagnose_text(
     """Diagnose every run in a log, in order. `runtime`, `hardware` and `backend` override what it says."""
     target = Target(_UNKNOWN_BUILD)
     if runtime is not None:
-        make_target = RuntimeResolver().resolve(runtime)
-        target = make_target(None, Launch())
+        target = RuntimeResolver().target(runtime)
     table = current_table()
     results: dict[Hashable, Result] = {}
     target_named = cache(partial(_logged_target, table=table))
@@ -81,7 +80,7 @@ def _logged_target(text: str, table: SupportTable) -> Target:
     unknown = _UNKNOWN_BUILD._replace(name=name) if colon else _UNKNOWN_BUILD
     try:
         if not colon:
-            return _upstream_target(resolve(text, table), table)
+            return named_target(text, table)
         if name in reported_apps.TARGETS:
             return Target(unknown)
         releases = downstream(name, table)
@@ -90,9 +89,3 @@ def _logged_target(text: str, table: SupportTable) -> Target:
         return Target(unknown, timeline=releases.timeline)
     except InputError as error:
         return Target(unknown._replace(notes=(error.message,)))
-
-
-def _upstream_target(runtime: Runtime, table: SupportTable) -> Target:
-    if not runtime.build:
-        return Target(runtime=runtime)
-    return Target(runtime=runtime, timeline=table.timeline, builds=(runtime.build, runtime.build))

@@ -1,5 +1,7 @@
 """Stores the runs that a log shows."""
 
+import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,8 +19,9 @@ from .log_diagnoser import DiagnosedRun
 from .options import Options
 from .outcomes import of_log
 from .run_history import upstream_build
-from .runtime_registry import is_cacheable
 from .session import Session
+
+_NETWORK_PATH = re.compile(r"[/\\]{2}|\\\?")  # Windows calls the host as soon as such a path is looked up
 
 
 def record_log(
@@ -49,7 +52,7 @@ def record_log(
 
 def _checked(session: Session, run: DiagnosedRun, log: Path, runtime: str | None) -> Prediction | None:
     """Check the logged launch. None unless its runtime is known, and its file is still on this machine."""
-    file = _logged_file(run, log)
+    file = _logged_file(run, log) if _is_safe_to_check(run, runtime) else None
     if file is None:
         return None
     with suppress(InputError):
@@ -59,11 +62,23 @@ def _checked(session: Session, run: DiagnosedRun, log: Path, runtime: str | None
         config = session.launches.resolve(run.result.args, Options(backend=run.result.backend))
         config = config._replace(launch=config.launch._replace(as_typed=False))
         predictions = session.history.watch()
-        if not runtime and not is_cacheable(_build_name(run)):  # it would be taken for a program to start
-            return None
         session.checker.check([Cell(model=model, runtime=runtime or _build_name(run), config=config)])
         return next(iter(predictions), None)
     return None
+
+
+def _is_safe_to_check(run: DiagnosedRun, runtime: str | None) -> bool:
+    """Whether a logged launch can be checked without starting, or waiting on, anything that the log names."""
+    logged = run.logged
+    launch = logged.launch
+    is_in_table = (run.result.runtime.build or 0) > 1  # any other runtime's name is looked for on disk
+    if (runtime is None and not is_in_table) or logged.has_own_patterns or launch.draft_repo:
+        return False
+    named = (launch.mmproj, launch.draft, launch.template_file, *launch.adapters, *launch.control_vectors)
+    files = [file for file in named if file]
+    if any(map(_NETWORK_PATH.match, (logged.file or "", *launch.flags, *files))):
+        return False
+    return all(map(os.path.isfile, files))
 
 
 def _build_name(run: DiagnosedRun) -> str:

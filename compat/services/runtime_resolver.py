@@ -100,7 +100,7 @@ def resolve_runtime(
     if is_on_disk(name):
         return _from_path(_path_of(name), name, table, permission)
     try:
-        return _constant(_from_name(name, table))
+        return _constant(named_target(name, table))
     except InputError as error:
         if os.path.lexists(name):
             return _from_path(Path(name), name, table, permission)
@@ -127,7 +127,7 @@ def _from_package(package: Package, table: "SupportTable") -> Target:
     if not package.runtime:
         fix = "Give the build instead: the image prints it when it is run with --version."
         raise InputError("unknown-runtime", f"The name of the image {package.name} tells no build.", fix)
-    target = _from_name(package.runtime, table)._replace(backend=package.backend)
+    target = named_target(package.runtime, table)._replace(backend=package.backend)
     if not package.is_floating:
         return target
     note = (
@@ -137,7 +137,8 @@ def _from_package(package: Package, table: "SupportTable") -> Target:
     return target._replace(runtime=target.runtime._replace(notes=(*target.runtime.notes, note)))
 
 
-def _from_name(name: str, table: "SupportTable") -> Target:
+def named_target(name: str, table: "SupportTable") -> Target:
+    """The target for a build, a version line or a release. Only the support table is asked."""
     from ..runtimes import apps, reported_apps, resolve
     from .support_tables import downstream
 
@@ -173,7 +174,7 @@ def _from_path(
         refusal = permission and front_ends.must_be_run(path) and permission.refusal_by_name(path)
         if refusal:
             return _constant(_not_run(path, name, refusal))
-        return _constant(_from_name(front_ends.release_of(path, front_end), table))
+        return _constant(named_target(front_ends.release_of(path, front_end), table))
     try:
         install = find_install(path)
         if permission:
@@ -195,12 +196,12 @@ def _stated_by_lm_studio(folder: Path, table: "SupportTable") -> Target | None:
 
     build = lm_studio.stated_build(folder)
     if build:
-        target = _from_name(build, table)
+        target = named_target(build, table)
         note = "The engine was not probed. Its build is the one that its release notes name."
         return target._replace(runtime=target.runtime._replace(notes=(note,)), is_llama_server=False)
     version = lm_studio.engine_version(folder)
     if version:
-        return _from_name(f"lm-studio:{version}", table)
+        return named_target(f"lm-studio:{version}", table)
     return None
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from ...model import InputError
 from ...model.command import Command, FileView
-from ...model.invocation import Invocation
 from ...util.formatting import quote
 from ...util.secrets import MASK, is_secret_variable
 from ...util.territory import Territory
@@ -28,7 +27,7 @@ class PendingEntry(NamedTuple):
 
     name: str | None
     """None if the command names its entries itself, as a router does."""
-    make_command: Callable[[], Command | Invocation]
+    make_command: Callable[[], Command]
     """Returns its command, which may be parsed already. Raises InputError for a mistake in the entry."""
 
 
@@ -54,7 +53,7 @@ class LaunchFile:
     @property
     def surroundings(self) -> Command:
         """Those of a program that is started with this file, in a folder that is not known."""
-        return Command(words=(), environment=os.environ, files=FileView(folders=(str(self.path.parent), ".")))
+        return Command(environment=os.environ, files=FileView(folders=(str(self.path.parent), ".")))
 
     def read(self, path: str) -> str:
         """Return the text of a file that it names."""

@@ -8,8 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from ...model.command import Command
-from ...model.invocation import Invocation
-from ..command import invocation, split_words
+from ..command import parse_command, split_words
 from ..docker import variables
 from ..local_paths import local_path
 from .base import LaunchFile, PendingEntry, check_length, mistake, substitute
@@ -24,7 +23,7 @@ _VARIABLE = re.compile(r"\$\{env\.(?P<name>[A-Za-z_]\w*)\}")
 _WINDOWS_WORD = re.compile(r'(?:\\"|"(?:\\"|[^"])*"|\S)+')
 
 
-def config_files(call: Invocation) -> list[str]:
+def config_files(call: Command) -> list[str]:
     """Return the paths of the files that a llama-swap command reads, in order and as it sees them."""
     (words,) = call.launches
     file = _option(words, "config")
@@ -73,7 +72,7 @@ def _macros(owner: Mapping[str, Value]) -> dict[str, str]:
 
 def _command(
     file: LaunchFile, value: Value, built_in: dict[str, str], shared: dict[str, str], parent: Command
-) -> Invocation:
+) -> Command:
     model = as_mapping(value, "A model")
     macros = built_in | shared | _macros(model)
     places = {name: place for place, name in enumerate(macros)}
@@ -88,7 +87,7 @@ def _command(
         raise mistake("It has no `cmd`.", "Give the command that starts the model.")
     assignments = [expand(as_text(item, "An item of `env`")) for item in as_list(model.get("env"))]
     environment = {**parent.environment, **variables(assignments, inherited={})}
-    call = invocation(parent._replace(words=tuple(words), environment=environment), file.read)
+    call = parse_command(parent._replace(words=tuple(words), environment=environment), file.read)
     if call.kind == "llama-swap":  # It could be given this very file.
         raise mistake("It starts another llama-swap.", "Check that one's file by itself.")
     return call

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ...model.invocation import Invocation, ModelArgument
+from ...model.command import Command, ModelArgument
 from ...util.file_names import shard_name
 from ...util.formatting import quote
 from ..local_paths import from_folder
@@ -41,7 +41,7 @@ def entries(file: LaunchFile) -> list[PendingEntry]:
     return [PendingEntry(name=file.path.stem, make_command=lambda: call)]
 
 
-def read(text: str, folder: Path) -> Invocation:
+def read(text: str, folder: Path) -> Command:
     """Return what Ollama would load for a Modelfile in this folder, in llama-server's flags."""
     values = defaultdict(list)
     for instruction in _instructions(text):
@@ -61,12 +61,10 @@ def read(text: str, folder: Path) -> Invocation:
                 unchecked.append(f"{name}, which Ollama converts to GGUF itself.")
             else:
                 flags += [flag, path]
-    return Invocation(
-        program="",
+    return Command(
         kind="ollama",
         models=(_model(model, folder),),
         launches=(tuple(flags),),
-        environment={},
         unchecked=tuple(unchecked),
     )
 
