@@ -1,37 +1,89 @@
 """What the rule engine promises to the author of a rule."""
 
+import re
+import subprocess
+import sys
+
 import pytest
 
-from ggufcheck.model import Capabilities, Launch
+from ggufcheck.model import Capabilities, Finding, Launch
 from ggufcheck.model.kinds import UnknownKindError
-from ggufcheck.rules import RuleContext
-from ggufcheck.rules.engine.inputs import UndeclaredInputError, declaration_of
-from ggufcheck.rules.rule import Rule
+from ggufcheck.rules.base import RuleContext, SharedResults, shared
 from ggufcheck.util.memo import Memo
 from support.facts import TABLE
 
 
-def no_findings(context, build):
-    yield from ()
+def results_for(work, *launches):
+    """What some work gives for each launch, and how often it ran."""
+    runs = []
+    results = SharedResults(lambda context: runs.append(1) or work(context.launch))
+    return [results.of(RuleContext(facts=None, launch=launch)) for launch in launches], len(runs)
 
 
-def context_for(rule):
-    context = RuleContext(facts=None, launch=Launch(context=512, slots=2))
-    return declaration_of(rule).inputs(context).context(context.facts)
+def test_a_rule_runs_once_for_each_set_of_values_that_it_read():
+    launches = [Launch(context=context, slots=slots) for context in (512, 1024) for slots in (1, 2)]
+    assert results_for(lambda launch: launch.slots, *launches) == ([1, 2, 1, 2], 2)
 
 
-def test_a_rule_reads_only_what_it_declares():
-    context = context_for(Rule(no_findings, flags=("context",)))
-    assert context.launch.context == 512
-    with pytest.raises(UndeclaredInputError, match="slots"):
-        _ = context.launch.slots
-    with pytest.raises(UndeclaredInputError, match="machine"):
-        _ = context.machine
+def test_a_field_that_only_some_launches_lead_to_is_told_apart():
+    launches = [Launch(embedding=embedding, slots=slots) for embedding in (False, True) for slots in (1, 2)]
+    results, _ = results_for(lambda launch: launch.embedding and launch.slots, *launches, *launches)
+    assert results == [False, False, 1, 2] * 2
 
 
-def test_a_declared_flag_must_exist():
-    with pytest.raises(ValueError, match="n_ctx"):
-        Rule(no_findings, flags=("n_ctx",))
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda launch: launch.cache_types[0],
+        lambda launch: launch._replace(slots=2).cache_k,
+        lambda launch: "f16" if launch == Launch() else "q8_0",
+        lambda launch: {Launch(): "f16"}.get(launch, "q8_0"),
+    ],
+    ids=["property", "method", "comparison", "hash"],
+)
+def test_a_field_counts_as_read_however_it_is_reached(work):
+    results, _ = results_for(work, Launch(), Launch(cache_k="q8_0"), Launch())
+    assert results == ["f16", "q8_0", "f16"]
+
+
+def test_what_a_shared_part_read_counts_as_read_by_each_rule_that_uses_it():
+    @shared
+    def part(context, build):
+        return context.launch.slots, build.has("architecture", "gemma3")
+
+    def rule(context):
+        build = Capabilities(TABLE.timeline, 4000)
+        return part(context, build), build.until
+
+    direct = Capabilities(TABLE.timeline, 4000)
+    direct.has("architecture", "gemma3")
+    facts = Memo()
+    for results in (SharedResults(rule), SharedResults(rule)):
+        found = [results.of(RuleContext(facts=facts, launch=Launch(slots=slots))) for slots in (1, 2)]
+        assert found == [((1, False), direct.until), ((2, False), direct.until)]
+
+
+@pytest.mark.parametrize(
+    ("message", "worded"),
+    [
+        ("This build's loader lacks it.", "b7's loader lacks it. One. Two."),
+        ("It is too large.", "On b7: It is too large. One. Two."),
+    ],
+)
+def test_a_doubted_finding_names_the_build_and_gives_its_reasons(message, worded):
+    doubted = Finding("code", "fails", message).doubted("One.", seen_on="b7").doubted("Two.")
+    assert doubted.message == message
+    assert doubted.worded() == Finding("code", "unknown", worded)
+
+
+def test_a_plain_check_imports_no_rules_for_what_its_launch_lacks(write, tmp_path):
+    program = "import ggufcheck, sys; ggufcheck.check(sys.argv[1], database=sys.argv[2]); print(*sys.modules)"
+    command = [sys.executable, "-c", program, write(), tmp_path / "new.db"]
+    modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    rules = [module for module in modules if module.startswith("ggufcheck.rules.")]
+    assert "ggufcheck.rules.registry" in rules
+    rare = re.compile("ollama|backends|companions|source|arguments|router|diagnosis")
+    assert not list(filter(rare.search, rules))
 
 
 def test_a_misspelt_kind_of_fact_raises():

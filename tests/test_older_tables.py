@@ -9,7 +9,7 @@ import pytest
 from ggufcheck.api import runtimes_update
 from ggufcheck.model import Capabilities, Finding, Timeline
 from ggufcheck.rules.base import Unchecked
-from ggufcheck.rules.engine.unmined import doubting_unmined
+from ggufcheck.rules.engine.doubt import doubting_unmined
 from ggufcheck.runtimes import load_table
 from ggufcheck.runtimes.data_directory import FORMAT, DataDirectory
 from ggufcheck.runtimes.downstream import load_downstream

@@ -9,7 +9,8 @@ import pytest
 import ggufcheck
 from ggufcheck.mining.symbolic.interpreter import ALWAYS_DEFINED
 from ggufcheck.model import Capabilities, Launch, Timeline
-from ggufcheck.rules import RuleContext, startup
+from ggufcheck.rules import RuleContext
+from ggufcheck.rules.startup.refusals import cache_types, other_settings
 from support.facts import TABLE, facts_of
 from support.small_models import MODELS
 
@@ -164,7 +165,7 @@ def test_doubt_arises_only_from_settings_that_the_launch_gives(tmp_path, clauses
     context = RuleContext(
         facts=facts_of(MODELS["head-64"], tmp_path / "model.gguf"), launch=Launch(**settings)
     )
-    findings = [*startup.cache_types(context, build), *startup.other_settings(context, build)]
+    findings = [*cache_types(context, build), *other_settings(context, build)]
     assert [finding.effect for finding in findings] == effects
 
 

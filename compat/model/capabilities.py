@@ -217,6 +217,11 @@ class Capabilities:
         self._consulted(until)
         return result
 
+    def include(self, other: "Capabilities") -> None:
+        """Count the facts that other work on this build consulted as consulted here."""
+        self.asked |= other.asked
+        self._consulted(other.until)
+
     def _consulted(self, next_change: int | None) -> None:
         if next_change is not None and (self.until is None or next_change < self.until):
             self.until = next_change

@@ -1,5 +1,6 @@
 """What a check concludes."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -20,6 +21,8 @@ _UNKNOWN_NAME_CODES = (
     "unknown-tensor-type",
     "unknown-projector",
 )
+_THE_BUILD = re.compile("[Tt]his build")
+"""The words that stand for the build in a rule's message."""
 
 
 def worst(effects: Iterable[str]) -> str:
@@ -62,6 +65,10 @@ class Finding(NamedTuple):
     """Shell commands that write the fix into a local file, or into a copy of it."""
     of_arguments: bool = False
     """True if the parser of the command line refuses the first subject, which another build may take."""
+    caveats: tuple[str, ...] = ()
+    """Sentences on why it is not certain. In a result they are part of `message`."""
+    seen_on: str | None = None
+    """The name of the build on which it was found, if that is not the user's. Likewise part of `message`."""
 
     @property
     def blocks(self) -> bool:
@@ -72,6 +79,27 @@ class Finding(NamedTuple):
     def lacks_name(self) -> bool:
         """Whether the build does not know a name in the file, such as its architecture."""
         return self.code in _UNKNOWN_NAME_CODES
+
+    def has_cause_of(self, other: "Finding") -> bool:
+        """Whether another build's finding is about the same thing."""
+        if self.code != other.code or self.effect != other.effect:
+            return False
+        return not self.subjects or not set(self.subjects).isdisjoint(other.subjects)
+
+    def doubted(self, reason: str | None = None, *, seen_on: str | None = None) -> "Finding":
+        """The same finding, with the effect `unknown`. It needs no reason if its message gives one."""
+        caveats = (*self.caveats, reason) if reason else self.caveats
+        return self._replace(effect="unknown", caveats=caveats, seen_on=self.seen_on or seen_on)
+
+    def worded(self) -> "Finding":
+        """The finding as a result has it: the message names the build, and ends with the caveats."""
+        if not self.caveats and not self.seen_on:
+            return self
+        message = " ".join((self.message, *self.caveats))
+        if self.seen_on:
+            parts = _THE_BUILD.split(message)
+            message = self.seen_on.join(parts) if parts[1:] else f"On {self.seen_on}: {message}"
+        return self._replace(message=message, caveats=(), seen_on=None)
 
 
 class Result(NamedTuple):

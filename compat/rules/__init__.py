@@ -5,7 +5,6 @@ no build numbers.
 """
 
 from .base import RuleContext
-from .engine.evaluator import Evaluator
-from .engine.preload import load_common_facts
+from .engine.evaluator import Evaluator, load_common_facts
 
 __all__ = ["Evaluator", "RuleContext", "load_common_facts"]

@@ -1,18 +1,22 @@
-"""What every rule takes and gives."""
+"""What every rule takes and gives, and how launches share what a rule finds."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, wraps
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, NamedTuple, ParamSpec, TypeVar, cast
 
-from ..model import Capabilities, Facts, Finding, Launch, Rendering
+from ..model import Capabilities, Facts, Finding, Launch, Rendering, Timeline
 from ..model.companions import UnreadableCompanion
 from ..model.memory import Machine
-from ..util.memo import Memo
+from ..util.memo import Memo, memoize
 
 if TYPE_CHECKING:
     from ..model.source import Comparison
+
+T = TypeVar("T")
+P = ParamSpec("P")
 
 ProjectorRole = Literal["named", "fetched", "listed"]
 """The projector was "named" by the user, will be "fetched" by -hf, or is merely "listed" in the repo."""
@@ -20,7 +24,7 @@ ProjectorRole = Literal["named", "fetched", "listed"]
 
 @dataclass(frozen=True)
 class RuleContext(Memo):
-    """What would be loaded, and how. A rule sees `machine` and a flag only if its Rule declares them."""
+    """What would be loaded, and how."""
 
     facts: Facts
     launch: Launch = field(default_factory=Launch)
@@ -46,6 +50,33 @@ class RuleContext(Memo):
         is_later_shard = header.integer("split.no") and (header.integer("split.count") or 0) > 1
         return not is_later_shard and self.facts.summary.kind in ("model", "vocabulary")
 
+    @cached_property
+    def peers(self) -> Memo:
+        """One object for all contexts that differ only in their launch, which keeps what they share."""
+        return _peers(self.facts, _surroundings_of(self))
+
+    def with_launch(self, launch: Launch) -> "RuleContext":
+        """The same files on the same machine, with another launch."""
+        peer = object.__new__(RuleContext)  # `replace` is several times slower, and forgets the peers
+        vars(peer).update(vars(self), launch=launch, _memo={})
+        return peer
+
+    def with_facts(self, facts: Facts) -> "RuleContext":
+        """The same launch, of another model."""
+        if facts is self.facts:
+            return self
+        return replace(self, facts=facts)
+
+
+_surroundings_of = attrgetter(
+    *(member.name for member in fields(RuleContext) if member.name not in ("facts", "launch"))
+)
+
+
+@memoize
+def _peers(facts: Facts, surroundings: Hashable) -> Memo:
+    return Memo()
+
 
 class Unchecked(NamedTuple):
     """Something that the verdict does not cover, and why."""
@@ -54,7 +85,96 @@ class Unchecked(NamedTuple):
 
 
 Findings = Iterator[Finding | Unchecked]
+Items = list[Finding | Unchecked]
 Check = Callable[[RuleContext, Capabilities], Findings]
+
+
+class _RecordingLaunch:
+    """Stands in for a Launch, and notes which of its fields and properties are read."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self.names_read: set[str] = set()
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._launch, name)
+        if callable(value):
+            return getattr(self._whole(), name)
+        self.names_read.add(name)
+        setattr(self, name, value)
+        return value
+
+    def __eq__(self, other: object) -> bool:
+        return self._whole() == other
+
+    def __hash__(self) -> int:
+        return hash(self._whole())
+
+    def _whole(self) -> Launch:
+        """The launch itself, for a method that may read any field."""
+        self.names_read.update(Launch._fields)
+        return self._launch
+
+
+class SharedResults(Generic[T]):
+    """Does some work once for each distinct set of values that it reads from a launch.
+
+    It serves contexts that differ only in their launch, so it is kept on their `peers`.
+    """
+
+    def __init__(self, work: Callable[[RuleContext], T]) -> None:
+        self._work = work
+        self._names: set[str] = set()  # all that the work has read from any launch
+        self._values_in: Callable[[Launch], Hashable] = lambda launch: None
+        self._results: dict[Hashable, T] = {}
+        self._reads_command_line = False
+
+    def of(self, context: RuleContext) -> T:
+        """The work's result for a context."""
+        if self._reads_command_line:  # which no two cells of a sweep have in common
+            return self._work(context)
+        try:
+            return self._results[self._values_in(context.launch)]
+        except KeyError:
+            pass
+        launch = _RecordingLaunch(context.launch)
+        result = self._work(context.with_launch(cast(Launch, launch)))
+        if not launch.names_read <= self._names:
+            self._names |= launch.names_read
+            self._values_in = attrgetter(*self._names)
+            self._results.clear()
+            self._reads_command_line = "flags" in self._names
+        self._results[self._values_in(context.launch)] = result
+        return result
+
+
+def shared(
+    work: Callable[Concatenate[RuleContext, Capabilities, P], T],
+) -> Callable[Concatenate[RuleContext, Capabilities, P], T]:
+    """Run a part of a rule once for each build and each distinct set of values that it reads from a launch.
+
+    Further arguments must be positional and hashable. The result must not keep the context.
+    """
+
+    @wraps(work)
+    def sharing(context: RuleContext, build: Capabilities, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        result: T
+        result, consulted = _shared_work(context.peers, work, build.timeline, build.build, args).of(context)
+        build.include(consulted)
+        return result
+
+    return sharing
+
+
+@memoize
+def _shared_work(
+    peers: Memo, work: Callable[..., Any], timeline: Timeline, number: int, args: tuple[Any, ...]
+) -> SharedResults[tuple[Any, Capabilities]]:
+    def run(context: RuleContext) -> tuple[Any, Capabilities]:
+        build = Capabilities(timeline, number)
+        return work(context, build, *args), build
+
+    return SharedResults(run)
 
 
 _PLACEHOLDER = re.compile(r"%(?P<width>\d*)(?:\.\d+)?(?:z|ll?)?(?P<conversion>[sdufgi])")

@@ -66,5 +66,5 @@ def unreadable(context: RuleContext, role: CompanionRole, prints: str | None) ->
         if companion.code == "not-gguf" and role == "adapter":
             finding = finding._replace(fix="Convert it with llama.cpp's convert_lora_to_gguf.py.")
         if context.launch.program == "unknown":  # it may be a wrapper, whose paths are those of a container
-            finding = finding._replace(effect="unknown")
+            finding = finding.doubted()
         yield from about(role, companion.name, [finding])

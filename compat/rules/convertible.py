@@ -101,9 +101,7 @@ def _unknown_class(source: SourceModel, build: Capabilities) -> Finding:
     if had_no_script or build.get(SCRIPT, "other-script") in architectures:
         could_load = any(build.has("architecture", architecture) for architecture in architectures)
         if could_load:
-            return finding._replace(
-                effect="unknown", message=f"{message} Another of its scripts may take it."
-            )
+            return finding.doubted("Another of its scripts may take it.")
     return finding
 
 
@@ -127,7 +125,7 @@ def _quantisation(source: SourceModel, facts: ClassFacts, build: Capabilities) -
     else:
         return
     if facts.get("dequantises"):
-        finding = finding._replace(effect="unknown", message=f"{message} This class's own code may.")
+        finding = finding.doubted("This class's own code may.")
     yield finding._replace(fix=_UNQUANTISED)
 
 

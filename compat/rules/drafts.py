@@ -1,10 +1,13 @@
 """Checks of a draft model: that it loads, that it suits the model, and that the build will use it."""
 
+from collections.abc import Sequence
+
 from ..model import Capabilities, Facts, Finding
 from ..util.formatting import format_list, quote
 from .base import Findings, RuleContext, render
 from .companions import about, file_name, not_analysed
 from .draft_vocabulary import vocabulary_difference
+from .engine.rule import Rule
 from .layout import cache_layout
 from .mtp import drafts as drafts_with_own_block
 from .speculation import MTP, SERVER, SIMPLE, asked_types, draft_context, is_assistant, types_in_effect
@@ -20,18 +23,14 @@ _CONSEQUENCES = {
 }
 
 
-def draft_model(context: RuleContext, build: Capabilities) -> Findings:
+def draft_model(context: RuleContext, build: Capabilities, rules: Sequence[Rule]) -> Findings:
     """Check that the draft loads, by the rules for any model. Mirrors `llama_model_load_from_file`."""
     if not context.draft or not context.has_model_keys or build.has(SERVER, "ignores-draft"):
         return
-    # The registry imports this module.
-    from .engine.apply import apply_rule
-    from .registry import RULES
-
     as_model = draft_context(context, context.draft, build)
-    for rule in RULES:
-        if rule.may_block and rule.stage != "launch":
-            yield from about("draft", file_name(context.draft), apply_rule(rule, as_model, build))
+    for rule in rules:
+        if rule.may_block:
+            yield from about("draft", file_name(context.draft), rule.apply(as_model, build))
 
 
 def drafting(context: RuleContext, build: Capabilities) -> Findings:
@@ -182,7 +181,9 @@ def _special_as_simple(context: RuleContext, draft: Facts, own_type: str) -> Fin
         finding = finding._replace(replaces=("--spec-type", SIMPLE))
     if _is_only_a_block(draft):
         return finding  # the runtime crashes on the layers that are not there
-    return finding._replace(effect="unknown" if is_assistant(draft) else "warns")
+    if is_assistant(draft):
+        return finding.doubted()
+    return finding._replace(effect="warns")
 
 
 def _mtp(context: RuleContext, draft: RuleContext, build: Capabilities) -> Findings:

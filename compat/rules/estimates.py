@@ -101,7 +101,8 @@ def _usable_part(machine: Machine, backend: str | None) -> Machine:
 
 def _on_backend(context: RuleContext, build: Capabilities) -> tuple[Launch, Refusals]:
     """Return the launch without the flash attention that the back end turns off, and what else it refuses."""
-    from .backends import attention_of, refused_tensors
+    from .backends.attention import attention_of
+    from .backends.weights import refused_tensors
 
     launch = context.launch
     attention = attention_of(context, build)

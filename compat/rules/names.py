@@ -8,11 +8,7 @@ from ..model.results import Blame
 from ..util.formatting import closest_match, format_build_ranges, quote
 from .base import Findings, RuleContext, printed
 from .file_kind import is_for_another_runtime
-from .file_kind import kind as kind
 from .keys import RECONVERT, Keys
-from .ollama_engine import is_translated
-from .tensor_types import tensor_types as tensor_types
-from .tensor_types import type_ids as type_ids
 
 ARCHITECTURE = "general.architecture"
 TOKENIZER = "tokenizer.ggml.model"
@@ -103,7 +99,8 @@ def architecture(context: RuleContext, build: Capabilities) -> Findings:
     """Check that the build has a loader for the architecture. Mirrors `llama_model_create`."""
     if not context.has_model_keys or architecture_of(context, build):
         return
-    if is_for_another_runtime(context, build) or is_translated(context, build):
+    is_renamed = build.has("translated_architecture", context.facts.summary.architecture or "")
+    if is_renamed or is_for_another_runtime(context, build):
         return
     keys = Keys(context, build)
     value = keys.find(ARCHITECTURE, "str")

@@ -1,53 +1,88 @@
-"""Every rule, in the order in which the loader meets what it checks. rule.py describes the fields."""
+"""Every rule, in the order in which the loader meets what it checks. engine/rule.py describes the fields.
 
+A rule about something that most launches lack is `deferred`, so that they do not import it.
+"""
+
+from ..model import Capabilities
 from . import (
-    adapters,
-    arguments,
-    backends,
     container,
     conversation,
-    doubt,
-    drafts,
+    file_kind,
     fit,
-    graph,
     layout,
     mtp,
     names,
-    ollama_engine,
     programs,
-    projector,
     quant_label,
-    router,
     shards,
-    source,
-    startup,
     template,
+    tensor_types,
     tokenizer,
     tokens,
     turn_tokens,
 )
-from .rule import ALL_FLAGS, Rule
+from .base import RuleContext
+from .engine import doubt
+from .engine.rule import Rule, deferred, is_ollama
+from .graph import hyperparameters, kernels, projections, prompts, serving
+from .startup import experts, refusals, requests
+
+
+def _has_flags(context: RuleContext, build: Capabilities) -> bool:
+    return bool(context.launch.flags or context.launch.bench_words)
+
+
+def _has_presets(context: RuleContext, build: Capabilities) -> bool:
+    return context.launch.presets is not None
+
+
+def _has_backend_or_gpu(context: RuleContext, build: Capabilities) -> bool:
+    return bool(context.launch.backend or (context.machine and context.machine.vram))
+
+
+def _has_backend(context: RuleContext, build: Capabilities) -> bool:
+    return context.launch.backend is not None
+
+
+def _may_use_gpu(context: RuleContext, build: Capabilities) -> bool:
+    return _has_backend_or_gpu(context, build) or bool(context.launch.gpu_layers)
+
+
+def _has_adapters(context: RuleContext, build: Capabilities) -> bool:
+    return bool(context.adapters or context.control_vectors or context.unreadable_companions)
+
+
+def _drafts(context: RuleContext, build: Capabilities) -> bool:
+    return bool(context.draft or context.launch.spec_type)
+
+
+def _has_projector(context: RuleContext, build: Capabilities) -> bool:
+    return context.projector is not None
+
+
+def _has_source(context: RuleContext, build: Capabilities) -> bool:
+    return context.comparison is not None
+
+
+def _on_ollama(context: RuleContext, build: Capabilities) -> bool:
+    return is_ollama(build.timeline)
+
 
 VERSION_RULE = Rule(container.version, stage="file")
 """If this finds anything, the build cannot read the file and no other rule applies."""
 
-RULES = [
-    Rule(programs.unified_program, stage="launch", may_block=False, flags=("is_unified_program",)),
-    Rule(router.presets, stage="launch", may_block=False, flags=("presets",)),
-    # With the flag written another way, the file may still load.
-    Rule(arguments.spelling, stage="launch", may_block=False, flags=ALL_FLAGS),
-    Rule(backends.named_devices, stage="launch", may_block=False, flags=ALL_FLAGS, machine=True),
+_OF_LOADING = [
     Rule(container.structure, stage="file"),
-    Rule(names.tensor_types, stage="file"),
+    Rule(tensor_types.tensor_types, stage="file"),
     Rule(container.bounds, stage="file"),
     Rule(shards.shards, stage="file"),
-    Rule(names.kind, stage="file"),
-    Rule(ollama_engine.own_engine, stage="file"),
+    Rule(file_kind.kind, stage="file"),
+    Rule(deferred("ollama_engine.own_engine", _on_ollama), stage="file"),
     Rule(doubt.misread_source),
-    Rule(ollama_engine.translation, stage="file"),
+    Rule(deferred("ollama_engine.translation", _on_ollama), stage="file"),
     Rule(names.architecture),
     Rule(layout.hyperparameters),
-    Rule(graph.layer_count),
+    Rule(hyperparameters.layer_count),
     Rule(tokenizer.required_keys),
     Rule(names.tokenizer),
     Rule(tokens.pre_tokenizer, may_block=False),
@@ -56,47 +91,50 @@ RULES = [
     Rule(tokens.special, may_block=False),
     Rule(tokenizer.needed_tokens),
     Rule(layout.tensors),
-    Rule(graph.projections),
-    Rule(graph.kernel_types, flags=backends.PLACEMENT_FIELDS),
-    Rule(graph.epsilon),
-    Rule(graph.rope),
-    Rule(graph.attention),
-    Rule(graph.gating),
-    Rule(graph.prompt, flags=("program",)),
+    Rule(projections.projections),
+    Rule(kernels.kernel_types),
+    Rule(hyperparameters.epsilon),
+    Rule(hyperparameters.rope),
+    Rule(hyperparameters.attention),
+    Rule(hyperparameters.gating),
+    Rule(prompts.prompt),
+]
+"""The rules for any model that is loaded, a draft included."""
+
+RULES = [
+    Rule(programs.unified_program, stage="launch", may_block=False),
+    Rule(deferred("router.presets", _has_presets), stage="launch", may_block=False),
+    # With the flag written another way, the file may still load.
+    Rule(deferred("arguments.spelling", _has_flags), stage="launch", may_block=False),
+    Rule(deferred("backends.rules.named_devices", _has_backend_or_gpu), stage="launch", may_block=False),
+    *_OF_LOADING,
     # These say nothing about which builds load the file.
-    Rule(graph.drafter, stage="launch", may_block=False),
+    Rule(serving.drafter, stage="launch", may_block=False),
     Rule(mtp.alone, stage="launch", may_block=False),
-    Rule(graph.diffusion, stage="launch", may_block=False, flags=("program", "embedding", "reranking")),
-    Rule(graph.position_bias, stage="launch", may_block=False, flags=ALL_FLAGS),
-    Rule(container.mapping, stage="launch", flags=("mmap",)),
+    Rule(serving.diffusion, stage="launch", may_block=False),
+    Rule(serving.position_bias, stage="launch", may_block=False),
+    Rule(container.mapping, stage="launch"),
     Rule(mtp.asked, stage="launch"),
     Rule(mtp.idle, may_block=False),
-    Rule(adapters.lora_adapters, stage="launch", flags=("program",)),
-    Rule(adapters.control_vectors, stage="launch", flags=("program",)),
-    Rule(drafts.draft_model, stage="launch"),
-    Rule(drafts.drafting, stage="launch", flags=("program",)),
-    Rule(projector.projector, stage="launch"),
+    Rule(deferred("adapters.lora_adapters", _has_adapters), stage="launch"),
+    Rule(deferred("adapters.control_vectors", _has_adapters), stage="launch"),
+    Rule(deferred("drafts.draft_model", _drafts, rules=_OF_LOADING), stage="launch"),
+    Rule(deferred("drafts.drafting", _drafts), stage="launch"),
+    Rule(deferred("projector.projector", _has_projector), stage="launch"),
     # With other flags, the file may still load.
-    Rule(startup.cache_types, stage="launch", may_block=False, flags=startup.LAUNCH_FIELDS),
-    Rule(startup.other_settings, stage="launch", may_block=False, flags=startup.LAUNCH_FIELDS),
-    Rule(
-        startup.expert_cache, stage="launch", may_block=False, flags=(*startup.LAUNCH_FIELDS, "expert_cache")
-    ),
-    Rule(startup.embeddings, stage="launch", may_block=False, flags=startup.LAUNCH_FIELDS),
-    Rule(startup.slot_size, stage="launch", may_block=False, flags=ALL_FLAGS),
-    Rule(startup.images, stage="launch", may_block=False, flags=(*startup.LAUNCH_FIELDS, "image_max_tokens")),
-    Rule(backends.computing, stage="launch", flags=backends.LAUNCH_FIELDS),
-    Rule(backends.any_backend, stage="launch", may_block=False, flags=backends.LAUNCH_FIELDS, machine=True),
+    Rule(refusals.cache_types, stage="launch", may_block=False),
+    Rule(refusals.other_settings, stage="launch", may_block=False),
+    Rule(experts.expert_cache, stage="launch", may_block=False),
+    Rule(requests.embeddings, stage="launch", may_block=False),
+    Rule(requests.slot_size, stage="launch", may_block=False),
+    Rule(requests.images, stage="launch", may_block=False),
+    Rule(deferred("backends.rules.computing", _has_backend), stage="launch"),
+    Rule(deferred("backends.rules.any_backend", _may_use_gpu), stage="launch", may_block=False),
     # A full GPU says nothing about which builds load the file.
-    Rule(fit.memory, stage="launch", may_block=False, flags=ALL_FLAGS, machine=True, needs_llama_cpp=False),
-    Rule(template.engine, stage="launch", flags=("jinja", "template", "template_file")),
-    Rule(conversation.conversation, stage="launch", may_block=False, flags=("jinja",)),
-    Rule(turn_tokens.markers, stage="launch", may_block=False, flags=("template", "template_file")),
-    Rule(
-        source.compare,
-        stage="launch",
-        may_block=False,
-        flags=("program", "jinja", "template", "template_file"),
-    ),
+    Rule(fit.memory, stage="launch", may_block=False, needs_llama_cpp=False),
+    Rule(template.engine, stage="launch"),
+    Rule(conversation.conversation, stage="launch", may_block=False),
+    Rule(turn_tokens.markers, stage="launch", may_block=False),
+    Rule(deferred("source.compare", _has_source), stage="launch", may_block=False),
     Rule(quant_label.label, stage="file", may_block=False),
 ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..model import Capabilities, Facts
 from ..model.facts import token_type
-from .base import RuleContext
+from .base import RuleContext, shared
 from .keys import Keys
 from .names import PRE_TOKENIZER, TokenizerSpec, tokenizer_of
 
@@ -54,6 +54,7 @@ def special_token_keys(build: Capabilities) -> Sequence[tuple[str, str]]:
     return build.get("behaviour", "special-keys") or ()
 
 
+@shared
 def special_tokens(context: RuleContext, build: Capabilities) -> SpecialTokens | None:
     """Return the model's special tokens on this build, or None if it loads no vocabulary."""
     facts = context.facts

@@ -93,14 +93,14 @@ def _with_jinja(
         finding = _failure_to_run(cause, context, build, on_one_message=at_once, features=reached)
         if finding.blocks and build.has("behaviour", "template-fallback"):
             # Its engine may not parse so new a template at all, and the build then goes on with ChatML.
-            return finding._replace(effect="unknown")
+            return finding.doubted()
         return finding
     if rendering.render_error:
         cause = f"fails on a plain conversation ({rendering.render_error})"
         finding = _failure_to_run(cause, context, build, on_one_message=rendering.fails_on_one_message)
         if finding.blocks and not rendering.raises:
             # The runtime's engine is more lenient than Jinja about undefined values, so this is no proof.
-            return finding._replace(effect="unknown")
+            return finding.doubted()
         return finding
     if rendering.problem:
         message = f"The server runs the chat template at start-up, and may not finish: {rendering.problem}."

@@ -10,9 +10,9 @@ from ...memory import CACHE_TYPES, is_quantised, uses_flash
 from ...model import Capabilities
 from ...model.memory import CacheLayout, Layer
 from ..base import RuleContext
-from ..layout import cache_layout, outcome_of
+from ..layout import outcome_of
 from ..startup.settings import flash_settings
-from ..startup.trial import Trial
+from ..startup.trial import Trial, caches_by_keys, without_flags
 from .support import LOADER, Answer, Gpu, gpu_of
 
 Place = Literal["gpu", "cpu", "off"]
@@ -89,7 +89,7 @@ class Attention:
 
     @cached_property
     def _layout(self) -> CacheLayout | None:
-        return cache_layout(self._context, self._build, flash=True, by_keys_alone=True)
+        return caches_by_keys(self._context, self._build)
 
     def _attends(self, layer: int) -> bool:
         return self._layout is None or self._is_encoder or self._layout.layers[layer].k > 0
@@ -123,7 +123,7 @@ class Attention:
             return False
         if not uses_flash(self._launch, self._build):
             return False
-        trial = Trial(self._context, self._build, flash_settings("on"))
+        trial = Trial(without_flags(self._context), self._build, flash_settings("on"))
         return bool(trial.value("flash_attn") != 0)
 
     def is_forced(self, cache: Cache) -> bool:

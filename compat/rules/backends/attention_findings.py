@@ -62,7 +62,7 @@ class _Faults:
             return Unchecked(f"Whether {doubt}.")
         message = f"A quantised V cache needs flash attention, and it is not known whether {doubt}."
         finding = self._failure("invalid-flags", message, prints=self._build.get(LOADER, "quantised-v"))
-        return finding._replace(effect="unknown")
+        return finding.doubted()
 
     def flash_on_cpu(self) -> Finding:
         message = f"{self._no_flash_attention()}. The CPU computes it, which makes prompts many times slower."

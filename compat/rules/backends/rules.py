@@ -8,19 +8,9 @@ from ...util.formatting import format_list
 from ..base import Findings, RuleContext, Unchecked
 from ..startup.refusals import main_gpu
 from .attention_findings import attention_findings
-from .support import PLACEMENT_FIELDS, Gpu, gpu_of
+from .devices import device_names, layers_without_gpu, split_mode
+from .support import Gpu, gpu_of
 from .weights import weight_types
-
-LAUNCH_FIELDS = (
-    *PLACEMENT_FIELDS,
-    "backend_is_usual",
-    "placements",
-    "kv_offload",
-    "flash",
-    "cache_k",
-    "cache_v",
-)
-"""The fields of Launch that `computing` reads."""
 
 
 def computing(context: RuleContext, build: Capabilities) -> Findings:
@@ -31,8 +21,6 @@ def computing(context: RuleContext, build: Capabilities) -> Findings:
 
 
 def _computing_on(gpu: Gpu) -> Findings:
-    from .devices import split_mode
-
     yield from split_mode(gpu)
     if gpu.layers_asked_for == 0:
         return
@@ -53,8 +41,6 @@ def named_devices(context: RuleContext, build: Capabilities) -> Findings:
         yield from main_gpu(context, build, gpu_count)
     if not launch.backend or not launch.flags:
         return
-    from .devices import device_names, layers_without_gpu
-
     yield from device_names(launch, launch.backend, gpu_count, build)
     if launch.backend == CPU:
         yield from layers_without_gpu(launch, build)

@@ -9,8 +9,6 @@ from ..base import RuleContext
 from ..layout.formulas import formula
 
 LOADER = "backends/loader"
-PLACEMENT_FIELDS = ("backend", "gpu_layers", "devices", "split_mode", "main_gpu", "program")
-"""The fields of Launch that decide which layers go on a GPU."""
 
 _TRAITS = {
     "GGML_CUDA_FA_ALL_QUANTS": "it was compiled with GGML_CUDA_FA_ALL_QUANTS, unlike llama.cpp's releases",
@@ -110,7 +108,7 @@ class Gpu:
             return finding
         finding = finding._replace(message=f"{finding.message} That holds unless {answer.unless}.")
         if finding.effect == "fails" and not self.context.launch.backend_is_usual:
-            return finding._replace(effect="unknown")
+            return finding.doubted()
         return finding
 
 

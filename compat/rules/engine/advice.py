@@ -1,10 +1,13 @@
 """How to fix a finding, given the builds that do load the file."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-from ...model import BuildRange, Finding
+from ...model import BuildRange, Finding, Target
+from ...model.capabilities import covers
 from ...util.formatting import format_build_ranges
+from .builds import BuildRanges
 
 Label = Callable[[int], str]
 
@@ -12,16 +15,58 @@ Label = Callable[[int], str]
 _REMOVABLE = ("unknown-architecture", "unknown-tensor-type")
 
 
-def advise(
-    finding: Finding, build: int, loads_on: Sequence[BuildRange], fixed_from: int | None, label: Label
-) -> str | None:
-    """The text of a finding's fix: its flags first, then another build or file.
+class Adviser(NamedTuple):
+    """Words the fixes for one launch on one runtime."""
 
-    `fixed_from` is the first later build without this finding, whether or not the file loads there.
-    """
+    target: Target
+    upstream: BuildRanges
+    releases: BuildRanges | None
+    """The runtime's own, if it counts releases and not llama.cpp's builds."""
+    reported: Mapping[str, int]
+    """For a name such as an architecture, an upstream build that users report to run it."""
+
+    def fix(self, finding: Finding) -> str | None:
+        """The text of a finding's fix."""
+        target = self.target
+        if target.builds and self.releases:
+            release, _ = target.builds
+            return self._fix_on_release(finding, release, self.releases)
+        build = target.runtime.build
+        loads_on = self.upstream.loads_on
+        fix = _advise(finding, build or self.upstream.timeline.newest, self.upstream)
+        if not finding.blocks or not loads_on:
+            return fix
+
+        newest_range = loads_on[-1]
+        differs_from_upstream = target.evidence != "table" and (not build or covers(newest_range, build))
+        if differs_from_upstream and finding.blame in ("build", "fork"):
+            return f"The file is fine for upstream's llama.cpp, on {format_build_ranges(loads_on)}."
+        first_known, _ = newest_range
+        reported = self.reported.get(next(iter(finding.subjects), ""))
+        if reported and reported < first_known:
+            return f"{fix} (b{reported} is reported to run it too, but was not analysed.)"
+        return fix
+
+    def _fix_on_release(self, finding: Finding, release: int, releases: BuildRanges) -> str | None:
+        """Advise a later release of the same runtime if one helps, and otherwise llama.cpp itself."""
+        fix = _advise(finding, release, releases)
+        on_upstream = self.upstream.loads_on
+        if not finding.blocks or not on_upstream or finding.blame in ("file", "launch"):
+            return fix
+        if any(first > release for first, _ in releases.loads_on):
+            return fix
+        may_load = finding.code == "not-modelled"
+        if not releases.loads_on and not may_load:
+            newest = releases.timeline.label(releases.timeline.newest)
+            fix = f"No release up to {newest}, the newest in the support table, loads it; a later one may."
+        return f"{fix} llama.cpp loads the file as it is, on {format_build_ranges(on_upstream)}."
+
+
+def _advise(finding: Finding, build: int, ranges: BuildRanges) -> str | None:
+    """Advise the finding's flags first, and then another build or file."""
     advice = finding.fix
-    if finding.blocks:
-        advice = _advise_build(finding, build, loads_on, fixed_from, label)
+    if finding.blocks and finding.blame not in ("fork", "launch"):
+        advice = _advise_build(finding, build, ranges)
     if not finding.flags:
         return advice
     flags = f"`{shlex.join(finding.flags)}`"
@@ -34,11 +79,9 @@ def advise(
     return f"Run with {flags}. {advice}"
 
 
-def _advise_build(
-    finding: Finding, build: int, loads_on: Sequence[BuildRange], fixed_from: int | None, label: Label
-) -> str | None:
-    if finding.blame in ("fork", "launch"):
-        return finding.fix
+def _advise_build(finding: Finding, build: int, ranges: BuildRanges) -> str | None:
+    loads_on = ranges.loads_on
+    label = ranges.timeline.label
     later = [(first, without) for first, without in loads_on if first > build]
     earlier = [(first, without) for first, without in loads_on if first <= build]
     if finding.blame == "file":
@@ -50,6 +93,7 @@ def _advise_build(
     # Older builds do not run such a chat template either: they ignore it.
     if earlier and finding.code != "chat-template":
         return _advise_older_build(finding, earlier[-1], label)
+    fixed_from = ranges.fixed_from(finding, build)
     if fixed_from:
         name = label(fixed_from)
         return (

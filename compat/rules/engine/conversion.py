@@ -1,6 +1,6 @@
 """Judges a source model's conversion on a runtime, and finds the builds on which it works."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from ...model import BuildRange, Capabilities, Finding, Target, Timeline
@@ -9,17 +9,19 @@ from ...model.converter import CLASSES
 from ...model.source import SourceModel
 from ...util.formatting import format_build_ranges, format_list
 from .. import convertible
-from ..base import Findings, Unchecked
-from .doubted import Items, doubting
-from .per_build import reworded_for
-from .unmined import doubting_unmined
+from ..base import Findings, Items, Unchecked
+from .builds import BuildRanges, blocked_ranges, bracket_of, first_build, within
+from .doubt import doubting
 
 _ONLY_LIKELY = (
     "The tensors and the other keys of config.json, on which a known class can still fail; "
     "and the installed transformers package, on which the converter depends."
 )
-
-_Check = Callable[[Capabilities], Findings]
+_NO_ARCHITECTURE = Finding(
+    code="unknown-architecture",
+    effect="unknown",
+    message="The converter lists the class, but its source does not tell the architecture.",
+)
 
 
 def judge_conversion(source: SourceModel, target: Target, upstream: Timeline) -> Conversion:
@@ -47,14 +49,13 @@ def judge_conversion(source: SourceModel, target: Target, upstream: Timeline) ->
     elif architectures:
         items += _across(partial(convertible.loads, architectures[0]), target.timeline, target.builds)
     elif convertible.class_facts(source, build) is not None:
-        message = "The converter lists the class, but its source does not tell the architecture."
-        items.append(Finding(code="unknown-architecture", effect="unknown", message=message))
+        items.append(_NO_ARCHITECTURE)
     if architectures[1:]:
         others = format_list(architectures[1:])
         items.append(Unchecked(f"The architecture may instead be {others}, depending on config.json."))
 
-    works_on = tuple(_working_ranges(source, upstream))
-    findings = [item for item in items if isinstance(item, Finding)]
+    works_on = _working_ranges(source, upstream)
+    findings = [item.worded() for item in items if isinstance(item, Finding)]
     unchecked = [item.reason for item in items if isinstance(item, Unchecked)]
     architectures = architectures or _architectures(source, Capabilities(upstream, upstream.newest))
     return Conversion(
@@ -73,61 +74,25 @@ def _architectures(source: SourceModel, build: Capabilities) -> list[str]:
     return (convertible.class_facts(source, build) or {}).get("architectures", [])
 
 
-def _on_analysed(check: _Check, build: Capabilities) -> Items:
-    def run(capabilities: Capabilities) -> Items:
-        return list(doubting_unmined(check(capabilities), capabilities))
-
-    return doubting(run, build)
-
-
-def _across(check: _Check, timeline: Timeline, builds: tuple[int, int]) -> Items:
-    """Run a check on the analysed builds around a runtime. A failure is certain only if both have it."""
-    first, last = builds
-    below = timeline.bracketing_builds(first).below
-    above = timeline.bracketing_builds(last).above
-    older = _on_analysed(check, Capabilities(timeline, below))
-    if above == below:
-        return older
-    if above is None:
-        return _unsettled(older, timeline.label(below), "Your build is newer and has not been analysed.")
-    newer = _on_analysed(check, Capabilities(timeline, above))
-    if _blocks(older) == _blocks(newer):
-        return newer
-    failing, here, there = (older, below, above) if _blocks(older) else (newer, above, below)
-    caveat = f"{timeline.label(there)} does not have this problem, and your build is between them."
-    return _unsettled(failing, timeline.label(here), caveat)
+def _across(check: Callable[[Capabilities], Findings], timeline: Timeline, builds: tuple[int, int]) -> Items:
+    """Run a check on the analysed builds around a runtime."""
+    bracket = bracket_of(timeline, *builds)
+    return within(bracket, timeline, lambda number: doubting(check, Capabilities(timeline, number)))
 
 
-def _blocks(items: Items) -> bool:
-    return any(isinstance(item, Finding) for item in items)
+def _converts_and_loads(source: SourceModel, build: Capabilities) -> Findings:
+    yield from convertible.converts(source, build)
+    architectures = _architectures(source, build)
+    if architectures:
+        yield from convertible.loads(architectures[0], build)
+    else:
+        yield _NO_ARCHITECTURE
 
 
-def _unsettled(items: Items, label: str, caveat: str) -> Items:
-    unsettled: Items = []
-    for item in items:
-        if isinstance(item, Finding):
-            item = item._replace(effect="unknown", message=f"{reworded_for(item.message, label)} {caveat}")
-        unsettled.append(item)
-    return unsettled
-
-
-def _working_ranges(source: SourceModel, timeline: Timeline) -> Iterator[BuildRange]:
-    """Yield the ranges of builds that convert the model and load the result."""
-    first = None
-    number: int | None = 0
-    while number is not None:
-        build = Capabilities(timeline, number)
-        items = _on_analysed(partial(convertible.converts, source), build)
-        architectures = _architectures(source, build)
-        works = bool(architectures) and not _blocks([*items, *convertible.loads(architectures[0], build)])
-        if works and first is None:
-            first = number
-        elif not works and first is not None:
-            yield timeline.clamp_to_known((first, number))
-            first = None
-        number = build.until
-    if first is not None:
-        yield first, None
+def _working_ranges(source: SourceModel, timeline: Timeline) -> tuple[BuildRange, ...]:
+    """The ranges of builds that convert the model and load the result."""
+    check = partial(doubting, partial(_converts_and_loads, source))
+    return BuildRanges(timeline, blocked_ranges(check, timeline, first_build(timeline))).loads_on
 
 
 def _with_advice(finding: Finding, works_on: tuple[BuildRange, ...], upstream: Timeline) -> Finding:

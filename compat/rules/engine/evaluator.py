@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ...model import BuildRange, Facts, Finding, Result, Target, Timeline
+from ...model import BuildRange, Facts, Finding, Result, Target, Timeline, Trial
 from ...model.capabilities import covers
 from ...model.known_issue import KnownIssue
 from ...model.target import ArchitectureList
@@ -11,12 +11,14 @@ from ...util.formatting import format_build_ranges, format_list, quote
 from ...util.memo import memoize
 from ..base import RuleContext
 from ..known import known_issues
-from ..names import type_ids
+from ..layout.clauses import SHARED_LAYOUT, compile_clauses
 from ..repairs import with_repair_commands
-from .old_release import on_later_release
-from .per_build import BuildEvaluator, RuleResults
-from .reconcile import reconcile
+from ..tensor_types import type_ids
+from .advice import Adviser
+from .doubt import on_later_release
+from .launch import RuleResults, ranges_of, results_of
 
+_COMMON_KINDS = ("graph/checks", "graph/kernels", "graph/operations", "graph/traits", "startup/context")
 _ALWAYS_UNCHECKED = "The weights themselves: only the header is read."
 _OWN_SERVER = "The chat template and drafting: this runtime handles them itself, not as llama-server does."
 _OWN_FLAGS = "Whether this runtime has these flags: they are read as llama-server's."
@@ -25,6 +27,13 @@ _ASSUMED = (
     "as long, and the same first and last ones. --exact reads them."
 )
 _FAILS_ON_ANY_RUNTIME = ("truncated-file", "missing-shard", "not-a-model")
+
+
+def load_common_facts(timeline: Timeline) -> None:
+    """Load the facts that the rules need for every architecture. Other facts are loaded on first use."""
+    compile_clauses(timeline, SHARED_LAYOUT)
+    for kind in _COMMON_KINDS:
+        timeline.period(kind, timeline.newest)
 
 
 class Evaluator:
@@ -42,17 +51,23 @@ class Evaluator:
         issues: Sequence[KnownIssue] = (),
     ) -> None:
         self._context = context
-        self._upstream = BuildEvaluator(context, upstream)
+        self._upstream = upstream
         self._reported = reported
         self._issues = issues
 
     def spans(self) -> tuple[tuple[BuildRange, ...], tuple[BuildRange, ...]]:
         """The upstream builds on which it loads, and those on which it fails."""
-        return self._upstream.ranges.loads_on, self._upstream.ranges.fails_on
+        ranges = ranges_of(self._context, self._upstream)
+        return ranges.loads_on, ranges.fails_on
 
     def result(self, target: Target) -> Result:
         """The result on one runtime."""
         return self._on_backend_of(target)._result(target)
+
+    def findings(self, target: Target) -> tuple[Finding, ...]:
+        """The findings on one runtime, without advice, which would take a check of every build."""
+        context = self._on_backend_of(target)._context_for(target)
+        return tuple(self._findings(target, context, self._results(target, context)))
 
     def _on_backend_of(self, target: Target) -> "Evaluator":
         """This evaluator, with the back end that the user named, or else the runtime's, or the machine's."""
@@ -62,25 +77,30 @@ class Evaluator:
         is_usual = target.backend_is_usual and target.is_llama_server
         if backend is None or (backend == launch.backend and is_usual):
             return self
-        context = replace(self._context, launch=launch._replace(backend=backend, backend_is_usual=is_usual))
-        return Evaluator(context, self._upstream.timeline, self._reported, self._issues)
+        context = self._context.with_launch(launch._replace(backend=backend, backend_is_usual=is_usual))
+        return Evaluator(context, self._upstream, self._reported, self._issues)
 
     def _result(self, target: Target) -> Result:
-        loads_on = self._upstream.ranges.loads_on  # first, to use the time in which the template is rendered
+        # The walk comes first, to use the time in which the template is rendered.
+        upstream = ranges_of(self._context, self._upstream)
         context = self._context_for(target)
-        builds = BuildEvaluator(context, target.timeline or self._upstream.timeline)
-        results = self._results(target, context, builds)
-        findings = [with_repair_commands(finding, context.facts) for finding in results.findings]
+        results = self._results(target, context)
 
-        loads_on_releases = None
-        if self._has_releases(builds):
-            loads_on_releases = format_build_ranges(builds.ranges.loads_on, builds.timeline.label)
+        releases = loads_on_releases = None
+        if target.timeline and target.timeline.noun != self._upstream.noun:
+            releases = ranges_of(context, target.timeline)
+            loads_on_releases = format_build_ranges(releases.loads_on, target.timeline.label)
+        adviser = Adviser(target, upstream, releases, self._reported)
+        findings = []
+        for finding in self._findings(target, context, results):
+            repairable = with_repair_commands(finding, context.facts)
+            findings.append(repairable._replace(fix=adviser.fix(repairable)))
         return Result(
             model=context.facts.summary,
             runtime=target.runtime,
-            findings=tuple(finding._replace(fix=self._fix(finding, target, builds)) for finding in findings),
+            findings=tuple(findings),
             unchecked=self._unchecked(target, results),
-            loads_on=loads_on,
+            loads_on=upstream.loads_on,
             stop_tokens=results.stop_tokens,
             mtp_drafting=results.mtp_drafting if target.is_llama_server else None,
             memory=results.memory,
@@ -89,33 +109,39 @@ class Evaluator:
             backend=context.launch.backend,
         )
 
-    def findings(self, target: Target) -> tuple[Finding, ...]:
-        """The findings on one runtime, without advice, which would take a check of every build."""
-        context = self._on_backend_of(target)._context_for(target)
-        builds = BuildEvaluator(context, target.timeline or self._upstream.timeline)
-        return self._results(target, context, builds).findings
+    def _results(self, target: Target, context: RuleContext) -> RuleResults:
+        if not target.builds:
+            return self._on_unknown_runtime(target)
+        return results_of(context, target.timeline or self._upstream, *target.builds)
 
-    def _results(self, target: Target, context: RuleContext, builds: BuildEvaluator) -> RuleResults:
+    def _findings(self, target: Target, context: RuleContext, results: RuleResults) -> list[Finding]:
         """What the rules find, corrected by the runtime's own trial, with the runtime's known faults."""
-        results = builds.evaluate(*target.builds) if target.builds else self._on_unknown_runtime(target)
-        findings = list(results.findings)
+        findings = results.findings
         if context.launch.flags:
             from ..arguments.other_runtimes import for_runtime
 
-            findings = for_runtime(findings, context.launch, target, self._upstream.timeline)
+            findings = for_runtime(findings, context.launch, target, self._upstream)
         if target.trial:
-            findings = reconcile(findings, target.trial, self._upstream.timeline)
-        if target.is_behind:
-            release = builds.timeline.label(builds.timeline.newest)
-            findings = [on_later_release(finding, release, self._upstream) for finding in findings]
+            findings = _reconcile(findings, target.trial, self._upstream)
+        if target.is_behind and any(finding.effect == "fails" for finding in findings):
+            findings = self._on_later_release(findings, target.timeline or self._upstream)
         if not any(finding.effect == "fails" for finding in findings):
             slots = results.memory.slots if results.memory else context.launch.slots or 1
             findings += known_issues(context, target.runtime, self._issues, slots)
-        return results._replace(findings=tuple(findings))
+        return [finding.worded() for finding in findings]
 
-    def _has_releases(self, builds: BuildEvaluator) -> bool:
-        """Whether the timeline counts another runtime's releases, not llama.cpp's builds."""
-        return builds.timeline.noun != self._upstream.timeline.noun
+    def _on_later_release(self, findings: list[Finding], releases: Timeline) -> list[Finding]:
+        release = releases.label(releases.newest)
+        on_newest = self._on_newest()
+        loads = bool(ranges_of(self._context, self._upstream).loads_on)
+        return [
+            on_later_release(finding, release, on_newest=on_newest, loads_upstream=loads)
+            for finding in findings
+        ]
+
+    def _on_newest(self) -> list[Finding]:
+        newest = self._upstream.newest
+        return results_of(self._context, self._upstream, newest, newest).findings
 
     def _unchecked(self, target: Target, results: RuleResults) -> tuple[str, ...]:
         reasons = []
@@ -138,28 +164,26 @@ class Evaluator:
     def _context_for(self, target: Target) -> RuleContext:
         """The context without what holds only for upstream's llama-server."""
         context = self._context
-        if target.timeline and target.builds and target.timeline is not self._upstream.timeline:
+        if target.timeline and target.builds and target.timeline is not self._upstream:
             build, _ = target.builds
             redefined = _redefined_types(context.facts, target.timeline, build)
             if not redefined.isdisjoint(type_ids(context.facts)):
-                context = replace(context, facts=_without_types(context.facts, redefined))
+                context = context.with_facts(_without_types(context.facts, redefined))
         if context.launch.flags:
             from ..arguments.other_runtimes import as_read_by  # a launch without flags does not need it
 
-            context = replace(context, launch=as_read_by(target, context.launch))
+            context = context.with_launch(as_read_by(target, context.launch))
         if not target.is_llama_server:
             context = replace(context, render=None, launch=context.launch._replace(has_own_front_end=True))
             if context.machine and not context.machine.is_known:
                 context = replace(context, machine=None)
             if context.launch.program == "server":
-                context = replace(context, launch=context.launch._replace(program="library"))
+                context = context.with_launch(context.launch._replace(program="library"))
         return context
 
     def _on_unknown_runtime(self, target: Target) -> RuleResults:
         """A runtime of which nothing is known fails only on what no runtime could load."""
-        newest = self._upstream.timeline.newest
-        on_newest = self._upstream.evaluate(newest, newest).findings
-        findings = [finding for finding in on_newest if finding.code in _FAILS_ON_ANY_RUNTIME]
+        findings = [finding for finding in self._on_newest() if finding.code in _FAILS_ON_ANY_RUNTIME]
         source, listed = target.only_types or ("", ())
         lacking = tuple(name for name in self._context.facts.summary.tensor_types if name not in listed)
         if listed and lacking:
@@ -177,10 +201,10 @@ class Evaluator:
 
         message = " ".join(target.runtime.notes)
         claimed = target.runtime.claimed
-        if claimed and any(covers(builds, claimed) for builds in self._upstream.ranges.loads_on):
-            message += f" Upstream's b{claimed} loads this file."
-        elif claimed:
-            message += f" Upstream's b{claimed} is not known to load this file."
+        if claimed:
+            loads_on = ranges_of(self._context, self._upstream).loads_on
+            loads = "loads" if any(covers(builds, claimed) for builds in loads_on) else "is not known to load"
+            message += f" Upstream's b{claimed} {loads} this file."
         unknown_runtime = Finding(
             code="unknown-runtime",
             effect="unknown",
@@ -189,41 +213,7 @@ class Evaluator:
             fix=target.fix,
             blame="fork",
         )
-        return RuleResults(findings=(*findings, unknown_runtime))
-
-    def _fix(self, finding: Finding, target: Target, builds: BuildEvaluator) -> str | None:
-        if target.builds and self._has_releases(builds):
-            release, _ = target.builds
-            return self._fix_on_release(finding, release, builds)
-        build = target.runtime.build
-        loads_on = self._upstream.ranges.loads_on
-        fix = self._upstream.advice(finding, build or self._upstream.timeline.newest)
-        if not finding.blocks or not loads_on:
-            return fix
-
-        newest_range = loads_on[-1]
-        differs_from_upstream = target.evidence != "table" and (not build or covers(newest_range, build))
-        if differs_from_upstream and finding.blame in ("build", "fork"):
-            return f"The file is fine for upstream's llama.cpp, on {format_build_ranges(loads_on)}."
-        first_known, _ = newest_range
-        reported = self._reported.get(next(iter(finding.subjects), ""))
-        if reported and reported < first_known:
-            return f"{fix} (b{reported} is reported to run it too, but was not analysed.)"
-        return fix
-
-    def _fix_on_release(self, finding: Finding, release: int, releases: BuildEvaluator) -> str | None:
-        """Advise a later release of the same runtime if one helps, and otherwise llama.cpp itself."""
-        fix = releases.advice(finding, release)
-        on_upstream = self._upstream.ranges.loads_on
-        if not finding.blocks or not on_upstream or finding.blame in ("file", "launch"):
-            return fix
-        if any(first > release for first, _ in releases.ranges.loads_on):
-            return fix
-        may_load = finding.code == "not-modelled"
-        if not releases.ranges.loads_on and not may_load:
-            newest = releases.timeline.label(releases.timeline.newest)
-            fix = f"No release up to {newest}, the newest in the support table, loads it; a later one may."
-        return f"{fix} llama.cpp loads the file as it is, on {format_build_ranges(on_upstream)}."
+        return RuleResults([*findings, unknown_runtime])
 
 
 def _unlisted_architecture(context: RuleContext, listed: ArchitectureList) -> list[Finding]:
@@ -260,3 +250,38 @@ def _redefined_types(facts: Facts, timeline: Timeline, build: int) -> frozenset[
 def _without_types(facts: Facts, removed: frozenset[int]) -> Facts:
     types = {type_id: known for type_id, known in facts.types.items() if type_id not in removed}
     return Facts(facts.summary, facts.header, facts.shards, types)
+
+
+def _reconcile(findings: Sequence[Finding], trial: Trial, upstream: Timeline) -> list[Finding]:
+    """The findings that remain after a trial. A trial settles only those about loading the model."""
+    of_loading = [finding for finding in findings if finding.of_loading]
+    others = [finding for finding in findings if not finding.of_loading]
+    if trial.loads:
+        of_loading = [finding for finding in of_loading if not finding.blocks]
+    elif trial.loads is not None:
+        of_loading = _after_refusal(of_loading, trial, upstream)
+    elif trial.crashed and not any(finding.blocks for finding in of_loading):
+        message = "The runtime crashed on the model's header without saying why."
+        of_loading.append(Finding(code="runtime-refused", effect="unknown", message=message))
+    return of_loading + others
+
+
+def _after_refusal(predicted: Sequence[Finding], trial: Trial, upstream: Timeline) -> list[Finding]:
+    """Confirm the findings that the refusal shows, or add one if no rule foresaw it."""
+    from ..diagnosis import code_of  # it is slow to import, and most checks do not need it
+
+    code = code_of(trial.message, upstream)
+    findings = []
+    is_explained = False
+    for finding in predicted:
+        is_shown = finding.prints in trial.log if finding.prints else finding.code == code
+        if finding.blocks and is_shown:
+            findings.append(finding._replace(effect="fails"))
+            is_explained = True
+        else:
+            findings.append(finding)
+            is_explained |= finding.effect == "fails" and finding.code == code
+    if is_explained:
+        return findings
+    message = "The runtime itself refuses this model."
+    return [Finding(code=code, effect="fails", message=message, prints=trial.message), *findings]

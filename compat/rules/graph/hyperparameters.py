@@ -91,7 +91,7 @@ def rope(context: RuleContext, build: Capabilities) -> Findings:
             f"{key} is 0, so this build leaves rope out. Most graphs then have no use for the positions, "
             "and abort when those are set."
         )
-        yield _invalid(message, key=key, prints="tensor buffer not set")._replace(effect="unknown")
+        yield _invalid(message, key=key, prints="tensor buffer not set").doubted()
     elif has_sections != "never" and header.reads(_ROPE_SECTIONS):
         yield from _rope_sections(header, head_size, build, are_required=has_sections == "always")
 

@@ -61,8 +61,7 @@ def kernel_types(context: RuleContext, build: Capabilities) -> Findings:
             yield _on_backend(_wrong_type(used, refusal, build), refusal, context, build)
         elif loaded:
             finding = _wrong_type(loaded, refusal, build)
-            message = f"{finding.message} Whether this model's graph uses it at all is not known."
-            yield finding._replace(effect="unknown", message=message)
+            yield finding.doubted("Whether this model's graph uses it at all is not known.")
 
 
 def _is_surely_used(name: str, evaluated: Evaluated, facts: Facts) -> bool:
@@ -91,8 +90,7 @@ def _on_backend(finding: Finding, refusal: _Refusal, context: RuleContext, build
         return finding
     if gpu.refuses(refusal.operation, type=refusal.type_name, contiguous=True).refused:
         return finding
-    message = f"{finding.message} That holds on the CPU; whether {gpu.title} can is not known."
-    return finding._replace(effect="unknown", message=message)
+    return finding.doubted(f"That holds on the CPU; whether {gpu.title} can is not known.")
 
 
 @memoize

@@ -33,7 +33,7 @@ def drafter(context: RuleContext, build: Capabilities) -> Findings:
     has_own_tensors = all(name in context.facts.tensors for name in _SHARED_WITH_TARGET)
     if has_own_tensors and not needs_target["always"]:
         # It gets a context, but its graph expects the other model's hidden states.
-        finding = finding._replace(effect="unknown", prints=None)
+        finding = finding._replace(prints=None).doubted()
     yield finding
 
 
@@ -56,7 +56,7 @@ def diffusion(context: RuleContext, build: Capabilities) -> Findings:
         blame="launch",
     )
     if not line:  # the server tries, token by token
-        finding = finding._replace(effect="unknown")
+        finding = finding.doubted()
     yield finding
 
 

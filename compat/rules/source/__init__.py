@@ -2,6 +2,8 @@
 
 from ...model import Capabilities, Finding
 from ..base import Findings, RuleContext
+from . import rope, special_tokens, template, vocabulary
+from .pair import Pair
 
 
 def compare(context: RuleContext, build: Capabilities) -> Findings:
@@ -9,9 +11,6 @@ def compare(context: RuleContext, build: Capabilities) -> Findings:
     comparison = context.comparison
     if not comparison or not context.has_model_keys:
         return
-    from . import rope, special_tokens, template, vocabulary
-    from .pair import Pair
-
     if comparison.chosen_because:
         yield Finding(
             code="source-chosen",

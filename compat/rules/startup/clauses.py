@@ -41,12 +41,6 @@ class Startup(Memo):
         return tuple(test for test in self.refusals if self.settings_in(test.when) & settings)
 
     @memoize
-    def settings_read_by(self, tests: tuple[Clause, ...]) -> tuple[str, ...]:
-        """The settings on which the outcomes and messages of some tests may depend."""
-        texts = [text for test in tests for text in (*test.condition, *test.values)]
-        return "gpus", *{name for text in texts for name in self.settings_in(text)}
-
-    @memoize
     def settings_in(self, text: str) -> frozenset[str]:
         """The settings that a formula reads, itself or through definitions."""
         settings = set(_SETTING.findall(text))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..layout.clauses import Clause
-from .settings import Settings, flash_settings
+from .settings import Changes, flash_settings
 from .trial import Refusal, Trial
 
 _PLAIN_CACHE = "f16"
@@ -16,7 +16,7 @@ _USUAL_BATCH = 512
 class Cure(NamedTuple):
     """A change of settings, and the flags that make it."""
 
-    changes: Settings
+    changes: Changes
     flags: tuple[str, ...]
 
 

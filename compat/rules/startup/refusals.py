@@ -9,15 +9,16 @@ from collections.abc import Iterable
 
 from ...model import Capabilities, Finding, Launch
 from ...util.formatting import format_list
-from ..base import Findings, RuleContext, Unchecked, render
+from ..base import Findings, RuleContext, Unchecked, render, shared
 from ..layout.clauses import Clause
 from .clauses import position_of
 from .cures import DRAFT_CACHE_FLAGS, MODEL_CACHE_FLAGS, CacheFlags, find_cure
-from .settings import CACHE_SETTINGS, draft_settings, gpus_of, settings_of
-from .trial import Refusal, Trial
+from .settings import CACHE_SETTINGS, Settings, draft_settings, gpus_of
+from .trial import Refusal, Trial, without_flags
 from .wording import describe, flags_for
 
 _DEFAULT_CACHE_TYPES = ("f16", "f16")
+_PLAIN_CACHES = dict.fromkeys(CACHE_SETTINGS)
 _NEEDS_GPU = "gpus()"
 _HAS_CACHE = "has_cache()"
 _POOLING_SETTINGS = frozenset({"embedding", "reranking", "pooling"})
@@ -27,8 +28,7 @@ def cache_types(context: RuleContext, build: Capabilities) -> Findings:
     """Make the start-up's tests that read a cache type which the launch gives."""
     launch = context.launch
     if (launch.cache_k, launch.cache_v) != _DEFAULT_CACHE_TYPES:
-        trial = Trial(context, build, settings_of(launch, build))
-        yield from _judge_cache(trial, MODEL_CACHE_FLAGS)
+        yield from _judge_cache(Trial(context, build), MODEL_CACHE_FLAGS)
     if (launch.draft_cache_k, launch.draft_cache_v) != _DEFAULT_CACHE_TYPES:
         yield from _draft_cache(context, build)
 
@@ -37,15 +37,28 @@ def other_settings(context: RuleContext, build: Capabilities) -> Findings:
     """Make the start-up's other tests. Programs other than the server choose their sizes in other ways."""
     if context.launch.program != "server" or context.facts.summary.kind != "model":
         return
-    trial = Trial(context, build, settings_of(context.launch, build))
+    # If all tests pass with plain caches, the launch's own cache types make no difference to this rule.
+    trial = Trial(context, build, _PLAIN_CACHES)
     if trial.startup.is_opaque:
-        yield from _not_understood(trial, set(trial.settings) - CACHE_SETTINGS, MODEL_CACHE_FLAGS)
+        yield from _not_understood(trial, trial.settings, MODEL_CACHE_FLAGS)
         return
-    cache_tests = _cache_tests(trial)
+    findings = []
+    if trial.refusals(_other_tests(context, build, frozenset())):
+        trial = Trial(context, build)
+        tests = _other_tests(context, build, trial.settings.among(CACHE_SETTINGS))
+        findings = list(_judge(trial, tests, MODEL_CACHE_FLAGS))
+    yield from findings or _impossible_sizes(trial)
+
+
+@shared
+def _other_tests(context: RuleContext, build: Capabilities, cache_settings: frozenset[str]) -> list[Clause]:
+    """The tests that read none of some settings."""
+    trial = Trial(context, build)
+    cache_tests = trial.startup.refusals_reading(cache_settings)
     tests = [clause for clause in trial.startup.refusals if clause not in cache_tests]
     if trial.value("embeddings") and trial.model.has_cache() is False:
-        tests = [_on_first_run(trial, clause) for clause in tests]
-    yield from list(_judge(trial, tests, MODEL_CACHE_FLAGS)) or _impossible_sizes(trial)
+        return [_on_first_run(trial, clause) for clause in tests]
+    return tests
 
 
 def _on_first_run(trial: Trial, test: Clause) -> Clause:
@@ -63,20 +76,20 @@ def main_gpu(context: RuleContext, build: Capabilities, gpu_count: int) -> Findi
     """Make the tests that the launch alone leaves open, now that the machine's GPUs are counted."""
     launch = context.launch
     if launch.main_gpu > 0 and gpus_of(launch) is None and "--rpc" not in launch.flags:
-        trial = Trial(context, build, {**settings_of(launch, build), "gpus": gpu_count})
+        trial = Trial(context, build, {"gpus": gpu_count})
         tests = [clause for clause in trial.startup.refusals if _NEEDS_GPU in clause.when]
         yield from _judge(trial, tests, MODEL_CACHE_FLAGS)
 
 
 def _draft_cache(context: RuleContext, build: Capabilities) -> Findings:
     launch = context.launch
-    settings = draft_settings(launch, settings_of(launch, build))
+    settings = draft_settings(launch, Settings(launch, build, {}))
     if context.draft:
         # Overrides are for the main model alone.
         of_draft = RuleContext(facts=context.draft, launch=Launch(program="draft"))
         trial = Trial(of_draft, build, settings)
     else:
-        trial = Trial(context, build, settings)
+        trial = Trial(without_flags(context), build, settings)
         if not launch.drafts_with_mtp or not trial.value("mtp_has_draft_cache"):
             return
     for finding in _judge_cache(trial, DRAFT_CACHE_FLAGS):
@@ -92,20 +105,17 @@ def _stops_server(of_draft: Finding, trial: Trial) -> bool:
     return "GGML_ASSERT" in (of_draft.prints or "") or not trial.value("goes_on_without_draft")
 
 
-def _cache_tests(trial: Trial) -> list[Clause]:
-    return list(trial.startup.refusals_reading(CACHE_SETTINGS.intersection(trial.settings)))
-
-
 def _judge_cache(trial: Trial, cache_flags: CacheFlags) -> Findings:
+    given = trial.settings.among(CACHE_SETTINGS)
     if trial.startup.is_opaque or not trial.startup.is_mined:
-        yield from _not_understood(trial, CACHE_SETTINGS & set(trial.settings), cache_flags)
+        yield from _not_understood(trial, given, cache_flags)
     else:
-        yield from _judge(trial, _cache_tests(trial), cache_flags)
+        yield from _judge(trial, list(trial.startup.refusals_reading(given)), cache_flags)
 
 
 def _judge(trial: Trial, tests: list[Clause], cache_flags: CacheFlags) -> Findings:
     """Report the first test that fails, or else the first that the launch's flags may make fail."""
-    refusals = list(trial.refusals(tests))
+    refusals = trial.refusals(tests)
     if len(refusals) > 1:
         refusals.sort(key=lambda refusal: position_of(refusal.clause, trial.build))
     doubts = []

@@ -7,7 +7,7 @@ from ...model import Capabilities, Facts, Finding
 from ...model.results import Effect
 from ..base import Findings, RuleContext, render
 from ..graph.base import TRAITS
-from .settings import POOLING_TYPES, settings_of
+from .settings import POOLING_TYPES
 from .trial import Trial
 
 _SHORTEST_USEFUL_CONTEXT = 32  # tokens; a chat template alone takes about as many
@@ -20,7 +20,7 @@ _IMAGE_ASSERTION = "non-causal attention requires n_ubatch >= n_tokens"
 def _server_trial(context: RuleContext, build: Capabilities) -> Trial | None:
     if context.launch.program != "server" or context.facts.summary.kind != "model":
         return None
-    return Trial(context, build, settings_of(context.launch, build))
+    return Trial(context, build)
 
 
 def embeddings(context: RuleContext, build: Capabilities) -> Findings:

@@ -1,14 +1,14 @@
 """A launch's flags, under the names and with the values that the start-up's formulas use."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ...memory import uses_flash
 from ...model import Capabilities, Launch
 from ...model.backends import CPU
 
-Settings = Mapping[str, Any]
-"""The settings that flags give. One that is absent has the build's default, and None is unknown."""
+Changes = Mapping[str, Any]
+"""Values for some settings, in place of a launch's. None restores a setting's default."""
 
 POOLING_TYPES = {"none": 0, "mean": 1, "cls": 2, "last": 3, "rank": 4}
 """The numbers that stand for the kinds of pooling, in a file's keys as in `llama_pooling_type`."""
@@ -28,42 +28,71 @@ _SAME_AS_FIELD = (
     "split_mode",
     "main_gpu",
 )
-_OTHER_FIELDS = (
-    "flash",
-    "pooling",
-    "devices",
-    "backend",
-    "draft_cache_k",
-    "draft_cache_v",
-    "program",
-    "flags",
-)
-LAUNCH_FIELDS = (*_SAME_AS_FIELD, *_OTHER_FIELDS)
-"""The fields of Launch that the start-up's rules read."""
-
+_FLASH_SETTINGS = ("flash", "flash_is_on")
+_SETTINGS = (*_SAME_AS_FIELD, *_FLASH_SETTINGS, "pooling", "gpus")
 _NO_FLAGS = Launch()
 _NOT_FOR_DRAFT = ("embedding", "pooling", "cache_k", "cache_v")
 _FLASH_TYPES = {"on": "enabled", "bare": "enabled", "off": "disabled", "auto": "auto"}
 
 
-def settings_of(launch: Launch, build: Capabilities) -> Settings:
-    """Return the settings in which a launch differs from one without flags."""
-    settings = {}
-    for name in _SAME_AS_FIELD:
-        if getattr(launch, name) != getattr(_NO_FLAGS, name):
-            settings[name] = getattr(launch, name)
-    if launch.flash in _FLASH_TYPES:
-        settings |= flash_settings(launch.flash)
-    elif launch.program == "bench" and not uses_flash(launch, build):  # it has a default of its own
-        settings |= flash_settings("off")
-    if launch.reranking:  # the flag's handler sets these too
-        settings |= {"embedding": True, "pooling": POOLING_TYPES["rank"]}
+class Settings(Mapping[str, Any]):
+    """The settings in which a launch differs from one without flags. The others have the build's default.
+
+    A field is read only when its setting is asked for, so launches that differ in other fields share a rule.
+    """
+
+    def __init__(self, launch: Launch, build: Capabilities, changes: Changes) -> None:
+        self._launch = launch
+        self._build = build
+        self.changes = changes
+
+    def __getitem__(self, name: str) -> Any:
+        value = self.changes[name] if name in self.changes else self._given(name)
+        if value is None:
+            raise KeyError(name)
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.__contains__, _SETTINGS)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def among(self, names: Iterable[str]) -> frozenset[str]:
+        """Those of some settings that are given."""
+        return frozenset(filter(self.__contains__, names))
+
+    def _given(self, name: str) -> Any:
+        launch = self._launch
+        if name == "embedding" and launch.reranking:  # the flag's handler sets it too
+            return True
+        if name in _SAME_AS_FIELD:
+            value = getattr(launch, name)
+            return None if value == getattr(_NO_FLAGS, name) else value
+        if name in _FLASH_SETTINGS:
+            return self._flash().get(name)
+        if name == "pooling":
+            return _pooling_of(launch)
+        if name == "gpus":
+            return gpus_of(launch)
+        return None
+
+    def _flash(self) -> Changes:
+        launch = self._launch
+        if launch.flash in _FLASH_TYPES:
+            return flash_settings(launch.flash)
+        if launch.program == "bench" and not uses_flash(launch, self._build):  # it has a default of its own
+            return flash_settings("off")
+        return {}
+
+
+def _pooling_of(launch: Launch) -> int | None:
+    """The handler of --reranking sets the pooling too, so the later of the two flags counts."""
     if launch.pooling in POOLING_TYPES and not _reranking_comes_last(launch):
-        settings["pooling"] = POOLING_TYPES[launch.pooling]
-    gpus = gpus_of(launch)
-    if gpus is not None:
-        settings["gpus"] = gpus
-    return settings
+        return POOLING_TYPES[launch.pooling]
+    if launch.reranking:
+        return POOLING_TYPES["rank"]
+    return None
 
 
 def gpus_of(launch: Launch) -> int | None:
@@ -84,7 +113,7 @@ def flash_settings(flash: str) -> dict[str, Any]:
     return {"flash": _FLASH_TYPES[flash], "flash_is_on": flash != "off"}
 
 
-def draft_settings(launch: Launch, settings: Settings) -> Settings:
+def draft_settings(launch: Launch, settings: Settings) -> Changes:
     """Return the settings of the draft's context, which has its own cache types and no embeddings."""
     inherited = {name: value for name, value in settings.items() if name not in _NOT_FOR_DRAFT}
     own = {"cache_k": launch.draft_cache_k, "cache_v": launch.draft_cache_v}
@@ -92,5 +121,7 @@ def draft_settings(launch: Launch, settings: Settings) -> Settings:
 
 
 def _reranking_comes_last(launch: Launch) -> bool:
+    if not launch.reranking:
+        return False
     rivals = [word for word in launch.flags if word.startswith(("--rerank", "--pooling"))]
     return bool(rivals) and rivals[-1].startswith("--rerank")

@@ -1,24 +1,23 @@
 """Evaluates a build's start-up for one model and one set of flags. A value of None is unknown."""
 
-from collections.abc import Callable, Hashable
-from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from ...model import Capabilities
+from ...model import Capabilities, Launch
 from ...model.memory import CacheLayout
-from ..base import RuleContext
+from ..base import RuleContext, shared
 from ..layout import Evaluated, cache_layout, outcome_of
 from ..layout.clauses import Clause
 from ..layout.environment import MAX_LAYERS, HeaderEnvironment
 from ..layout.formulas import Counters, formula
 from ..stops import SpecialTokens, special_tokens
 from .clauses import Startup, startup_of
-from .settings import Settings
-
-T = TypeVar("T")
+from .settings import Changes, Settings
 
 _UINT32 = 1 << 32
 _NO_TOKEN = -1
+_ANY_LENGTH = object()
 
 
 class Refusal(NamedTuple):
@@ -30,17 +29,18 @@ class Refusal(NamedTuple):
     certain: bool
 
 
+@shared
+def caches_by_keys(context: RuleContext, build: Capabilities) -> CacheLayout | None:
+    """The model's caches with flash attention, whether or not its tensors are right."""
+    return cache_layout(context, build, flash=True, by_keys_alone=True)
+
+
 class Model:
     """What formulas can ask about a model. Its methods have the names that they use."""
 
     def __init__(self, context: RuleContext, build: Capabilities) -> None:
         self.context = context
         self._build = build
-
-    def shared(self, key: Hashable, work: Callable[[Capabilities], T]) -> T:
-        """Do some work once for all launches that give the loader the same settings."""
-        launch = self.context.launch
-        return self._build.shared(self.context.facts, (key, launch.overrides, launch.spec_type), work)
 
     @cached_property
     def _evaluated(self) -> Evaluated | None:
@@ -59,11 +59,11 @@ class Model:
 
     @cached_property
     def _caches(self) -> CacheLayout | None:
-        return self.shared(cache_layout, partial(cache_layout, self.context, flash=True, by_keys_alone=True))
+        return caches_by_keys(self.context, self._build)
 
     @cached_property
     def _special_tokens(self) -> SpecialTokens | None:
-        return self.shared(special_tokens, partial(special_tokens, self.context))
+        return special_tokens(self.context, self._build)
 
     def model(self, name: str, layer: int = 0) -> Any:
         """A hyperparameter."""
@@ -106,51 +106,72 @@ class Model:
 _ABOUT_MODEL = ("model", "has", "tensor", "has_cache", "attends", "token")
 
 
-class Trial:
-    """One attempt to start. A formula's `padded(...)` is `_builtin_padded`, and so on."""
+class _OpenTests(NamedTuple):
+    """What is left of some tests after all that holds however long the context is."""
 
-    def __init__(self, context: RuleContext, build: Capabilities, settings: Settings) -> None:
+    clauses: tuple[Clause, ...]
+    known: dict[tuple[Any, ...], Any]
+    """The values of the names that do not depend on the length."""
+
+
+@shared
+def _open_tests(
+    context: RuleContext,
+    build: Capabilities,
+    clauses: tuple[Clause, ...],
+    changes: tuple[tuple[str, Any], ...],
+) -> _OpenTests:
+    trial = Trial(context, build, {**dict(changes), "context": _ANY_LENGTH})
+    remaining = tuple(clause for clause in clauses if not trial.passes(clause))
+    return _OpenTests(remaining, {call: value for call, value in trial.results.items() if value is not None})
+
+
+def without_flags(context: RuleContext) -> RuleContext:
+    """The same model as the loader reads it, with no flag that the start-up reads."""
+    launch = context.launch
+    return context.with_launch(
+        Launch(overrides=launch.overrides, spec_type=launch.spec_type, program=launch.program)
+    )
+
+
+class Trial:
+    """One attempt to start, with a launch's settings and some changes to them.
+
+    A formula's `padded(...)` is `_builtin_padded`, and so on.
+    """
+
+    def __init__(self, context: RuleContext, build: Capabilities, changes: Changes | None = None) -> None:
         self.context = context
         self.build = build
-        self.settings = settings
+        self.settings = Settings(context.launch, build, changes or {})
         self.startup: Startup = startup_of(build)
         self.model = Model(context, build)
-        self._results: dict[tuple[Any, ...], Any] = {}
+        self.results: dict[tuple[Any, ...], Any] = {}
+        """The values of the names so far, by the name and its arguments."""
 
-    def with_settings(self, changes: Settings) -> "Trial":
-        """The same attempt with other settings. None restores a setting's default."""
-        settings = {name: value for name, value in {**self.settings, **changes}.items() if value is not None}
-        return Trial(self.context, self.build, settings)
+    def with_settings(self, changes: Changes) -> "Trial":
+        """The same attempt with further changes."""
+        return Trial(self.context, self.build, {**self.settings.changes, **changes})
 
     def value(self, text: str, counters: Counters | None = None) -> Any:
         """A formula's value."""
         return formula(text).evaluate(self, counters or {})
 
-    def refusals(self, clauses: list[Clause]) -> tuple[Refusal, ...]:
+    def refusals(self, clauses: Sequence[Clause]) -> list[Refusal]:
         """Those of the tests that are not known to pass."""
         # Most tests pass however long the context is, which the cells of a sweep need to find only once.
-        at_any_length = Trial(self.context, self.build, {**self.settings, "context": None})
-        remaining = tuple(refusal.clause for refusal in at_any_length._test_all(tuple(clauses)))
-        return self._test_all(remaining)
+        changes = tuple(self.settings.changes.items())
+        remaining, known = _open_tests(self.context, self.build, tuple(clauses), changes)
+        self.results.update(known)
+        return list(filter(None, map(self._test, remaining)))
 
     def given_to(self, clause: Clause) -> frozenset[str]:
         """The settings that the flags give and that a test reads."""
-        return self.startup.settings_in(clause.when).intersection(self.settings)
+        return self.settings.among(self.startup.settings_in(clause.when))
 
     def passes(self, clause: Clause) -> bool:
         """Whether a test is known to pass."""
-        return not self._test_all((clause,))
-
-    def _test_all(self, clauses: tuple[Clause, ...]) -> tuple[Refusal, ...]:
-        """Make some tests, unless a launch that agrees on the settings which they read has done so."""
-
-        def test_on(build: Capabilities) -> tuple[Refusal, ...]:
-            trial = Trial(self.context, build, self.settings)
-            return tuple(filter(None, map(trial._test, clauses)))
-
-        read = self.startup.settings_read_by(clauses)
-        given = [(name, self.settings[name]) for name in read if name in self.settings]
-        return self.model.shared((clauses, *given), test_on)
+        return self._test(clause) is None
 
     def _test(self, clause: Clause) -> Refusal | None:
         if self.value(clause.when) == 0:  # on whichever layer
@@ -177,9 +198,9 @@ class Trial:
     def call(self, name: str, *arguments: Any) -> Any:
         """The value of a built-in or of a defined name."""
         key = (name, *arguments)
-        if key not in self._results:
-            self._results[key] = self._compute(name, arguments)
-        return self._results[key]
+        if key not in self.results:
+            self.results[key] = self._compute(name, arguments)
+        return self.results[key]
 
     def _compute(self, name: str, arguments: tuple[Any, ...]) -> Any:
         definition = self.startup.definition(name)
@@ -193,7 +214,8 @@ class Trial:
         return builtin(*arguments)
 
     def _builtin_setting(self, name: str, default: Any = None) -> Any:
-        return self.settings.get(name, default)
+        value = self.settings.get(name, default)
+        return None if value is _ANY_LENGTH else value
 
     def _builtin_gpus(self) -> int | None:
         return self.settings.get("gpus")
