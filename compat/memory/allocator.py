@@ -4,13 +4,14 @@ Mirrors `ggml_backend_sched_split_graph`, which copies a tensor to each device t
 `ggml_gallocr_alloc_graph_impl`, which gives a tensor's memory to later ones once it has been read.
 
 When a tensor gets and gives up its memory does not depend on the context's length. So a graph is turned into
-a plan once, and only the plan is carried out for each length.
+a plan once. Carrying that out gives a buffer's size for all lengths at which each tensor goes into the same
+gap, and a plan has only a few such ranges of lengths.
 """
 
-from bisect import insort
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -60,52 +61,116 @@ class _Step(NamedTuple):
     frees: int | None = None
 
 
+class _Bytes(NamedTuple):
+    """A size or an offset, for any number of cells."""
+
+    fixed: int = 0
+    per_cell: int = 0
+
+    def at(self, cells: int) -> int:
+        return self.fixed + self.per_cell * cells
+
+    def plus(self, other: "_Bytes") -> "_Bytes":
+        return _Bytes(self.fixed + other.fixed, self.per_cell + other.per_cell)
+
+    def minus(self, other: "_Bytes") -> "_Bytes":
+        return _Bytes(self.fixed - other.fixed, self.per_cell - other.per_cell)
+
+
+_NOTHING = _Bytes()
+
+
+class _Layout:
+    """Carries out one buffer's steps for some number of cells. Mirrors `ggml_dyn_tallocr`.
+
+    `size` holds for all numbers from `fewest` to `most`, since each comparison has the same answer there.
+    A sliding window has `window_cells`, or if that is None as many cells as the other caches.
+    """
+
+    def __init__(self, steps: Sequence[_Step], cells: int, window_cells: int | None) -> None:
+        self.fewest = 0
+        self.most = inf
+        self.size = _NOTHING
+        self._cells = cells
+        self._used: list[tuple[int, _Bytes, _Bytes]] = []  # each tensor's step, start and end, in order
+        for number, (size, per, frees) in enumerate(steps):
+            if frees is not None:
+                self._used = [tensor for tensor in self._used if tensor[0] != frees]
+            elif per is Per.GRAPH:
+                self._allocate(number, _Bytes(fixed=size))
+            elif per is Per.WINDOW_CELL and window_cells is not None:
+                self._allocate(number, _Bytes(fixed=size * window_cells))
+            else:
+                self._allocate(number, _Bytes(per_cell=size))
+
+    def _allocate(self, number: int, size: _Bytes) -> None:
+        """Give a request the smallest gap that will do, or else the end."""
+        if self._is_at_most(size, _NOTHING):
+            return
+        smallest_gap = None
+        position = len(self._used)
+        end = _NOTHING
+        for index, (_, start, next_end) in enumerate(self._used):
+            if start != end:
+                gap = start.minus(end)
+                if self._is_at_most(size, gap) and not (smallest_gap and self._is_at_most(smallest_gap, gap)):
+                    position, smallest_gap = index, gap
+            end = next_end
+        start = self._used[position - 1][2] if position else _NOTHING
+        end = start.plus(size)
+        self._used.insert(position, (number, start, end))
+        if smallest_gap is None and not self._is_at_most(end, self.size):
+            self.size = end
+
+    def _is_at_most(self, one: _Bytes, other: _Bytes) -> bool:
+        """Compare two sizes, and narrow the range of cells to that in which the answer is the same."""
+        slope = other.per_cell - one.per_cell
+        margin = other.fixed - one.fixed + slope * self._cells
+        answer = margin >= 0
+        if not answer:
+            margin, slope = -margin - 1, -slope
+        if slope > 0:
+            self.fewest = max(self.fewest, self._cells - margin // slope)
+        elif slope < 0:
+            self.most = min(self.most, self._cells + margin // -slope)
+        return answer
+
+
+class _Buffer:
+    """The size of the buffer that some steps need, for caches of any length."""
+
+    def __init__(self, steps: Sequence[_Step]) -> None:
+        self._steps = steps
+        self._has_window = any(step.per is Per.WINDOW_CELL for step in steps)
+        self._layouts: defaultdict[int | None, list[_Layout]] = defaultdict(list)  # by the window's cells
+
+    def size(self, cells: int, window_cells: int) -> int:
+        window = window_cells if self._has_window and window_cells != cells else None
+        for layout in self._layouts[window]:
+            if layout.fewest <= cells <= layout.most:
+                return layout.size.at(cells)
+        layout = _Layout(self._steps, cells, window)
+        self._layouts[window].append(layout)
+        return layout.size.at(cells)
+
+
+@lru_cache(maxsize=1024)  # GPUs with like layers get the same requests, and so do like launches.
+def _buffer_for(steps: tuple[_Step, ...]) -> _Buffer:
+    return _Buffer(steps)
+
+
 class AllocationPlan:
     """The requests that each device's buffer gets, in order."""
 
     def __init__(self, steps_by_device: dict[int, list[_Step]]) -> None:
-        # GPUs with like layers get the same requests.
-        self._devices: defaultdict[tuple[_Step, ...], list[int]] = defaultdict(list)
-        for device, steps in steps_by_device.items():
-            self._devices[tuple(steps)].append(device)
+        self._buffers = {device: _buffer_for(tuple(steps)) for device, steps in steps_by_device.items()}
 
-    def buffer_sizes(self, *, cells: int, window_cells: int) -> Counter[int]:
-        """Return the bytes of each device's buffer, for caches of these lengths."""
-        counts = {Per.GRAPH: 1, Per.CELL: cells, Per.WINDOW_CELL: window_cells}
-        sizes: Counter[int] = Counter()
-        for steps, devices in self._devices.items():
-            size = _buffer_size(steps, counts)
-            for device in devices:
-                sizes[device] = size
-        return sizes
+    def buffer_sizes(self, *, cells: int, window_cells: int) -> dict[int, int]:
+        """Return the bytes of each device's buffer.
 
-
-def _buffer_size(steps: Sequence[_Step], counts: dict[Per, int]) -> int:
-    """Give each request the smallest gap that will do, or else the end. Mirrors `ggml_dyn_tallocr`."""
-    buffer_size = 0
-    used: list[tuple[int, int]] = []  # the start and end of each tensor, in order
-    allocations: dict[int, tuple[int, int]] = {}
-    for number, (unit_size, per, frees) in enumerate(steps):
-        if frees is not None and frees in allocations:  # A request for nothing got nothing.
-            used.remove(allocations[frees])
-            continue
-        size = unit_size * counts[per]
-        if not size:
-            continue
-        offset = None
-        smallest_gap = inf
-        end = 0
-        for start, next_end in used:
-            if size <= start - end < smallest_gap:
-                offset = end
-                smallest_gap = start - end
-            end = next_end
-        if offset is None:
-            offset = end
-            buffer_size = max(buffer_size, end + size)
-        allocations[number] = (offset, offset + size)
-        insort(used, allocations[number])
-    return buffer_size
+        Each stream of a full-attention layer holds `cells` tokens, and of a sliding one `window_cells`.
+        """
+        return {device: buffer.size(cells, window_cells) for device, buffer in self._buffers.items()}
 
 
 class _Split:

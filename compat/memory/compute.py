@@ -3,20 +3,18 @@
 It builds the large tensors of a usual graph, for a few typical layers, and allocates them as ggml does.
 """
 
-from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
 from .allocator import AllocationPlan, Graph, Node, Per
 from .blocks import Block, FeedForward, Product
 from .placement import CPU
-from .settings import F32_BYTES, cache_bytes
+from .settings import F16_BYTES, F32_BYTES, CacheType
 
 CPU_ERROR = 0.15
 GPU_ERROR = 0.3
 """How far the estimate may be off, as a fraction of it."""
 
-_F16_BYTES = 2
 _INDEX_BYTES = 8
 _VALUES = 1  # the place of V among the projections of attention
 
@@ -35,8 +33,8 @@ class GraphShape(NamedTuple):
     outputs: int
     """How many of them get logits."""
     streams: int
-    cache_k: str
-    cache_v: str
+    cache_k: CacheType
+    cache_v: CacheType
     flash: bool
     flash_on_cpu: bool
     masks_are_f16: bool
@@ -48,22 +46,10 @@ class GraphShape(NamedTuple):
     is_pipelined: bool
 
 
-def compute_buffers(shape: GraphShape, *, cells: int, window_cells: int) -> Counter[int]:
-    """Estimate the bytes of each device's compute buffer.
-
-    Each stream of a full-attention layer holds `cells` tokens, and of a sliding-window layer `window_cells`.
-    """
-    return _buffer_sizes(_allocation_plan(shape), cells, window_cells)
-
-
 @lru_cache(maxsize=256)  # The quants of a model, and the cells of a sweep, have many shapes in common.
-def _allocation_plan(shape: GraphShape) -> AllocationPlan:
+def allocation_plan(shape: GraphShape) -> AllocationPlan:
+    """Work out the compute buffers of a context, for caches of any length."""
     return _GraphBuilder(shape).build().allocation_plan()
-
-
-@lru_cache(maxsize=16384)
-def _buffer_sizes(plan: AllocationPlan, cells: int, window_cells: int) -> Counter[int]:
-    return plan.buffer_sizes(cells=cells, window_cells=window_cells)
 
 
 class _GraphBuilder:
@@ -160,7 +146,7 @@ class _GraphBuilder:
         if shape.flash:
             device = CPU if shape.flash_on_cpu else block.device
             if shape.dequantises_cache and device != CPU:
-                f16_size = _F16_BYTES * shape.streams * (block.cache.k + block.cache.v)
+                f16_size = F16_BYTES * shape.streams * (block.cache.k + block.cache.v)
                 keys_and_values = [self._graph.add(f16_size, device, *keys_and_values, per=per_cell)]
             return self._graph.add(size, device, queries, *keys_and_values, self._mask(block, per_cell))
         scores = self._graph.add(self._activations(shape.heads), block.device, queries, per=per_cell)
@@ -180,8 +166,8 @@ class _GraphBuilder:
             sources.append(self._value_indexes[block.cache.windowed])
         self._graph.add(0, block.cache_device, *sources)
         return [
-            Node(shape.streams * cache_bytes(block.cache.k, shape.cache_k), block.cache_device, per=per_cell),
-            Node(shape.streams * cache_bytes(block.cache.v, shape.cache_v), block.cache_device, per=per_cell),
+            Node(shape.streams * shape.cache_k.bytes_of(block.cache.k), block.cache_device, per=per_cell),
+            Node(shape.streams * shape.cache_v.bytes_of(block.cache.v), block.cache_device, per=per_cell),
         ]
 
     def _mask(self, block: Block, per_cell: Per) -> Node:

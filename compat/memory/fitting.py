@@ -1,14 +1,13 @@
 """Whether an estimate fits a machine, and what llama.cpp's --fit changes so that it does."""
 
 from enum import IntEnum
-from functools import partial
 
 from ..model import Launch
 from ..model.launch import TensorOverride
 from ..model.memory import Device, Fits, Memory
-from ..util.memo import memoize
+from ..util.memo import Memo, memoize
 from .compute import CPU_ERROR, GPU_ERROR
-from .estimate import Estimator
+from .estimate import Estimator, at_any_length
 from .search import largest_fitting
 from .settings import TRAITS, is_fitting
 
@@ -59,20 +58,17 @@ def worst_fit(memory: Memory) -> Fit:
 def allocated(estimator: Estimator, launch: Launch) -> Memory:
     """Estimate what a launch ends up with: a build may give up pipeline parallelism for lack of memory."""
     memory = estimator.memory(launch)
-    if not estimator.is_pipelined(launch) or worst_fit(memory) is Fit.FITS:
-        return memory
     if not estimator.build.has(TRAITS, "retries-without-pipeline"):
+        return memory
+    if worst_fit(memory) is Fit.FITS or not estimator.is_pipelined(launch):
         return memory
     return estimator.memory(launch._replace(pipeline=False))
 
 
 def with_outcome(estimator: Estimator, launch: Launch, memory: Memory) -> Memory:
     """Add to the estimate for a launch how it fits, and the longest context that would."""
-    longest = max(estimator.model.trained_context * estimator.settings(launch).streams, memory.context)
-    any_context = launch._replace(flags=(), paths=(), context=None)  # so that a sweep's cells share it
-    return memory._replace(
-        fits=_fits(estimator, memory), max_context=_max_context(estimator, any_context, longest)
-    )
+    lengths = _lengths_of(estimator, at_any_length(launch))
+    return memory._replace(fits=_fits(estimator, memory), max_context=lengths.longest_up_to(memory.context))
 
 
 def _fits(estimator: Estimator, memory: Memory) -> Fits:
@@ -85,23 +81,38 @@ def _fits(estimator: Estimator, memory: Memory) -> Fits:
     return "partly"
 
 
-@memoize
-def _max_context(estimator: Estimator, launch: Launch, longest: int) -> int | None:
-    """Find the longest context with which every layer is on a GPU, and --fit would leave it there."""
-    fits = partial(_fits_on_gpus, estimator, launch)
-    if fits(longest):
-        return longest
-    step = _CONTEXT_STEP * estimator.settings(launch).streams
-    return largest_fitting(range(step, longest, step), fits)
+class _Lengths(Memo):
+    """Which lengths of a launch's context fit with every layer on a GPU, where --fit would leave it."""
+
+    def __init__(self, estimator: Estimator, launch: Launch) -> None:
+        self._estimator = estimator
+        self._launch = launch._replace(gpu_layers=estimator.max_gpu_layers)
+        self._keeps_margins = _fitting_applies(estimator, launch) and _may_move_layers(estimator, launch)
+        streams = estimator.settings(launch).streams
+        self._trained = estimator.model.trained_context * streams
+        self._step = _CONTEXT_STEP * streams
+
+    def longest_up_to(self, asked: int) -> int | None:
+        """The longest that fits, up to the trained length or the one asked for, whichever is more."""
+        return self._longest(max(self._trained, asked))
+
+    @memoize
+    def _longest(self, limit: int) -> int | None:
+        if self._fits(limit):
+            return limit
+        return largest_fitting(range(self._step, limit, self._step), self._fits)
+
+    @memoize
+    def _fits(self, context: int) -> bool:
+        candidate = self._launch._replace(context=context)
+        if self._keeps_margins and not _leaves_margins(self._estimator, candidate):
+            return False
+        return worst_fit(allocated(self._estimator, candidate)) is Fit.FITS
 
 
 @memoize
-def _fits_on_gpus(estimator: Estimator, launch: Launch, context: int) -> bool:
-    keeps_margins = _fitting_applies(estimator, launch) and _may_move_layers(estimator, launch)
-    candidate = launch._replace(gpu_layers=estimator.max_gpu_layers, context=context)
-    if keeps_margins and not _leaves_margins(estimator, candidate):
-        return False
-    return worst_fit(allocated(estimator, candidate)) is Fit.FITS
+def _lengths_of(estimator: Estimator, launch: Launch) -> _Lengths:
+    return _Lengths(estimator, launch)
 
 
 def fitted(estimator: Estimator, launch: Launch) -> Launch:

@@ -3,12 +3,26 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..model import Capabilities, Launch
+from ..model import Capabilities, Launch, Timeline
+from ..util.memo import memoize
 
+F16_BYTES = 2
 F32_BYTES = 4
 TRAITS = "memory/traits"
 _CONTEXT_PADDING = 256
 _OLD_CONTEXT_PADDING = 32
+
+
+class _Blocks(NamedTuple):
+    block_elements: int
+
+
+_PLAIN_TYPES = ("f32", "f16", "bf16")
+CACHE_TYPES = {
+    **dict.fromkeys(_PLAIN_TYPES, _Blocks(1)),
+    **dict.fromkeys(("q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"), _Blocks(32)),
+}
+"""The types that `kv_cache_type_from_str` accepts."""
 
 
 class CacheType(NamedTuple):
@@ -17,30 +31,23 @@ class CacheType(NamedTuple):
     block_elements: int
     block_bytes: int
 
-
-CACHE_TYPES = {
-    "f32": CacheType(block_elements=1, block_bytes=4),
-    "f16": CacheType(block_elements=1, block_bytes=2),
-    "bf16": CacheType(block_elements=1, block_bytes=2),
-    "q8_0": CacheType(block_elements=32, block_bytes=34),
-    "q4_0": CacheType(block_elements=32, block_bytes=18),
-    "q4_1": CacheType(block_elements=32, block_bytes=20),
-    "iq4_nl": CacheType(block_elements=32, block_bytes=18),
-    "q5_0": CacheType(block_elements=32, block_bytes=22),
-    "q5_1": CacheType(block_elements=32, block_bytes=24),
-}
-"""The types that `kv_cache_type_from_str` accepts."""
+    def bytes_of(self, elements: int) -> int:
+        """Count the bytes of so many elements. Mirrors `ggml_row_size`."""
+        return elements * self.block_bytes // self.block_elements
 
 
-def is_quantised(cache_type: str) -> bool:
+@memoize
+def cache_type(timeline: Timeline, name: str) -> CacheType:
+    """The blocks of one of CACHE_TYPES. A type that no build has counts as f16, since it is refused."""
+    sizes = [size for _, size in timeline.history("type_size").get(name.upper(), ()) if size]
+    if not sizes:
+        return CacheType(block_elements=1, block_bytes=F16_BYTES)
+    return CacheType(*sizes[-1])
+
+
+def is_quantised(name: str) -> bool:
     """Tell whether one of CACHE_TYPES is quantised."""
-    return CACHE_TYPES[cache_type].block_elements > 1
-
-
-def cache_bytes(elements: int, cache_type: str) -> int:
-    """Count the bytes of so many elements. Mirrors `ggml_row_size`."""
-    block_elements, block_bytes = CACHE_TYPES[cache_type]
-    return elements * block_bytes // block_elements
+    return name not in _PLAIN_TYPES
 
 
 def unknown_cache_types(launch: Launch) -> list[str]:

@@ -69,7 +69,7 @@ class Attention:
     def kinds(self) -> frozenset[Heads]:
         """The kinds of attention among those layers. Empty if they are not known."""
         evaluated = outcome_of(self._context, self._build)
-        if not evaluated or not evaluated.outcome.loads or not CACHE_TYPES.keys() >= set(self.cache):
+        if not evaluated or not evaluated.outcome.loads or not set(self.cache).issubset(CACHE_TYPES):
             return frozenset()
         header = evaluated.evaluation.header
         names = ("n_embd_head_k", "n_embd_head_v", "n_head", "n_head_kv")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...memory import CACHE_TYPES, is_quantised
+from ...memory import cache_type, is_quantised
 from ...model import Finding
 from ..base import Findings, Unchecked, render
 from .attention import Attention, Cache
@@ -132,7 +132,8 @@ class _Faults:
             quantised.append(_BEST_QUANTISED)
         for name in quantised:
             cache = Cache(k=name, v=name)
-            fits_heads = all(size % CACHE_TYPES[name].block_elements == 0 for size in sizes)
+            block = cache_type(self._build.timeline, name).block_elements
+            fits_heads = all(size % block == 0 for size in sizes)
             if fits_heads and not self._attention.unwritable_types(cache):
                 yield cache
 
