@@ -141,11 +141,11 @@ class _Buffer:
 
     def __init__(self, steps: Sequence[_Step]) -> None:
         self._steps = steps
-        self._has_window = any(step.per is Per.WINDOW_CELL for step in steps)
+        self.has_window = any(step.per is Per.WINDOW_CELL for step in steps)
         self._layouts: defaultdict[int | None, list[_Layout]] = defaultdict(list)  # by the window's cells
 
     def size(self, cells: int, window_cells: int) -> int:
-        window = window_cells if self._has_window and window_cells != cells else None
+        window = window_cells if self.has_window and window_cells != cells else None
         for layout in self._layouts[window]:
             if layout.fewest <= cells <= layout.most:
                 return layout.size.at(cells)
@@ -164,6 +164,8 @@ class AllocationPlan:
 
     def __init__(self, steps_by_device: dict[int, list[_Step]]) -> None:
         self._buffers = {device: _buffer_for(tuple(steps)) for device, steps in steps_by_device.items()}
+        self.has_window = any(buffer.has_window for buffer in self._buffers.values())
+        """Whether any tensor's size depends on a sliding window's cells."""
 
     def buffer_sizes(self, *, cells: int, window_cells: int) -> dict[int, int]:
         """Return the bytes of each device's buffer.

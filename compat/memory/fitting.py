@@ -4,10 +4,10 @@ from enum import IntEnum
 
 from ..model import Launch
 from ..model.launch import TensorOverride
-from ..model.memory import Device, Fits, Memory
+from ..model.memory import Device, Fits, Machine, Memory
 from ..util.memo import Memo, memoize
 from .compute import CPU_ERROR, GPU_ERROR
-from .estimate import Estimator, at_any_length
+from .estimate import Estimator, Footprint
 from .search import largest_fitting
 from .settings import TRAITS, is_fitting
 
@@ -56,25 +56,41 @@ def worst_fit(memory: Memory) -> Fit:
 
 
 def allocated(estimator: Estimator, launch: Launch) -> Memory:
-    """Estimate what a launch ends up with: a build may give up pipeline parallelism for lack of memory."""
-    memory = estimator.memory(launch)
-    if not estimator.build.has(TRAITS, "retries-without-pipeline"):
-        return memory
-    if worst_fit(memory) is Fit.FITS or not estimator.is_pipelined(launch):
-        return memory
-    return estimator.memory(launch._replace(pipeline=False))
+    """Estimate what a launch ends up with."""
+    memory, _ = _allocated(estimator.footprint(launch), launch.context)
+    return memory
 
 
-def with_outcome(estimator: Estimator, launch: Launch, memory: Memory) -> Memory:
-    """Add to the estimate for a launch how it fits, and the longest context that would."""
-    lengths = _lengths_of(estimator, at_any_length(launch))
-    return memory._replace(fits=_fits(estimator, memory), max_context=lengths.longest_up_to(memory.context))
+def _allocated(footprint: Footprint, context: int | None) -> tuple[Memory, Fit]:
+    """A build may give up pipeline parallelism for lack of memory."""
+    memory = footprint.memory(context)
+    fit = worst_fit(memory)
+    retry = _without_pipeline(footprint)
+    if fit is Fit.FITS or retry is None:
+        return memory, fit
+    return _allocated(retry, context)
 
 
-def _fits(estimator: Estimator, memory: Memory) -> Fits:
-    if worst_fit(memory) >= Fit.PAGES:
+@memoize
+def _without_pipeline(footprint: Footprint) -> Footprint | None:
+    estimator = footprint.estimator
+    if not footprint.is_pipelined or not estimator.build.has(TRAITS, "retries-without-pipeline"):
+        return None
+    return estimator.footprint(footprint.launch._replace(pipeline=False))
+
+
+def outcome(estimator: Estimator, asked: Launch, launch: Launch) -> tuple[Memory, Fit]:
+    """Estimate what --fit leaves of a launch, with how that fits and the longest context that would."""
+    footprint = estimator.footprint(asked)
+    memory, fit = _allocated(footprint if launch is asked else estimator.footprint(launch), launch.context)
+    longest = _lengths_of(footprint).longest_up_to(memory.context)
+    return memory._replace(fits=_fits(estimator.machine, memory, fit), max_context=longest), fit
+
+
+def _fits(machine: Machine, memory: Memory, fit: Fit) -> Fits:
+    if fit >= Fit.PAGES:
         return "no"
-    if not estimator.machine.vram:
+    if not machine.vram:
         return "cpu"
     if memory.is_all_on_gpus:
         return "gpu"
@@ -85,8 +101,7 @@ class _Lengths(Memo):
     """Which lengths of a launch's context fit with every layer on a GPU, where --fit would leave it."""
 
     def __init__(self, estimator: Estimator, launch: Launch) -> None:
-        self._estimator = estimator
-        self._launch = launch._replace(gpu_layers=estimator.max_gpu_layers)
+        self._footprint = estimator.footprint(launch._replace(gpu_layers=estimator.max_gpu_layers))
         self._keeps_margins = _fitting_applies(estimator, launch) and _may_move_layers(estimator, launch)
         streams = estimator.settings(launch).streams
         self._trained = estimator.model.trained_context * streams
@@ -104,15 +119,16 @@ class _Lengths(Memo):
 
     @memoize
     def _fits(self, context: int) -> bool:
-        candidate = self._launch._replace(context=context)
-        if self._keeps_margins and not _leaves_margins(self._estimator, candidate):
+        footprint = self._footprint
+        if self._keeps_margins and not _has_margins(footprint.memory(context), footprint.launch):
             return False
-        return worst_fit(allocated(self._estimator, candidate)) is Fit.FITS
+        _, fit = _allocated(footprint, context)
+        return fit is Fit.FITS
 
 
 @memoize
-def _lengths_of(estimator: Estimator, launch: Launch) -> _Lengths:
-    return _Lengths(estimator, launch)
+def _lengths_of(footprint: Footprint) -> _Lengths:
+    return _Lengths(footprint.estimator, footprint.launch)
 
 
 def fitted(estimator: Estimator, launch: Launch) -> Launch:
@@ -155,8 +171,12 @@ def _may_move_layers(estimator: Estimator, launch: Launch) -> bool:
 
 
 def _leaves_margins(estimator: Estimator, launch: Launch) -> bool:
+    return _has_margins(estimator.memory(launch), launch)
+
+
+def _has_margins(memory: Memory, launch: Launch) -> bool:
     """Tell whether each GPU, or the CPU if there is none, keeps the margin of --fit-target free."""
-    *gpus, cpu = estimator.memory(launch).devices
+    *gpus, cpu = memory.devices
     last_margin = len(launch.fit_margins) - 1
     for index, device in enumerate(gpus or [cpu]):
         margin = int(launch.fit_margins[min(index, last_margin)]) * _MIB

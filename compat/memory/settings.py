@@ -104,39 +104,53 @@ class Settings(NamedTuple):
         return self.cells * self.streams
 
 
+class Sizing:
+    """Fills in a build's defaults for a launch, with any length of the context.
+
+    Mirrors the constructor of `llama_context`.
+    """
+
+    def __init__(self, launch: Launch, build: Capabilities, trained_context: int) -> None:
+        defaults = build.all("default")
+        self._slots, unified = _slots(launch, defaults)
+        self.streams = 1
+        if not unified and "kv_unified" in defaults:  # Builds without that setting have a single stream.
+            self.streams = self._slots
+
+        self._flash = uses_flash(launch, build)
+        self._padding = _OLD_CONTEXT_PADDING
+        if self._flash or build.has("behaviour", "context-padded-256"):
+            self._padding = _CONTEXT_PADDING
+        self._pads_each_slot = build.has("behaviour", "context-per-slot")
+
+        self._default_context = _default_context(launch, defaults, self._slots)
+        self._trained_context = trained_context * _trained_contexts(launch, build, self._slots, self.streams)
+        batch = max(launch.batch or defaults.get("n_batch", 512), 1)
+        self._ubatch = min(max(launch.ubatch or defaults.get("n_ubatch", batch), 1), batch)
+        self._draft_depth = _draft_depth(launch, defaults)
+
+    def settings(self, asked: int | None) -> Settings:
+        """The sizes for a value of --ctx-size, or without that flag."""
+        context = self._default_context if asked is None else max(asked, 0)
+        context = context or self._trained_context
+        if self._pads_each_slot:
+            cells = _round_up(_round_up(context, self._padding) // self.streams, _CONTEXT_PADDING)
+        else:
+            cells = _round_up(_round_up(context, self.streams) // self.streams, self._padding)
+        return Settings(
+            slots=self._slots,
+            streams=self.streams,
+            cells=cells,
+            ubatch=min(self._ubatch, context),
+            flash=self._flash,
+            padding=self._padding,
+            draft_depth=self._draft_depth,
+        )
+
+
 def resolve_settings(launch: Launch, build: Capabilities, trained_context: int) -> Settings:
-    """Fill in the build's defaults. Mirrors the constructor of `llama_context`."""
-    defaults = build.all("default")
-    slots, unified = _slots(launch, defaults)
-    streams = 1
-    if not unified and "kv_unified" in defaults:  # Builds without that setting have a single stream.
-        streams = slots
-
-    flash = uses_flash(launch, build)
-    padding = _OLD_CONTEXT_PADDING
-    if flash or build.has("behaviour", "context-padded-256"):
-        padding = _CONTEXT_PADDING
-
-    context = requested_context(launch, defaults, slots)
-    if not context:
-        context = trained_context * _trained_contexts(launch, build, slots, streams)
-    if build.has("behaviour", "context-per-slot"):
-        cells = _round_up(_round_up(context, padding) // streams, _CONTEXT_PADDING)
-    else:
-        cells = _round_up(_round_up(context, streams) // streams, padding)
-
-    batch = max(launch.batch or defaults.get("n_batch", 512), 1)
-    batch = min(batch, context)
-    ubatch = max(launch.ubatch or defaults.get("n_ubatch", batch), 1)
-    return Settings(
-        slots=slots,
-        streams=streams,
-        cells=cells,
-        ubatch=min(ubatch, batch),
-        flash=flash,
-        padding=padding,
-        draft_depth=_draft_depth(launch, defaults),
-    )
+    """Fill in the build's defaults for a launch."""
+    return Sizing(launch, build, trained_context).settings(launch.context)
 
 
 def _slots(launch: Launch, defaults: Mapping[str, Any]) -> tuple[int, bool]:
@@ -158,6 +172,10 @@ def requested_context(launch: Launch, defaults: Mapping[str, Any], slots: int) -
     """Return the context's length, where 0 stands for the length that the model was trained on."""
     if launch.context is not None:
         return max(launch.context, 0)
+    return _default_context(launch, defaults, slots)
+
+
+def _default_context(launch: Launch, defaults: Mapping[str, Any], slots: int) -> int:
     if launch.slot_context and launch.slot_context > 0:
         return slots * launch.slot_context
     return max(int(defaults.get("n_ctx", 0)), 0)

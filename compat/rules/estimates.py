@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..memory import Estimator, Refusals, SizedCompanions, SizedModel, unknown_cache_types, uses_flash
-from ..memory.fitting import allocated, fitted, with_outcome
+from ..memory.fitting import Fit, fitted, outcome
 from ..memory.front_ends import FRONT_END, with_front_end_defaults
 from ..model import Capabilities, Launch, Timeline
 from ..model.backends import CPU
@@ -24,6 +24,8 @@ class Estimate(NamedTuple):
     launch: Launch
     """That launch as --fit leaves it."""
     memory: Memory
+    fit: Fit = Fit.FITS
+    """That of the memory which is shortest."""
 
 
 class _Setup(NamedTuple):
@@ -54,8 +56,8 @@ def estimate_of(context: RuleContext, timeline: Timeline, build_number: int) -> 
     if not estimator.machine.is_known:
         return Estimate(estimator=estimator, asked=asked, launch=asked, memory=estimator.memory(asked))
     launch = fitted(estimator, asked)
-    memory = with_outcome(estimator, asked, allocated(estimator, launch))
-    return Estimate(estimator=estimator, asked=asked, launch=launch, memory=memory)
+    memory, fit = outcome(estimator, asked, launch)
+    return Estimate(estimator=estimator, asked=asked, launch=launch, memory=memory, fit=fit)
 
 
 @shared

@@ -14,9 +14,8 @@ from .estimates import Estimate
 def on_machine(context: RuleContext, estimate: Estimate) -> Findings:
     """Report a lack of memory, or what the runtime gives up to avoid one."""
     yield from _left_out(context, estimate)
-    worst = worst_fit(estimate.memory)
-    if worst is not Fit.FITS:
-        yield _shortage(context, estimate, worst)
+    if estimate.fit is not Fit.FITS:
+        yield _shortage(context, estimate, estimate.fit)
     elif estimate.launch != estimate.asked:
         yield from _changes_by_fit(estimate)
     elif _offloads_nothing_by_default(context, estimate):
