@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from ..model.memory import Layer
+from ..util.knowledge import read_knowledge
 from .placement import CPU, Placement
 from .sized_model import SizedModel
 
@@ -43,9 +44,7 @@ class Block(NamedTuple):
     feed_forwards: tuple[FeedForward, ...]
 
 
-# Alternatives: the first set that a layer has in full counts.
-_PROJECTIONS = (("attn_q", "attn_v", "attn_k"), ("attn_qkv", "attn_gate"), ("attn_qkv",), ("ssm_in",))
-_OUTPUTS = ("attn_output", "ssm_out")
+_TOKEN_MIXING = read_knowledge("layer_parts.json")["token_mixing"]
 _FEED_FORWARD_SUFFIXES = ("_exps", "_shexp", "")
 
 
@@ -86,7 +85,7 @@ class BlockReader:
         layer_device = self._placement.layer_devices[number]
         device = self._computing_device(layer_device)
         width = self._model.embedding_length
-        output = next(iter(self._products(number, _OUTPUTS)), None)
+        output = next(iter(self._products(number, _TOKEN_MIXING["outputs"])), None)
         if output is None and (cache.k or cache.state):
             output = Product(inputs=width, outputs=width, device=device)
         feed_forwards = [self._feed_forward(number, suffix) for suffix in _FEED_FORWARD_SUFFIXES]
@@ -113,7 +112,7 @@ class BlockReader:
     def _projections(self, number: int, cache: Layer, output: Product | None) -> tuple[Product, ...]:
         if output is None:
             return ()
-        for names in _PROJECTIONS:
+        for names in _TOKEN_MIXING["projections"]:
             products = self._products(number, names)
             if len(products) == len(names):
                 return products

@@ -6,6 +6,7 @@ from ..util.formatting import format_list, format_size
 from .base import Findings, RuleContext, Unchecked
 from .estimates import estimate_of
 from .layout import outcome_of
+from .shortage import on_machine
 
 
 def memory_of(context: RuleContext, build: Capabilities) -> Memory | None:
@@ -27,8 +28,6 @@ def memory(context: RuleContext, build: Capabilities) -> Findings:
             yield from _not_modelled(context, build)
         return
     if estimate.memory.fits:
-        from .shortage import on_machine  # a check without a machine does not need it
-
         yield from on_machine(context, estimate)
     elif context.machine and context.machine.vram:
         message = "It may not fit: this build uses no GPU, and the size of the RAM was not given."

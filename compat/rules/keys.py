@@ -4,6 +4,8 @@ import re
 from typing import Any
 
 from ..model import Capabilities, Finding, Value
+from ..util.json_fields import number_at
+from ..util.knowledge import read_knowledge
 from .base import RuleContext, printed
 
 RECONVERT = "The file is at fault: get a newer conversion, or convert the model again."
@@ -115,11 +117,17 @@ class Keys:
         return None
 
     def _value_from_source(self, key: str, wanted: str) -> float | None:
+        """The value that the converter would copy from the source model's config.json."""
         if not self._comparison:
             return None
-        from .source.config_keys import config_value
-
-        return config_value(self._comparison.source, key, wanted)
+        _architecture, _, name = key.partition(".")
+        known = read_knowledge("config_names.json").get(name)
+        if not known:
+            return None
+        value = number_at(self._comparison.source.text_config, *known["names"])
+        if wanted == "f32" or (isinstance(value, int) and value < 1 << 31):
+            return value
+        return None
 
     def _can_override(self, wanted: str) -> bool:
         return self._build.has("override_type", override_type(wanted))

@@ -2,7 +2,6 @@
 
 from ..memory.fitting import Fit, fit_of, worst_fit
 from ..memory.front_ends import FRONT_END
-from ..memory.suggestions import largest_settings, solutions
 from ..model import Finding
 from ..model.memory import PARTS, UNIFIED, Device
 from ..model.metal import metal_share
@@ -90,6 +89,8 @@ def _shortage(context: RuleContext, estimate: Estimate, fit: Fit) -> Finding:
     if context.launch.has_own_front_end:
         fix = _describe_settings(estimate)
     elif context.suggest_flags:
+        from ..memory.suggestions import solutions  # it parses flags, which a launch that fits need not
+
         suggestions = solutions(estimate.estimator, estimate.asked)
         fix = _describe_suggestions(suggestions)
     return Finding(
@@ -124,6 +125,8 @@ def _describe_suggestions(suggestions: list[tuple[str, ...]]) -> str:
 
 def _describe_settings(estimate: Estimate) -> str:
     """Say what fits, in the words of a runtime that does not take llama-server's flags."""
+    from ..memory.suggestions import largest_settings
+
     build = estimate.estimator.build
     changes = largest_settings(estimate.estimator, estimate.asked)
     alternatives = []

@@ -4,36 +4,15 @@ from typing import NamedTuple
 
 from ...model import Capabilities, Facts, Finding
 from ...util.formatting import format_list, quote
+from ...util.knowledge import read_knowledge
 from ...util.memo import memoize
 from ..base import Findings, RuleContext
 from ..keys import RECONVERT
 from ..layout import Evaluated, block_of
 from .base import is_run, loaded_model
 
-
-class _Stage(NamedTuple):
-    """A part of a layer: a matrix which shows that the layer has it, and the sets of which it needs one."""
-
-    sign: str
-    forms: tuple[tuple[str, ...], ...]
-    suffix: str = "weight"
-    """What the names of the tensors in `forms` end in."""
-
-
-_STAGES = (
-    _Stage(sign="attn_output", forms=(("attn_qkv",), ("attn_q", "attn_k", "attn_v"), ("attn_kv_a_mqa",))),
-    _Stage(
-        sign="ssm_out",
-        forms=(("attn_qkv", "attn_gate"), ("attn_qkv_gate",), ("ssm_in",), ("attn_q", "attn_k", "attn_v")),
-    ),
-    _Stage(sign="ffn_down_exps", forms=(("ffn_up_exps",), ("ffn_gate_up_exps",))),
-    _Stage(sign="ffn_gate_inp", forms=(("ffn_down_exps",),)),
-    _Stage(sign="ffn_gate_shexp", forms=(("ffn_up_shexp", "ffn_down_shexp"),)),
-    _Stage(sign="ssm_in", forms=(("ssm_conv1d",),), suffix="bias"),
-)
-_SPARSE_CACHE = "kv_cache_dsa"
-_FIRST_INDEXER = [f"blk.0.indexer.{matrix}.weight" for matrix in ("attn_q_b", "attn_k", "proj")]
-_STAGE_BY_SIGN = {f"{stage.sign}.weight": stage for stage in _STAGES}
+_LAYER_PARTS = read_knowledge("layer_parts.json")
+_STAGE_BY_SIGN = {f"{stage['sign']}.weight": stage for stage in _LAYER_PARTS["stages"]}
 
 
 class _Incomplete(NamedTuple):
@@ -76,9 +55,10 @@ def _lacking_indexer(evaluated: Evaluated, facts: Facts) -> list[str]:
     A later layer may reuse the tokens that an earlier one selected, so it needs no indexer of its own.
     """
     evaluation = evaluated.evaluation
-    if not any(cache.subject == _SPARSE_CACHE for cache in evaluation.caches() or ()):
+    indexer = _LAYER_PARTS["first_indexer"]
+    if not any(cache.subject == indexer["cache"] for cache in evaluation.caches() or ()):
         return []
-    return [name for name in _FIRST_INDEXER if name not in facts.tensors and evaluation.asks_for(name)]
+    return [name for name in indexer["tensors"] if name not in facts.tensors and evaluation.asks_for(name)]
 
 
 @memoize
@@ -89,7 +69,7 @@ def _incomplete_stages(facts: Facts) -> list[_Incomplete]:
         if stage is None:
             continue
         layer = block_of(name)
-        forms = [[f"blk.{layer}.{stem}.{stage.suffix}" for stem in form] for form in stage.forms]
+        forms = [[f"blk.{layer}.{stem}.{stage['suffix']}" for stem in form] for form in stage["forms"]]
         if not any(facts.tensors.keys() >= set(form) for form in forms):
             incomplete.append(_Incomplete(sign=name, forms=forms))
     return incomplete
