@@ -82,7 +82,9 @@ def test_a_plain_check_imports_no_rules_for_what_its_launch_lacks(write, tmp_pat
     modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     rules = [module for module in modules if module.startswith("ggufcheck.rules.")]
     assert "ggufcheck.rules.registry" in rules
-    rare = re.compile("ollama|backends|companions|source|arguments|router|diagnosis")
+    rare = re.compile(
+        "ollama|backends|companions|adapters|drafts|projector|source|arguments|router|diagnosis"
+    )
     assert not list(filter(rare.search, rules))
 
 

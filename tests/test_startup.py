@@ -10,7 +10,7 @@ import ggufcheck
 from ggufcheck.mining.symbolic.interpreter import ALWAYS_DEFINED
 from ggufcheck.model import Capabilities, Launch, Timeline
 from ggufcheck.rules import RuleContext
-from ggufcheck.rules.startup.refusals import cache_types, other_settings
+from ggufcheck.rules.serving.startup import cache_types, other_settings
 from support.facts import TABLE, facts_of
 from support.small_models import MODELS
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from ..model import InputError, Launch
 from ..model.conversion import ConversionReport
 from ..model.source import CONFIG
-from ..rules.engine.conversion import judge_conversion
+from ..rules.convertible import judge_conversion
 from ..services import runtime_registry
 from ..services.runtime_resolver import resolve_runtime
 from ..services.source_reader import read_source

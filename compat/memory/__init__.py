@@ -1,7 +1,6 @@
 """Estimates the bytes that a launch needs on each device. Reads no file, and runs no program."""
 
-from .companions import SizedCompanions
-from .estimate import Estimator
+from .estimate import Estimator, SizedCompanions
 from .settings import CACHE_TYPES, cache_type, is_quantised, unknown_cache_types, uses_flash
 from .sized_model import Refusals, SizedModel
 

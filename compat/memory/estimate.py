@@ -1,16 +1,15 @@
-"""Adds up weights, caches and compute buffers for each device."""
+"""Adds up the weights, caches and compute buffers of a model and its companions for each device."""
 
 from collections import Counter
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ..model import Capabilities, Launch
+from ..model import Capabilities, Facts, Launch
 from ..model.memory import Device, Layer, Machine, Memory
 from ..util.memo import Memo, memoize
 from .allocator import AllocationPlan
-from .blocks import Block, BlockReader, Product
-from .companions import SizedCompanions, adapter_bytes, draft_contexts, draft_launch
-from .compute import GraphShape, allocation_plan
+from .compute import Block, BlockReader, GraphShape, Product, allocation_plan
 from .placement import CPU, Placement, PlacementFlags, bytes_by_device, place, placement_flags
 from .settings import (
     F32_BYTES,
@@ -19,15 +18,79 @@ from .settings import (
     Sizing,
     cache_type,
     is_quantised,
+    requested_context,
     resolve_settings,
     window_cells,
 )
 from .sized_model import SizedModel, weights_of
 
+_SERVER = "drafting/server"
+_HALVES = ("lora_a", "lora_b")
+
 _FIRST_GPU = 0
 _SMALLEST_OFFLOADED_BATCH = 32  # A GPU takes the products of weights in RAM only for so many tokens.
 _ALL_BUT_LENGTH = [name for name in Launch._fields if name not in ("context", "flags", "paths")]
 _all_but_length = attrgetter(*_ALL_BUT_LENGTH)
+
+
+class SizedCompanions(NamedTuple):
+    """The companions that take memory."""
+
+    draft: SizedModel | None = None
+    draft_is_mtp: bool = False
+    """Whether only the draft's multi-token prediction block runs."""
+    projector: Facts | None = None
+    adapters: tuple[Facts, ...] = ()
+    has_control_vector: bool = False
+
+
+class DraftContexts(NamedTuple):
+    """The contexts that the server creates for a draft model."""
+
+    settings: Settings
+    copies: int
+
+
+def adapter_bytes(adapters: Sequence[Facts]) -> Counter[str]:
+    """Add up the bytes that LoRA adapters hold for each of the model's tensors, by its name."""
+    sizes: Counter[str] = Counter()
+    for adapter in adapters:
+        for name, size in weights_of(adapter).sizes.items():
+            target, _, suffix = name.rpartition(".")
+            if suffix in _HALVES:
+                sizes[target] += size
+    return sizes
+
+
+def draft_launch(launch: Launch) -> Launch:
+    """The flags as they apply to the draft, which has its own for placing layers and for its cache."""
+    return launch._replace(
+        gpu_layers=None,
+        devices=None,
+        placements=(),
+        cache_k=launch.draft_cache_k,
+        cache_v=launch.draft_cache_v,
+        spec_type=None,
+    )
+
+
+def draft_contexts(
+    launch: Launch, settings: Settings, draft: SizedModel, build: Capabilities
+) -> DraftContexts:
+    """Size the draft's contexts, given the model's settings. Mirrors the server's `load_model`."""
+    requested = requested_context(launch, build.all("default"), settings.slots)
+    lengths = {
+        "trained": 0,
+        "share-of-requested": requested // settings.slots,
+        "slot": settings.cells,
+        "requested": requested,
+    }
+    length = launch.draft_context or lengths.get(build.get(_SERVER, "context-length"), settings.context)
+    own_launch = draft_launch(launch)._replace(context=length)
+    if not build.has(_SERVER, "context-per-slot"):
+        return DraftContexts(resolve_settings(own_launch, build, draft.trained_context), copies=1)
+    one_slot = own_launch._replace(slots=1, kv_unified=True, batch=length or draft.trained_context)
+    return DraftContexts(resolve_settings(one_slot, build, draft.trained_context), copies=settings.slots)
 
 
 class _Weights(NamedTuple):

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from ..model import Capabilities, Facts, Finding
 from ..model.companions import CompanionRole
 from ..model.errors import MISSING_FILE_CODES
-from . import container, tensor_types
+from . import tensor_table
 from .base import Findings, RuleContext, Unchecked
+from .file import container
 
-_CHECKS_OF_ANY_FILE = (container.structure, tensor_types.tensor_types, container.bounds)
+_CHECKS_OF_ANY_FILE = (container.structure, tensor_table.tensor_types, container.bounds)
 
 
 def file_name(facts: Facts) -> str:

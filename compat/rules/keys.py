@@ -1,9 +1,16 @@
-"""Metadata as a build sees it: typed strictly, after `--override-kv`."""
+"""Metadata as a build sees it, typed strictly and after `--override-kv`, and commands that repair it.
+
+The commands are those of the `gguf` package. ggufcheck itself never runs them.
+"""
 
 import re
+from itertools import pairwise
+from pathlib import PurePath
 from typing import Any
 
-from ..model import Capabilities, Finding, Value
+from ..model import Capabilities, Facts, Finding, Value
+from ..util.file_names import shard_name
+from ..util.formatting import command_line
 from ..util.json_fields import number_at
 from ..util.knowledge import read_knowledge
 from .base import RuleContext, printed
@@ -11,6 +18,14 @@ from .base import RuleContext, printed
 RECONVERT = "The file is at fault: get a newer conversion, or convert the model again."
 _OVERRIDE_TYPES = {"f32": "float", "f64": "float", "bool": "bool", "str": "str"}
 _OVERRIDE_BUFFER = 128  # the bytes that llama_model_kv_override has for a key, and for a text
+
+_OVERRIDE = re.compile(r"(?P<key>[^=]+)=(?P<type>int|float|bool|str):(?P<value>.*)")
+_SPECIAL_TOKEN_KEY = re.compile(r"tokenizer\.ggml\.(?P<role>bos|eos|eot|eom|unknown|padding|mask)_token_id")
+_TEXT_OPTIONS = {"tokenizer.ggml.pre": "--pre-tokenizer", "general.name": "--general-name"}
+# The hub's cache and Ollama's store name a file by its digest, so it must not be changed in place.
+_SHARED_STORE = re.compile(r"[/\\](?:blobs|models--[^/\\]+[/\\]snapshots)[/\\]")
+# gguf-set-metadata takes any text but the empty one for true.
+_BOOLEANS = {"true": "true", "false": ""}
 
 
 def override_type(value_type: str) -> str:
@@ -139,3 +154,48 @@ def _converts_exactly(value: Value, wanted: str) -> bool:
     if wanted == "f32" and type(value.data) is int:
         return True
     return override_type(value.type) == override_type(wanted)
+
+
+def with_repair_commands(finding: Finding, facts: Facts) -> Finding:
+    """Add the commands that make a finding's overrides permanent, if the file is at fault."""
+    if finding.repairs or (finding.blocks and finding.blame != "file"):
+        return finding
+    commands: list[str] = []
+    for flag, argument in pairwise(finding.flags):
+        override = _OVERRIDE.fullmatch(argument)
+        if flag != "--override-kv" or not override:
+            continue
+        for_override = repair_commands(facts, override["key"], override["type"], override["value"])
+        if not for_override:  # half a repair is none
+            return finding
+        commands += for_override
+    return finding._replace(repairs=tuple(commands))
+
+
+def repair_commands(facts: Facts, key: str, value_type: str, value: str) -> tuple[str, ...]:
+    """The command that sets a key, if there is one. Type and value are written as for --override-kv."""
+    path = facts.summary.ref
+    if not PurePath(path).is_absolute():
+        return ()
+    stored = facts.header.metadata.get(key)
+    is_number_in_file = stored and stored.type not in ("str", "arr")
+    if stored and is_number_in_file and override_type(stored.type) == value_type:
+        written = _BOOLEANS.get(value, value)
+        if str(stored.data).lower() == value:  # it is stored with the wrong width, which no tool changes
+            return ()
+        if not _SHARED_STORE.search(path):
+            return (command_line(["gguf-set-metadata", path, key, written]),)
+    special = _SPECIAL_TOKEN_KEY.fullmatch(key)
+    if special:
+        return copy_command(facts, "--special-token-by-id", special["role"], value)
+    if key in _TEXT_OPTIONS:
+        return copy_command(facts, _TEXT_OPTIONS[key], value)
+    return ()
+
+
+def copy_command(facts: Facts, *options: str) -> tuple[str, ...]:
+    """The command that writes a corrected copy of a local file into the working folder, if there is one."""
+    path = PurePath(facts.summary.ref)
+    if not path.is_absolute() or shard_name(path.name):  # the other shards would have to be renamed too
+        return ()
+    return (command_line(["gguf-new-metadata", str(path), f"{path.stem}-fixed.gguf", *options]),)

@@ -4,28 +4,14 @@ A rule about something that most launches lack is `deferred`, so that they do no
 """
 
 from ..model import Capabilities
-from . import (
-    container,
-    conversation,
-    file_kind,
-    fit,
-    layout,
-    mtp,
-    names,
-    programs,
-    quant_label,
-    shards,
-    template,
-    tensor_types,
-    tokenizer,
-    tokens,
-    turn_tokens,
-)
+from . import file_kind, layout, names, speculation, template, tensor_table
 from .base import RuleContext
 from .engine import doubt
 from .engine.rule import Rule, deferred, is_ollama
-from .graph import hyperparameters, kernels, projections, prompts, serving
-from .startup import experts, refusals, requests
+from .file import container, quant_label
+from .graph import hyperparameters, kernels, serving
+from .serving import fit, requests, startup
+from .tokens import special, tokenizer
 
 
 def _has_flags(context: RuleContext, build: Capabilities) -> bool:
@@ -73,9 +59,9 @@ VERSION_RULE = Rule(container.version, stage="file")
 
 _OF_LOADING = [
     Rule(container.structure, stage="file"),
-    Rule(tensor_types.tensor_types, stage="file"),
+    Rule(tensor_table.tensor_types, stage="file"),
     Rule(container.bounds, stage="file"),
-    Rule(shards.shards, stage="file"),
+    Rule(container.shards, stage="file"),
     Rule(file_kind.kind, stage="file"),
     Rule(deferred("ollama_engine.own_engine", _on_ollama), stage="file"),
     Rule(doubt.misread_source),
@@ -85,24 +71,24 @@ _OF_LOADING = [
     Rule(hyperparameters.layer_count),
     Rule(tokenizer.required_keys),
     Rule(names.tokenizer),
-    Rule(tokens.pre_tokenizer, may_block=False),
+    Rule(special.pre_tokenizer, may_block=False),
     Rule(tokenizer.lists),
-    Rule(tokens.id_ranges),
-    Rule(tokens.special, may_block=False),
+    Rule(special.id_ranges),
+    Rule(special.special, may_block=False),
     Rule(tokenizer.needed_tokens),
     Rule(layout.tensors),
-    Rule(projections.projections),
+    Rule(kernels.projections),
     Rule(kernels.kernel_types),
     Rule(hyperparameters.epsilon),
     Rule(hyperparameters.rope),
     Rule(hyperparameters.attention),
     Rule(hyperparameters.gating),
-    Rule(prompts.prompt),
+    Rule(tokenizer.prompt),
 ]
 """The rules for any model that is loaded, a draft included."""
 
 RULES = [
-    Rule(programs.unified_program, stage="launch", may_block=False),
+    Rule(requests.unified_program, stage="launch", may_block=False),
     Rule(deferred("router.presets", _has_presets), stage="launch", may_block=False),
     # With the flag written another way, the file may still load.
     Rule(deferred("arguments.spelling", _has_flags), stage="launch", may_block=False),
@@ -110,21 +96,21 @@ RULES = [
     *_OF_LOADING,
     # These say nothing about which builds load the file.
     Rule(serving.drafter, stage="launch", may_block=False),
-    Rule(mtp.alone, stage="launch", may_block=False),
+    Rule(speculation.mtp_alone, stage="launch", may_block=False),
     Rule(serving.diffusion, stage="launch", may_block=False),
     Rule(serving.position_bias, stage="launch", may_block=False),
     Rule(container.mapping, stage="launch"),
-    Rule(mtp.asked, stage="launch"),
-    Rule(mtp.idle, may_block=False),
+    Rule(speculation.mtp_asked, stage="launch"),
+    Rule(speculation.mtp_idle, may_block=False),
     Rule(deferred("adapters.lora_adapters", _has_adapters), stage="launch"),
     Rule(deferred("adapters.control_vectors", _has_adapters), stage="launch"),
     Rule(deferred("drafts.draft_model", _drafts, rules=_OF_LOADING), stage="launch"),
     Rule(deferred("drafts.drafting", _drafts), stage="launch"),
     Rule(deferred("projector.projector", _has_projector), stage="launch"),
     # With other flags, the file may still load.
-    Rule(refusals.cache_types, stage="launch", may_block=False),
-    Rule(refusals.other_settings, stage="launch", may_block=False),
-    Rule(experts.expert_cache, stage="launch", may_block=False),
+    Rule(startup.cache_types, stage="launch", may_block=False),
+    Rule(startup.other_settings, stage="launch", may_block=False),
+    Rule(startup.expert_cache, stage="launch", may_block=False),
     Rule(requests.embeddings, stage="launch", may_block=False),
     Rule(requests.slot_size, stage="launch", may_block=False),
     Rule(requests.images, stage="launch", may_block=False),
@@ -133,8 +119,8 @@ RULES = [
     # A full GPU says nothing about which builds load the file.
     Rule(fit.memory, stage="launch", may_block=False, needs_llama_cpp=False),
     Rule(template.engine, stage="launch"),
-    Rule(conversation.conversation, stage="launch", may_block=False),
-    Rule(turn_tokens.markers, stage="launch", may_block=False),
-    Rule(deferred("source.compare", _has_source), stage="launch", may_block=False),
+    Rule(template.conversation, stage="launch", may_block=False),
+    Rule(special.markers, stage="launch", may_block=False),
+    Rule(deferred("source.compare.compare", _has_source), stage="launch", may_block=False),
     Rule(quant_label.label, stage="file", may_block=False),
 ]

@@ -6,8 +6,8 @@ from ...model import Capabilities, Finding
 from ...model.backends import BACKEND_TITLES, CPU
 from ...util.formatting import format_list
 from ..base import Findings, RuleContext, Unchecked
-from ..startup.refusals import main_gpu
-from .attention_findings import attention_findings
+from ..serving.startup import main_gpu
+from .attention import attention_findings
 from .devices import device_names, layers_without_gpu, split_mode
 from .support import Gpu, gpu_of
 from .weights import weight_types

@@ -11,10 +11,10 @@ from ...model import Capabilities, Finding, Timeline
 from ...model.memory import Memory
 from ...util.memo import Memo, memoize
 from ..base import Items, RuleContext, SharedResults, Unchecked
-from ..fit import memory_of
-from ..mtp import drafts
 from ..registry import RULES, VERSION_RULE
-from ..stops import special_tokens
+from ..serving.fit import memory_of
+from ..speculation import drafts_with_own_block
+from ..tokens.stops import special_tokens
 from .builds import BlockedRange, BuildRanges, blocked_ranges, bracket_of, first_build, within
 from .rule import Rule, as_handed_on
 
@@ -117,7 +117,7 @@ class _RulesOnBuild:
         self._version = sharing(VERSION_RULE.apply)
         self._rules = [sharing(rule.apply) for rule in RULES]
         self._stop_tokens = sharing(_stop_tokens)
-        self._drafts = sharing(drafts)
+        self._drafts = sharing(drafts_with_own_block)
 
     def results(self, context: RuleContext) -> RuleResults:
         unreadable = self._version.of(context)

@@ -29,7 +29,7 @@ def is_idle_mtp(name: str, context: RuleContext) -> bool:
     return block_of(name) >= (summary.block_count or 0) - summary.mtp_layers
 
 
-def refusal(build: Capabilities, check: str, *values: str | int) -> str | None:
+def failed_check(build: Capabilities, check: str, *values: str | int) -> str | None:
     """The line that a build prints when a check fails. None if it lacks the check, or crashes silently."""
     wording = build.get(CHECKS, check)
     if not isinstance(wording, str):

@@ -7,7 +7,7 @@ from ..keys import RECONVERT, Keys
 from ..layout import cache_parts, outcome_of
 from ..layout.caches import CacheParts
 from ..layout.environment import HeaderEnvironment
-from .base import CHECKS, TRAITS, loaded_model, refusal
+from .base import CHECKS, TRAITS, failed_check, loaded_model
 
 _EPSILONS = (".attention.layer_norm_rms_epsilon", ".attention.layer_norm_epsilon")
 _ROPE_DIMENSIONS = ".rope.dimension_count"
@@ -41,7 +41,7 @@ def layer_count(context: RuleContext, build: Capabilities) -> Findings:
     layers = header.call("key", ".block_count")
     limit = build.get(CHECKS, "most-layers")
     if limit and layers and layers > limit:
-        line = refusal(build, "too-many-layers", layers, limit, header.full_name(".feed_forward_length"))
+        line = failed_check(build, "too-many-layers", layers, limit, header.full_name(".feed_forward_length"))
         message = f"The model has {layers} layers; this build takes at most {limit}."
         finding = _invalid(message, key=header.full_name(".block_count"), prints=line)
         yield finding._replace(blame="build", of_loading=True, fix=None)
@@ -55,7 +55,7 @@ def epsilon(context: RuleContext, build: Capabilities) -> Findings:
         value = keys.get(name, "f32")
         if value is None or value > 0:
             continue
-        line = refusal(build, "epsilon")
+        line = failed_check(build, "epsilon")
         evaluated = loaded_model(context, build)
         if not line or not evaluated or not evaluated.evaluation.header.reads(key):
             continue
@@ -99,10 +99,10 @@ def rope(context: RuleContext, build: Capabilities) -> Findings:
 def _rope_dimensions(key: str, rotated: int | None, head_size: int, build: Capabilities) -> Finding | None:
     if rotated and rotated > head_size:
         message = f"Rope rotates {rotated} dimensions ({key}), but a head has only {head_size}."
-        return _invalid(message, key=key, prints=refusal(build, "rope-within-head"))
+        return _invalid(message, key=key, prints=failed_check(build, "rope-within-head"))
     if rotated and rotated % 2:
         message = f"Rope rotates pairs of dimensions, but their number ({key}) is {rotated}."
-        return _invalid(message, key=key, prints=refusal(build, "rope-even"))
+        return _invalid(message, key=key, prints=failed_check(build, "rope-even"))
     return None
 
 
@@ -129,10 +129,10 @@ def _rope_sections(
         return
     if max(time, height, width) <= 0:
         message = f"This architecture splits rope into sections, but {key} gives none."
-        yield _invalid(message, key=key, prints=refusal(build, "rope-sections-set"))
+        yield _invalid(message, key=key, prints=failed_check(build, "rope-sections-set"))
     elif sum(sections) > head_size:
         message = f"The sections in {key} add up to {sum(sections)}, but a head has only {head_size}."
-        yield _invalid(message, key=key, prints=refusal(build, "rope-sections-within-head"))
+        yield _invalid(message, key=key, prints=failed_check(build, "rope-sections-within-head"))
 
 
 def gating(context: RuleContext, build: Capabilities) -> Findings:
@@ -183,9 +183,9 @@ def _heads(header: HeaderEnvironment, build: Capabilities) -> Findings:
     by_layer = zip(header.by_layer("n_head"), header.by_layer("n_head_kv"), strict=False)
     for heads, kv_heads in dict.fromkeys(by_layer):
         if heads and kv_heads and heads % kv_heads:
-            line = refusal(build, "heads-divide")
+            line = failed_check(build, "heads-divide")
             if build.get("default", "flash_attn") == "auto":
-                line = refusal(build, "heads-divide-flash")
+                line = failed_check(build, "heads-divide-flash")
             message = f"A layer's {heads} heads cannot be shared evenly among its {kv_heads} KV heads."
             yield _invalid(message, key=header.full_name(_KV_HEADS), prints=line)
             return
@@ -210,5 +210,7 @@ def _unused_cache_parts(parts: CacheParts, header: HeaderEnvironment, build: Cap
         check = f"needs-layer {cache} {part}"
         if build.has(CHECKS, check):
             message = f"No layer has {_PARTS[part]}, and this build needs one for this architecture."
-            finding = _invalid(message, key=header.full_name(".block_count"), prints=refusal(build, check))
+            finding = _invalid(
+                message, key=header.full_name(".block_count"), prints=failed_check(build, check)
+            )
             yield finding._replace(blame="build", fix="Get a model that has more of its layers.")

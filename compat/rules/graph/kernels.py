@@ -1,4 +1,4 @@
-"""Checks that each tensor has a type that the operation which uses it can compute with."""
+"""Checks that the graph has the tensors that it needs, in types that its operations can compute with."""
 
 import re
 from collections import defaultdict
@@ -8,8 +8,10 @@ from typing import NamedTuple
 from ...model import Capabilities, Facts, Finding
 from ...model.backends import CPU
 from ...util.formatting import format_list, quote
+from ...util.knowledge import read_knowledge
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, render
+from ..keys import RECONVERT
 from ..layout import Evaluated, block_of
 from .base import is_run, loaded_model
 
@@ -22,6 +24,9 @@ _INDEXER = ".indexer."  # some graphs use it only once the text is long
 PRODUCTS = ("MUL_MAT", "MUL_MAT_ID")
 # The embeddings are always looked up on the CPU, and the other two are checked while the graph is built.
 _BEFORE_ANY_GPU = ("GET_ROWS", "ROPE", "SINKS")
+
+_LAYER_PARTS = read_knowledge("layer_parts.json")
+_STAGE_BY_SIGN = {f"{stage['sign']}.weight": stage for stage in _LAYER_PARTS["stages"]}
 
 
 class TensorGroup(NamedTuple):
@@ -162,3 +167,75 @@ def _wrong_type(names: list[str], refusal: _Refusal, build: Capabilities) -> Fin
         blame="file",
         of_loading=False,
     )
+
+
+class _Incomplete(NamedTuple):
+    """A stage of one layer of which the file has no complete form. The fields are tensors' full names."""
+
+    sign: str
+    forms: list[list[str]]
+
+
+def projections(context: RuleContext, build: Capabilities) -> Findings:
+    """Check that each part of a layer has all its tensors.
+
+    Mirrors `build_qkv`, `build_moe_ffn` and `build_mamba2_layer`.
+    """
+    if not context.facts.whole:
+        return
+    evaluated = loaded_model(context, build)
+    if not evaluated:
+        return
+    lacking = _lacking_indexer(evaluated, context.facts)
+    for stage in _incomplete_stages(context.facts):
+        if is_run(stage.sign, evaluated, context):
+            lacking += _lacking(stage, evaluated, context.facts)
+    if lacking:
+        yield Finding(
+            code="missing-tensor",
+            effect="fails",
+            message=f"The file lacks {format_list(map(quote, lacking), 2)}. "
+            "This build loads it all the same, and crashes when it builds the graph.",
+            subjects=tuple(lacking),
+            fix=RECONVERT,
+            blame="file",
+            of_loading=False,
+        )
+
+
+def _lacking_indexer(evaluated: Evaluated, facts: Facts) -> list[str]:
+    """Return the indexer tensors that sparse attention needs on the first layer, and that the file lacks.
+
+    A later layer may reuse the tokens that an earlier one selected, so it needs no indexer of its own.
+    """
+    evaluation = evaluated.evaluation
+    indexer = _LAYER_PARTS["first_indexer"]
+    if not any(cache.subject == indexer["cache"] for cache in evaluation.caches() or ()):
+        return []
+    return [name for name in indexer["tensors"] if name not in facts.tensors and evaluation.asks_for(name)]
+
+
+@memoize
+def _incomplete_stages(facts: Facts) -> list[_Incomplete]:
+    incomplete = []
+    for name in facts.tensors:
+        stage = _STAGE_BY_SIGN.get(name.split(".", 2)[-1])
+        if stage is None:
+            continue
+        layer = block_of(name)
+        forms = [[f"blk.{layer}.{stem}.{stage['suffix']}" for stem in form] for form in stage["forms"]]
+        if not any(facts.tensors.keys() >= set(form) for form in forms):
+            incomplete.append(_Incomplete(sign=name, forms=forms))
+    return incomplete
+
+
+def _lacking(stage: _Incomplete, evaluated: Evaluated, facts: Facts) -> list[str]:
+    """The tensors that would complete the form which is nearest to being whole."""
+    evaluation = evaluated.evaluation
+    if any(evaluation.requires(name) for form in stage.forms for name in form):
+        return []  # the loader knows what this layer needs, as where it shares the keys of another
+    absent_by_form = []
+    for form in stage.forms:
+        if all(map(evaluation.asks_for, form)):
+            absent_by_form.append([name for name in form if name not in facts.tensors])
+    return min(absent_by_form, key=len, default=[])

@@ -5,7 +5,7 @@ from ...model import Capabilities, Finding
 from ...util.formatting import quote
 from ..base import Findings, RuleContext, render
 from ..names import architecture_of
-from .base import CHECKS, TRAITS, loaded_model, refusal
+from .base import CHECKS, TRAITS, failed_check, loaded_model
 
 AS_DRAFT = "Give the model that it drafts for to -m, and this file to -md."
 DIFFUSION_PROGRAM = "Run it with llama-diffusion-cli."
@@ -45,7 +45,7 @@ def diffusion(context: RuleContext, build: Capabilities) -> Findings:
         return
     if not build.has(TRAITS, f"diffusion {architecture}"):
         return
-    line = refusal(build, "needs-cache")
+    line = failed_check(build, "needs-cache")
     finding = Finding(
         code="not-servable",
         effect="fails",
@@ -87,7 +87,7 @@ def position_bias(context: RuleContext, build: Capabilities) -> Findings:
             message="The model's attention has a position bias, which this build cannot combine with "
             "flash attention and a unified KV cache.",
             subjects=("--flash-attn",),
-            prints=refusal(build, "cache-rows-need-flash"),
+            prints=failed_check(build, "cache-rows-need-flash"),
             flags=("--flash-attn", "off"),
             blame="launch",
         )

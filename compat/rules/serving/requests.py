@@ -1,20 +1,34 @@
-"""Rules for a server that starts, but cannot answer the requests that it is there for."""
+"""Rules for a sound model that the program cannot serve, or whose requests it cannot answer."""
 
 from typing import Any
 
 from ...memory.settings import resolve_settings
 from ...model import Capabilities, Facts, Finding
+from ...model.command import PROGRAMS
 from ...model.results import Effect
 from ..base import Findings, RuleContext, render
 from ..graph.base import TRAITS
-from .settings import POOLING_TYPES
-from .trial import Trial
+from .trial import POOLING_TYPES, Trial
 
 _SHORTEST_USEFUL_CONTEXT = 32  # tokens; a chat template alone takes about as many
 _MODEST_CONTEXT = 512
 _CLASSIFIER_OUTPUT = "cls.output.weight"
 _PROJECTOR_TYPE_KEYS = ("clip.vision.projector_type", "clip.projector_type")
 _IMAGE_ASSERTION = "non-causal attention requires n_ubatch >= n_tokens"
+
+
+def unified_program(context: RuleContext, build: Capabilities) -> Findings:
+    """Warn of `llama COMMAND` on a build from before app/llama.cpp."""
+    if context.launch.is_unified_program and build.has(PROGRAMS, "only-separate"):
+        yield Finding(
+            code="program-missing",
+            effect="warns",
+            message="This build has no program called `llama`, so the command must start another.",
+            subjects=("llama",),
+            fix="Start the separate program with the same flags: `llama-server` for `llama serve`.",
+            blame="launch",
+            of_loading=False,
+        )
 
 
 def _server_trial(context: RuleContext, build: Capabilities) -> Trial | None:

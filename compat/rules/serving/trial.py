@@ -1,23 +1,204 @@
-"""Evaluates a build's start-up for one model and one set of flags. A value of None is unknown."""
+"""Evaluates the mined clauses of a build's start-up, for one model and one set of flags.
 
-from collections.abc import Sequence
+A value of None is unknown.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ...model import Capabilities, Launch
+from ...memory import uses_flash
+from ...model import Capabilities, Launch, Timeline
+from ...model.backends import CPU
 from ...model.memory import CacheLayout
+from ...util.memo import Memo, memoize
 from ..base import RuleContext, shared
 from ..layout import Evaluated, cache_layout, outcome_of
 from ..layout.clauses import Clause
 from ..layout.environment import MAX_LAYERS, HeaderEnvironment
 from ..layout.formulas import Counters, formula
-from ..stops import SpecialTokens, special_tokens
-from .clauses import Startup, startup_of
-from .settings import Changes, Settings
+from ..tokens.stops import SpecialTokens, special_tokens
+
+Changes = Mapping[str, Any]
+"""Values for some settings, in place of a launch's. None restores a setting's default."""
+
+POOLING_TYPES = {"none": 0, "mean": 1, "cls": 2, "last": 3, "rank": 4}
+"""The numbers that stand for the kinds of pooling, in a file's keys as in `llama_pooling_type`."""
+CACHE_SETTINGS = frozenset({"cache_k", "cache_v"})
+
+_SAME_AS_FIELD = (
+    "context",
+    "batch",
+    "ubatch",
+    "slots",
+    "kv_unified",
+    "swa_full",
+    "cache_k",
+    "cache_v",
+    "embedding",
+    "reranking",
+    "split_mode",
+    "main_gpu",
+)
+_FLASH_SETTINGS = ("flash", "flash_is_on")
+_SETTINGS = (*_SAME_AS_FIELD, *_FLASH_SETTINGS, "pooling", "gpus")
+_NO_FLAGS = Launch()
+_NOT_FOR_DRAFT = ("embedding", "pooling", "cache_k", "cache_v")
+_FLASH_TYPES = {"on": "enabled", "bare": "enabled", "off": "disabled", "auto": "auto"}
+
+_KIND = "startup/context"
+_SETTING = re.compile(r"setting\('(\w+)'")
+_NAME = re.compile(r"(?<!')\b\w+")  # not the start of a text
 
 _UINT32 = 1 << 32
 _NO_TOKEN = -1
 _ANY_LENGTH = object()
+
+
+class Settings(Mapping[str, Any]):
+    """The settings in which a launch differs from one without flags. The others have the build's default.
+
+    A field is read only when its setting is asked for, so launches that differ in other fields share a rule.
+    """
+
+    def __init__(self, launch: Launch, build: Capabilities, changes: Changes) -> None:
+        self._launch = launch
+        self._build = build
+        self.changes = changes
+
+    def __getitem__(self, name: str) -> Any:
+        value = self.changes[name] if name in self.changes else self._given(name)
+        if value is None:
+            raise KeyError(name)
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.__contains__, _SETTINGS)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def among(self, names: Iterable[str]) -> frozenset[str]:
+        """Those of some settings that are given."""
+        return frozenset(filter(self.__contains__, names))
+
+    def _given(self, name: str) -> Any:
+        launch = self._launch
+        if name == "embedding" and launch.reranking:  # the flag's handler sets it too
+            return True
+        if name in _SAME_AS_FIELD:
+            value = getattr(launch, name)
+            return None if value == getattr(_NO_FLAGS, name) else value
+        if name in _FLASH_SETTINGS:
+            return self._flash().get(name)
+        if name == "pooling":
+            return _pooling_of(launch)
+        if name == "gpus":
+            return gpus_of(launch)
+        return None
+
+    def _flash(self) -> Changes:
+        launch = self._launch
+        if launch.flash in _FLASH_TYPES:
+            return flash_settings(launch.flash)
+        if launch.program == "bench" and not uses_flash(launch, self._build):  # it has a default of its own
+            return flash_settings("off")
+        return {}
+
+
+def _pooling_of(launch: Launch) -> int | None:
+    """The handler of --reranking sets the pooling too, so the later of the two flags counts."""
+    if launch.pooling in POOLING_TYPES and not _reranking_comes_last(launch):
+        return POOLING_TYPES[launch.pooling]
+    if launch.reranking:
+        return POOLING_TYPES["rank"]
+    return None
+
+
+def gpus_of(launch: Launch) -> int | None:
+    """Count the GPUs, as far as the launch tells and the start-up's tests need it."""
+    if launch.devices is not None:
+        return len(launch.devices)
+    if launch.backend is None or "--rpc" in launch.flags:
+        return None
+    if launch.backend == CPU:
+        return 0
+    if launch.main_gpu <= 0:  # then it makes no difference whether there are more
+        return 1
+    return None
+
+
+def flash_settings(flash: str) -> dict[str, Any]:
+    """Return the settings for a value of --flash-attn. Builds without "auto" read the second."""
+    return {"flash": _FLASH_TYPES[flash], "flash_is_on": flash != "off"}
+
+
+def draft_settings(launch: Launch, settings: Settings) -> Changes:
+    """Return the settings of the draft's context, which has its own cache types and no embeddings."""
+    inherited = {name: value for name, value in settings.items() if name not in _NOT_FOR_DRAFT}
+    own = {"cache_k": launch.draft_cache_k, "cache_v": launch.draft_cache_v}
+    return inherited | {name: value for name, value in own.items() if value != getattr(_NO_FLAGS, name)}
+
+
+def _reranking_comes_last(launch: Launch) -> bool:
+    if not launch.reranking:
+        return False
+    rivals = [word for word in launch.flags if word.startswith(("--rerank", "--pooling"))]
+    return bool(rivals) and rivals[-1].startswith("--rerank")
+
+
+class Startup(Memo):
+    """What a build refuses while it makes a context, and how it works out the context's sizes."""
+
+    def __init__(self, facts: Mapping[str, Any]) -> None:
+        self._facts = facts
+        self.is_opaque = any(name.startswith("opaque ") for name in facts)  # the miner could not follow it
+        self.is_mined = bool(facts)
+
+    @cached_property
+    def refusals(self) -> list[Clause]:
+        """The tests that stop the start-up."""
+        return [Clause(name, stated) for name, stated in self._facts.items() if name.startswith("refuse ")]
+
+    def definition(self, name: str) -> str | None:
+        """The formula that a name stands for."""
+        return self._facts.get(f"define {name}")
+
+    def answer(self, name: str) -> str | None:
+        """The error with which the server answers some kind of request, if it has that error."""
+        return self._facts.get(f"answer {name}")
+
+    @memoize
+    def refusals_reading(self, settings: frozenset[str]) -> tuple[Clause, ...]:
+        """The tests whose outcome may depend on any of these settings."""
+        return tuple(test for test in self.refusals if self.settings_in(test.when) & settings)
+
+    @memoize
+    def settings_in(self, text: str) -> frozenset[str]:
+        """The settings that a formula reads, itself or through definitions."""
+        settings = set(_SETTING.findall(text))
+        for name in set(_NAME.findall(text)):
+            definition = self.definition(name)
+            if definition:
+                settings |= self.settings_in(definition)
+        return frozenset(settings)
+
+
+def startup_of(build: Capabilities) -> Startup:
+    """A build's start-up. Builds that state it alike get the same object."""
+    return _startup_since(build.timeline, build.unchanged_since(_KIND))
+
+
+def position_of(test: Clause, build: Capabilities) -> int:
+    """Where a test comes in the start-up. One that prints nothing counts as the last."""
+    order = build.all("startup/order")
+    return int(order.get(test.subject, len(order)))
+
+
+@memoize
+def _startup_since(timeline: Timeline, build: int) -> Startup:
+    return Startup(timeline.features_at(_KIND, build).features)
 
 
 class Refusal(NamedTuple):

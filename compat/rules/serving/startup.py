@@ -10,18 +10,27 @@ from collections.abc import Iterable
 from ...model import Capabilities, Finding, Launch
 from ...util.formatting import format_list
 from ..base import Findings, RuleContext, Unchecked, render, shared
+from ..graph.base import CHECKS, failed_check
 from ..layout.clauses import Clause
-from .clauses import position_of
-from .cures import DRAFT_CACHE_FLAGS, MODEL_CACHE_FLAGS, CacheFlags, find_cure
-from .settings import CACHE_SETTINGS, Settings, draft_settings, gpus_of
-from .trial import Refusal, Trial, without_flags
-from .wording import describe, flags_for
+from ..startup.wording import DRAFT_CACHE_FLAGS, MODEL_CACHE_FLAGS, CacheFlags, describe, find_cure, flags_for
+from .trial import (
+    CACHE_SETTINGS,
+    Refusal,
+    Settings,
+    Trial,
+    draft_settings,
+    gpus_of,
+    position_of,
+    without_flags,
+)
 
 _DEFAULT_CACHE_TYPES = ("f16", "f16")
 _PLAIN_CACHES = dict.fromkeys(CACHE_SETTINGS)
 _NEEDS_GPU = "gpus()"
 _HAS_CACHE = "has_cache()"
 _POOLING_SETTINGS = frozenset({"embedding", "reranking", "pooling"})
+
+_EXPERT_CACHE = "--moe-cache-mib"
 
 
 def cache_types(context: RuleContext, build: Capabilities) -> Findings:
@@ -207,4 +216,34 @@ def _bad_size(message: str, *, flag: str, better_value: str) -> Finding:
         subjects=(flag,),
         blame="launch",
         flags=(flag, better_value),
+    )
+
+
+def expert_cache(context: RuleContext, build: Capabilities) -> Findings:
+    """Check what the cache needs of the machine and the model. Mirrors `llama_moe_cache`'s constructor."""
+    launch = context.launch
+    if not launch.expert_cache or not build.has(CHECKS, "expert-cache-needs-gpu"):
+        return
+    unmet = {}
+    if gpus_of(launch) == 0:
+        unmet["expert-cache-needs-gpu"] = "needs a GPU"
+    if launch.split_mode == "tensor":
+        unmet["expert-cache-needs-whole-tensors"] = "does not work with --split-mode tensor"
+    if not context.facts.summary.expert_count:
+        unmet["expert-cache-needs-experts"] = "needs a mixture of experts, and this model is none"
+    for check, reason in unmet.items():
+        line = failed_check(build, check)
+        if line:
+            yield Finding(
+                code="invalid-flags",
+                effect="fails",
+                message=f"The cache of {_EXPERT_CACHE} {reason}.",
+                subjects=(_EXPERT_CACHE,),
+                prints=line,
+                flags=(_EXPERT_CACHE, "0"),
+                blame="launch",
+            )
+            return
+    yield Unchecked(
+        f"Whether a GPU holds the cache of {_EXPERT_CACHE}, and that the experts of one token fit in it."
     )

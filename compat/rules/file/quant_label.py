@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
-from ..model import Capabilities, Facts, Finding, Tensor, TensorType
-from ..util.memo import memoize
-from .base import Findings, RuleContext
-from .repairs import repair_commands
+from ...model import Capabilities, Facts, Finding, Tensor, TensorType
+from ...util.memo import memoize
+from ..base import Findings, RuleContext
+from ..keys import repair_commands
 
 _FILE_TYPE = "general.file_type"
 _LABEL = re.compile(

@@ -1,0 +1,1 @@
+"""Rules for the launch around a model: the start-up, the requests, drafting and memory."""

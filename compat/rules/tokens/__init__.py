@@ -1,0 +1,1 @@
+"""Rules for the vocabulary, the special tokens and the chat template."""
