@@ -1,10 +1,12 @@
 import json
+import random
 import re
 import shlex
 
 import pytest
 
 from conftest import CASES
+from ggufcheck.memory.allocator import Graph, Per
 from ggufcheck.model import InputError
 from ggufcheck.parsing.flags import parse_flags
 from ggufcheck.services.hardware import machine
@@ -179,3 +181,25 @@ def test_dense_layers_on_the_cpu_and_a_context_for_each_slot(write, judge):
     )
     assert plain.memory.devices[0].weights - result.memory.devices[0].weights == 3 * 256 * 512 * 4
     assert result.memory.context == 1536
+
+
+def planned(seed, sized):
+    """A random graph's plan. `sized` gives a tensor's size, and what that is for."""
+    choose = random.Random(seed)
+    graph = Graph(is_pipelined=False)
+    nodes = [graph.input(64)]
+    for _ in range(40):
+        size, per = sized(choose.randint(1, 9), choose.choice(list(Per)))
+        sources = choose.sample(nodes[-4:], min(len(nodes), 2))
+        nodes.append(graph.add(size, choose.choice([0, 0, 0, 1]), *sources, per=per))
+    return graph.allocation_plan()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_one_plan_gives_each_length_the_buffers_of_a_graph_that_was_made_for_it(seed):
+    plan = planned(seed, lambda size, per: (size * 40 if per is Per.GRAPH else size, per))
+    for cells in random.Random(seed).sample(range(1, 160), 100):
+        counts = {Per.GRAPH: 40, Per.CELL: cells, Per.WINDOW_CELL: min(cells, 50)}
+        exact = planned(seed, lambda size, per, counts=counts: (size * counts[per], Per.GRAPH))
+        sizes = plan.buffer_sizes(cells=cells, window_cells=counts[Per.WINDOW_CELL])
+        assert sizes == exact.buffer_sizes(cells=1, window_cells=1)

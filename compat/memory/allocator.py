@@ -61,77 +61,73 @@ class _Step(NamedTuple):
     frees: int | None = None
 
 
-class _Bytes(NamedTuple):
-    """A size or an offset, for any number of cells."""
+_Bytes = tuple[int, int]
+"""A size or an offset: a fixed number of bytes, and a number for each cell."""
 
-    fixed: int = 0
-    per_cell: int = 0
-
-    def at(self, cells: int) -> int:
-        return self.fixed + self.per_cell * cells
-
-    def plus(self, other: "_Bytes") -> "_Bytes":
-        return _Bytes(self.fixed + other.fixed, self.per_cell + other.per_cell)
-
-    def minus(self, other: "_Bytes") -> "_Bytes":
-        return _Bytes(self.fixed - other.fixed, self.per_cell - other.per_cell)
-
-
-_NOTHING = _Bytes()
+_NOTHING: _Bytes = (0, 0)
 
 
 class _Layout:
     """Carries out one buffer's steps for some number of cells. Mirrors `ggml_dyn_tallocr`.
 
-    `size` holds for all numbers from `fewest` to `most`, since each comparison has the same answer there.
+    Its size holds for all numbers from `fewest` to `most`, since each comparison has the same answer there.
     A sliding window has `window_cells`, or if that is None as many cells as the other caches.
     """
 
     def __init__(self, steps: Sequence[_Step], cells: int, window_cells: int | None) -> None:
         self.fewest = 0
         self.most = inf
-        self.size = _NOTHING
+        self._size = _NOTHING
         self._cells = cells
-        self._used: list[tuple[int, _Bytes, _Bytes]] = []  # each tensor's step, start and end, in order
+        self._used: list[tuple[_Bytes, _Bytes]] = []  # the start and end of each tensor, in order
+        self._allocations: dict[int, tuple[_Bytes, _Bytes]] = {}
         for number, (size, per, frees) in enumerate(steps):
             if frees is not None:
-                self._used = [tensor for tensor in self._used if tensor[0] != frees]
+                if frees in self._allocations:  # A request for nothing got nothing.
+                    self._used.remove(self._allocations[frees])
             elif per is Per.GRAPH:
-                self._allocate(number, _Bytes(fixed=size))
+                self._allocate(number, (size, 0))
             elif per is Per.WINDOW_CELL and window_cells is not None:
-                self._allocate(number, _Bytes(fixed=size * window_cells))
+                self._allocate(number, (size * window_cells, 0))
             else:
-                self._allocate(number, _Bytes(per_cell=size))
+                self._allocate(number, (0, size))
+
+    def size(self, cells: int) -> int:
+        fixed, per_cell = self._size
+        return fixed + per_cell * cells
 
     def _allocate(self, number: int, size: _Bytes) -> None:
         """Give a request the smallest gap that will do, or else the end."""
         if self._is_at_most(size, _NOTHING):
             return
-        smallest_gap = None
+        smallest_gap = offset = None
         position = len(self._used)
         end = _NOTHING
-        for index, (_, start, next_end) in enumerate(self._used):
+        for index, (start, next_end) in enumerate(self._used):
             if start != end:
-                gap = start.minus(end)
+                gap = (start[0] - end[0], start[1] - end[1])
                 if self._is_at_most(size, gap) and not (smallest_gap and self._is_at_most(smallest_gap, gap)):
-                    position, smallest_gap = index, gap
+                    position, offset, smallest_gap = index, end, gap
             end = next_end
-        start = self._used[position - 1][2] if position else _NOTHING
-        end = start.plus(size)
-        self._used.insert(position, (number, start, end))
-        if smallest_gap is None and not self._is_at_most(end, self.size):
-            self.size = end
+        start = offset or end
+        end = (start[0] + size[0], start[1] + size[1])
+        self._allocations[number] = (start, end)
+        self._used.insert(position, (start, end))
+        if offset is None and not self._is_at_most(end, self._size):
+            self._size = end
 
     def _is_at_most(self, one: _Bytes, other: _Bytes) -> bool:
         """Compare two sizes, and narrow the range of cells to that in which the answer is the same."""
-        slope = other.per_cell - one.per_cell
-        margin = other.fixed - one.fixed + slope * self._cells
+        slope = other[1] - one[1]
+        if not slope:
+            return one[0] <= other[0]
+        margin = other[0] - one[0] + slope * self._cells
         answer = margin >= 0
         if not answer:
             margin, slope = -margin - 1, -slope
         if slope > 0:
             self.fewest = max(self.fewest, self._cells - margin // slope)
-        elif slope < 0:
+        else:
             self.most = min(self.most, self._cells + margin // -slope)
         return answer
 
@@ -148,10 +144,10 @@ class _Buffer:
         window = window_cells if self.has_window and window_cells != cells else None
         for layout in self._layouts[window]:
             if layout.fewest <= cells <= layout.most:
-                return layout.size.at(cells)
+                return layout.size(cells)
         layout = _Layout(self._steps, cells, window)
         self._layouts[window].append(layout)
-        return layout.size.at(cells)
+        return layout.size(cells)
 
 
 @lru_cache(maxsize=1024)  # GPUs with like layers get the same requests, and so do like launches.

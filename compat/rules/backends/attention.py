@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from ...memory import CACHE_TYPES, cache_type, is_quantised, uses_flash
 from ...model import Capabilities, Finding
 from ...model.memory import CacheLayout, Layer
-from ..base import Findings, RuleContext, Unchecked, render
+from ..base import Findings, RuleContext, Unchecked, render, shared
 from ..layout import outcome_of
 from ..serving.trial import Trial, caches_by_keys, flash_settings, without_flags
 from .support import LOADER, Answer, Gpu, gpu_of
@@ -61,6 +61,42 @@ def attention_of(context: RuleContext, build: Capabilities) -> Place | None:
     return attention.place(attention.cache)
 
 
+@shared
+def _kinds_among(context: RuleContext, build: Capabilities, layers: range) -> frozenset[Heads]:
+    evaluated = outcome_of(context, build)
+    if not evaluated or not evaluated.outcome.loads:
+        return frozenset()
+    header = evaluated.evaluation.header
+    names = ("n_embd_head_k", "n_embd_head_v", "n_head", "n_head_kv")
+    alibi = bool(header.call("has", ".attention.max_alibi_bias"))
+    layout = caches_by_keys(context, build)
+    kinds = set()
+    for layer, sizes in enumerate(zip(*map(header.by_layer, names), strict=False)):
+        if layer in layers and all(sizes) and _attends(layer, layout):
+            k_size, v_size, heads, kv_heads = sizes
+            sinks = f"blk.{layer}.attn_sinks.weight" in context.facts.tensors
+            kinds.add(
+                Heads(k_size=k_size, v_size=v_size, heads=heads, kv_heads=kv_heads, sinks=sinks, alibi=alibi)
+            )
+    return frozenset(kinds)
+
+
+def _attends(layer: int, layout: CacheLayout | None) -> bool:
+    return layout is None or _has_no_cache(layout) or layout.layers[layer].k > 0
+
+
+def _has_no_cache(layout: CacheLayout) -> bool:
+    return layout.kinds == {Layer()}
+
+
+@shared
+def _allows_flash(context: RuleContext, build: Capabilities) -> bool:
+    if any(_POSITION_BIAS in name for name in context.facts.tensors):
+        return False
+    trial = Trial(without_flags(context), build, flash_settings("on"))
+    return bool(trial.value("flash_attn") != 0)
+
+
 class Attention:
     """The attention of the layers that a launch puts on a GPU."""
 
@@ -74,36 +110,18 @@ class Attention:
     @cached_property
     def kinds(self) -> frozenset[Heads]:
         """The kinds of attention among those layers. Empty if they are not known."""
-        evaluated = outcome_of(self._context, self._build)
-        if not evaluated or not evaluated.outcome.loads or not set(self.cache).issubset(CACHE_TYPES):
+        if not set(self.cache).issubset(CACHE_TYPES):
             return frozenset()
-        header = evaluated.evaluation.header
-        names = ("n_embd_head_k", "n_embd_head_v", "n_head", "n_head_kv")
-        alibi = bool(header.call("has", ".attention.max_alibi_bias"))
-        layers = self._gpu.layers()
-        kinds = set()
-        for layer, sizes in enumerate(zip(*map(header.by_layer, names), strict=False)):
-            if layer in layers and all(sizes) and self._attends(layer):
-                k_size, v_size, heads, kv_heads = sizes
-                sinks = f"blk.{layer}.attn_sinks.weight" in self._context.facts.tensors
-                kinds.add(
-                    Heads(
-                        k_size=k_size, v_size=v_size, heads=heads, kv_heads=kv_heads, sinks=sinks, alibi=alibi
-                    )
-                )
-        return frozenset(kinds)
+        return _kinds_among(self._context, self._build, self._gpu.layers())
 
     @cached_property
     def _layout(self) -> CacheLayout | None:
         return caches_by_keys(self._context, self._build)
 
-    def _attends(self, layer: int) -> bool:
-        return self._layout is None or self._is_encoder or self._layout.layers[layer].k > 0
-
     @cached_property
     def _is_encoder(self) -> bool:
         """Whether it has no cache, and so attends to K and V as it has computed them."""
-        return self._layout is not None and self._layout.kinds == {Layer()}
+        return self._layout is not None and _has_no_cache(self._layout)
 
     @property
     def _has_cache_on_gpu(self) -> bool:
@@ -125,12 +143,7 @@ class Attention:
     @cached_property
     def is_wanted(self) -> bool:
         """Whether flash attention is on or "auto", and the start-up does not turn it off for this model."""
-        if any(_POSITION_BIAS in name for name in self._context.facts.tensors):
-            return False
-        if not uses_flash(self._launch, self._build):
-            return False
-        trial = Trial(without_flags(self._context), self._build, flash_settings("on"))
-        return bool(trial.value("flash_attn") != 0)
+        return uses_flash(self._launch, self._build) and _allows_flash(self._context, self._build)
 
     def is_forced(self, cache: Cache) -> bool:
         """Whether it stays on even if the device refuses it."""
