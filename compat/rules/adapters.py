@@ -22,7 +22,7 @@ class _Kind(NamedTuple):
 
 
 _LORA = _Kind(role="adapter", facts=lora.FACTS, check=lora.check)
-_CONTROL_VECTOR = _Kind(role="control vector", facts=control_vector.FACTS, check=control_vector.check)
+_CONTROL_VECTOR = _Kind(role="control vector", facts=control_vector.FACTS, check=control_vector.check_vector)
 
 
 def lora_adapters(context: RuleContext, build: Capabilities) -> Findings:

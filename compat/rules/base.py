@@ -144,7 +144,8 @@ class SharedResults(Generic[T]):
             self._values_in = attrgetter(*self._names)
             self._results.clear()
             self._reads_command_line = "flags" in self._names
-        self._results[self._values_in(context.launch)] = result
+        if not self._reads_command_line:
+            self._results[self._values_in(context.launch)] = result
         return result
 
 

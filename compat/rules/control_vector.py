@@ -26,7 +26,7 @@ class _Fault(NamedTuple):
     """Those that the check's message has."""
 
 
-def check(vector: Facts, context: RuleContext, build: Capabilities) -> Findings:
+def check_vector(vector: Facts, context: RuleContext, build: Capabilities) -> Findings:
     """Report the first fault that the build finds in a control vector."""
     for fault in _faults(vector, context.facts.summary):
         wording = build.get(FACTS, fault.check)

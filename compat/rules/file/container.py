@@ -14,7 +14,7 @@ _ALIGNMENT_KEY = "general.alignment"
 _MMAP_ALIGNMENT = 32  # ggml's TENSOR_ALIGNMENT
 _ARRAY_TYPE_ID = 9  # GGUF_TYPE_ARRAY
 
-_KEY_TYPES = {"split.count": "u16", "split.no": "u16", "split.tensors.count": "i32"}
+_SPLIT_KEY_TYPES = {"split.count": "u16", "split.no": "u16", "split.tensors.count": "i32"}
 _DOWNLOAD_ALL = "Download all shards again, from the same revision."
 
 
@@ -253,7 +253,7 @@ def _missing_shard(*, message: str, subjects: tuple[str, ...] = (), prints: str 
 
 def _split_keys(header: Header, count: int, build: Capabilities) -> Findings:
     is_split = count > 1
-    for key, expected_type in _KEY_TYPES.items():
+    for key, expected_type in _SPLIT_KEY_TYPES.items():
         # The loader reads the other keys only if the count says that the model is split.
         if not is_split and key != "split.count":
             continue

@@ -20,7 +20,7 @@ _IMPORTANT_ROLES = ("bos", "eos", "eot", "eom")
 _NO_TOKEN = 0xFFFFFFFF  # -1 as a u32
 
 EOS_KEY = "tokenizer.ggml.eos_token_id"
-_MARKER = re.compile(r"<[|｜][^\s<>]{1,60}>|<[^\s<>]{1,60}[|｜]>|<(?:start|end)_of_[a-z]+>")
+_MARKER_IN_TEXT = re.compile(r"<[|｜][^\s<>]{1,60}>|<[^\s<>]{1,60}[|｜]>|<(?:start|end)_of_[a-z]+>")
 # Some formats write a bare role between such brackets as plain text, and models are trained on that.
 _PLAIN_TEXT_ROLE = re.compile(
     r"(?i)<\|(?:system|user|assistant|human|bot|model|prompt|prompter|question|answer|input|output)\|>"
@@ -267,7 +267,7 @@ def markers(context: RuleContext, build: Capabilities) -> Findings:
         return
     # Only what follows the sample answer is searched, since a system prompt may merely talk about markers.
     _, _, turns = (context.render().prompt or "").partition(ANSWER)
-    missing = [text for text in dict.fromkeys(_MARKER.findall(turns)) if not _is_token(facts, text)]
+    missing = [text for text in dict.fromkeys(_MARKER_IN_TEXT.findall(turns)) if not _is_token(facts, text)]
     if all(map(_PLAIN_TEXT_ROLE.fullmatch, missing)):
         return
     is_files_own = not context.launch.template and not context.launch.template_file
