@@ -13,7 +13,7 @@ from ggufcheck.api import runtimes_update
 from ggufcheck.migrations import tables as migration
 from ggufcheck.model import Capabilities, Finding, Timeline
 from ggufcheck.rules.base import Unchecked
-from ggufcheck.rules.engine.unmined import doubting_unmined
+from ggufcheck.rules.engine.doubt import doubting_unmined
 from ggufcheck.runtimes.data_directory import FORMAT, DataDirectory
 from ggufcheck.services.support_tables import load_downstream, load_table
 from ggufcheck.util import paths

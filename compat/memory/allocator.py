@@ -4,13 +4,14 @@ Mirrors `ggml_backend_sched_split_graph`, which copies a tensor to each device t
 `ggml_gallocr_alloc_graph_impl`, which gives a tensor's memory to later ones once it has been read.
 
 When a tensor gets and gives up its memory does not depend on the context's length. So a graph is turned into
-a plan once, and only the plan is carried out for each length.
+a plan once. Carrying that out gives a buffer's size for all lengths at which each tensor goes into the same
+gap, and a plan has only a few such ranges of lengths.
 """
 
-from bisect import insort
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -60,52 +61,114 @@ class _Step(NamedTuple):
     frees: int | None = None
 
 
+_Bytes = tuple[int, int]
+"""A size or an offset: a fixed number of bytes, and a number for each cell."""
+
+_NOTHING: _Bytes = (0, 0)
+
+
+class _Layout:
+    """Carries out one buffer's steps for some number of cells. Mirrors `ggml_dyn_tallocr`.
+
+    Its size holds for all numbers from `fewest` to `most`, since each comparison has the same answer there.
+    A sliding window has `window_cells`, or if that is None as many cells as the other caches.
+    """
+
+    def __init__(self, steps: Sequence[_Step], cells: int, window_cells: int | None) -> None:
+        self.fewest = 0
+        self.most = inf
+        self._size = _NOTHING
+        self._cells = cells
+        self._used: list[tuple[_Bytes, _Bytes]] = []  # the start and end of each tensor, in order
+        self._allocations: dict[int, tuple[_Bytes, _Bytes]] = {}
+        for number, (size, per, frees) in enumerate(steps):
+            if frees is not None:
+                if frees in self._allocations:  # A request for nothing got nothing.
+                    self._used.remove(self._allocations[frees])
+            elif per is Per.GRAPH:
+                self._allocate(number, (size, 0))
+            elif per is Per.WINDOW_CELL and window_cells is not None:
+                self._allocate(number, (size * window_cells, 0))
+            else:
+                self._allocate(number, (0, size))
+
+    def size(self, cells: int) -> int:
+        fixed, per_cell = self._size
+        return fixed + per_cell * cells
+
+    def _allocate(self, number: int, size: _Bytes) -> None:
+        """Give a request the smallest gap that will do, or else the end."""
+        if self._is_at_most(size, _NOTHING):
+            return
+        smallest_gap = offset = None
+        position = len(self._used)
+        end = _NOTHING
+        for index, (start, next_end) in enumerate(self._used):
+            if start != end:
+                gap = (start[0] - end[0], start[1] - end[1])
+                if self._is_at_most(size, gap) and not (smallest_gap and self._is_at_most(smallest_gap, gap)):
+                    position, offset, smallest_gap = index, end, gap
+            end = next_end
+        start = offset or end
+        end = (start[0] + size[0], start[1] + size[1])
+        self._allocations[number] = (start, end)
+        self._used.insert(position, (start, end))
+        if offset is None and not self._is_at_most(end, self._size):
+            self._size = end
+
+    def _is_at_most(self, one: _Bytes, other: _Bytes) -> bool:
+        """Compare two sizes, and narrow the range of cells to that in which the answer is the same."""
+        slope = other[1] - one[1]
+        if not slope:
+            return one[0] <= other[0]
+        margin = other[0] - one[0] + slope * self._cells
+        answer = margin >= 0
+        if not answer:
+            margin, slope = -margin - 1, -slope
+        if slope > 0:
+            self.fewest = max(self.fewest, self._cells - margin // slope)
+        else:
+            self.most = min(self.most, self._cells + margin // -slope)
+        return answer
+
+
+class _Buffer:
+    """The size of the buffer that some steps need, for caches of any length."""
+
+    def __init__(self, steps: Sequence[_Step]) -> None:
+        self._steps = steps
+        self.has_window = any(step.per is Per.WINDOW_CELL for step in steps)
+        self._layouts: defaultdict[int | None, list[_Layout]] = defaultdict(list)  # by the window's cells
+
+    def size(self, cells: int, window_cells: int) -> int:
+        window = window_cells if self.has_window and window_cells != cells else None
+        for layout in self._layouts[window]:
+            if layout.fewest <= cells <= layout.most:
+                return layout.size(cells)
+        layout = _Layout(self._steps, cells, window)
+        self._layouts[window].append(layout)
+        return layout.size(cells)
+
+
+@lru_cache(maxsize=1024)  # GPUs with like layers get the same requests, and so do like launches.
+def _buffer_for(steps: tuple[_Step, ...]) -> _Buffer:
+    return _Buffer(steps)
+
+
 class AllocationPlan:
     """The requests that each device's buffer gets, in order."""
 
     def __init__(self, steps_by_device: dict[int, list[_Step]]) -> None:
-        # GPUs with like layers get the same requests.
-        self._devices: defaultdict[tuple[_Step, ...], list[int]] = defaultdict(list)
-        for device, steps in steps_by_device.items():
-            self._devices[tuple(steps)].append(device)
+        self._buffers = {device: _buffer_for(tuple(steps)) for device, steps in steps_by_device.items()}
+        self.has_window = any(buffer.has_window for buffer in self._buffers.values())
+        """Whether any tensor's size depends on a sliding window's cells."""
 
-    def buffer_sizes(self, *, cells: int, window_cells: int) -> Counter[int]:
-        """Return the bytes of each device's buffer, for caches of these lengths."""
-        counts = {Per.GRAPH: 1, Per.CELL: cells, Per.WINDOW_CELL: window_cells}
-        sizes: Counter[int] = Counter()
-        for steps, devices in self._devices.items():
-            size = _buffer_size(steps, counts)
-            for device in devices:
-                sizes[device] = size
-        return sizes
+    def buffer_sizes(self, *, cells: int, window_cells: int) -> dict[int, int]:
+        """Return the bytes of each device's buffer.
 
-
-def _buffer_size(steps: Sequence[_Step], counts: dict[Per, int]) -> int:
-    """Give each request the smallest gap that will do, or else the end. Mirrors `ggml_dyn_tallocr`."""
-    buffer_size = 0
-    used: list[tuple[int, int]] = []  # the start and end of each tensor, in order
-    allocations: dict[int, tuple[int, int]] = {}
-    for number, (unit_size, per, frees) in enumerate(steps):
-        if frees is not None and frees in allocations:  # A request for nothing got nothing.
-            used.remove(allocations[frees])
-            continue
-        size = unit_size * counts[per]
-        if not size:
-            continue
-        offset = None
-        smallest_gap = inf
-        end = 0
-        for start, next_end in used:
-            if size <= start - end < smallest_gap:
-                offset = end
-                smallest_gap = start - end
-            end = next_end
-        if offset is None:
-            offset = end
-            buffer_size = max(buffer_size, end + size)
-        allocations[number] = (offset, offset + size)
-        insort(used, allocations[number])
-    return buffer_size
+        Each stream of a full-attention layer holds `cells` tokens, and of a sliding one `window_cells`.
+        """
+        return {device: buffer.size(cells, window_cells) for device, buffer in self._buffers.items()}
 
 
 class _Split:

@@ -1,14 +1,13 @@
 """Whether an estimate fits a machine, and what llama.cpp's --fit changes so that it does."""
 
 from enum import IntEnum
-from functools import partial
 
 from ..model import Launch
 from ..model.launch import TensorOverride
-from ..model.memory import Device, Fits, Memory
-from ..util.memo import memoize
+from ..model.memory import Device, Fits, Machine, Memory
+from ..util.memo import Memo, memoize
 from .compute import CPU_ERROR, GPU_ERROR
-from .estimate import Estimator
+from .estimate import Estimator, Footprint
 from .search import largest_fitting
 from .settings import TRAITS, is_fitting
 
@@ -57,51 +56,79 @@ def worst_fit(memory: Memory) -> Fit:
 
 
 def allocated(estimator: Estimator, launch: Launch) -> Memory:
-    """Estimate what a launch ends up with: a build may give up pipeline parallelism for lack of memory."""
-    memory = estimator.memory(launch)
-    if not estimator.is_pipelined(launch) or worst_fit(memory) is Fit.FITS:
-        return memory
-    if not estimator.build.has(TRAITS, "retries-without-pipeline"):
-        return memory
-    return estimator.memory(launch._replace(pipeline=False))
+    """Estimate what a launch ends up with."""
+    memory, _ = _allocated(estimator.footprint(launch), launch.context)
+    return memory
 
 
-def with_outcome(estimator: Estimator, launch: Launch, memory: Memory) -> Memory:
-    """Add to the estimate for a launch how it fits, and the longest context that would."""
-    longest = max(estimator.model.trained_context * estimator.settings(launch).streams, memory.context)
-    any_context = launch._replace(flags=(), paths=(), context=None)  # so that a sweep's cells share it
-    return memory._replace(
-        fits=_fits(estimator, memory), max_context=_max_context(estimator, any_context, longest)
-    )
+def _allocated(footprint: Footprint, context: int | None) -> tuple[Memory, Fit]:
+    """A build may give up pipeline parallelism for lack of memory."""
+    memory = footprint.memory(context)
+    fit = worst_fit(memory)
+    retry = _without_pipeline(footprint)
+    if fit is Fit.FITS or retry is None:
+        return memory, fit
+    return _allocated(retry, context)
 
 
-def _fits(estimator: Estimator, memory: Memory) -> Fits:
-    if worst_fit(memory) >= Fit.PAGES:
+@memoize
+def _without_pipeline(footprint: Footprint) -> Footprint | None:
+    estimator = footprint.estimator
+    if not footprint.is_pipelined or not estimator.build.has(TRAITS, "retries-without-pipeline"):
+        return None
+    return estimator.footprint(footprint.launch._replace(pipeline=False))
+
+
+def outcome(estimator: Estimator, asked: Launch, launch: Launch) -> tuple[Memory, Fit]:
+    """Estimate what --fit leaves of a launch, with how that fits and the longest context that would."""
+    footprint = estimator.footprint(asked)
+    memory, fit = _allocated(footprint if launch is asked else estimator.footprint(launch), launch.context)
+    longest = _lengths_of(footprint).longest_up_to(memory.context)
+    return memory._replace(fits=_fits(estimator.machine, memory, fit), max_context=longest), fit
+
+
+def _fits(machine: Machine, memory: Memory, fit: Fit) -> Fits:
+    if fit >= Fit.PAGES:
         return "no"
-    if not estimator.machine.vram:
+    if not machine.vram:
         return "cpu"
     if memory.is_all_on_gpus:
         return "gpu"
     return "partly"
 
 
-@memoize
-def _max_context(estimator: Estimator, launch: Launch, longest: int) -> int | None:
-    """Find the longest context with which every layer is on a GPU, and --fit would leave it there."""
-    fits = partial(_fits_on_gpus, estimator, launch)
-    if fits(longest):
-        return longest
-    step = _CONTEXT_STEP * estimator.settings(launch).streams
-    return largest_fitting(range(step, longest, step), fits)
+class _Lengths(Memo):
+    """Which lengths of a launch's context fit with every layer on a GPU, where --fit would leave it."""
+
+    def __init__(self, estimator: Estimator, launch: Launch) -> None:
+        self._footprint = estimator.footprint(launch._replace(gpu_layers=estimator.max_gpu_layers))
+        self._keeps_margins = _fitting_applies(estimator, launch) and _may_move_layers(estimator, launch)
+        streams = estimator.settings(launch).streams
+        self._trained = estimator.model.trained_context * streams
+        self._step = _CONTEXT_STEP * streams
+
+    def longest_up_to(self, asked: int) -> int | None:
+        """The longest that fits, up to the trained length or the one asked for, whichever is more."""
+        return self._longest(max(self._trained, asked))
+
+    @memoize
+    def _longest(self, limit: int) -> int | None:
+        if self._fits(limit):
+            return limit
+        return largest_fitting(range(self._step, limit, self._step), self._fits)
+
+    @memoize
+    def _fits(self, context: int) -> bool:
+        footprint = self._footprint
+        if self._keeps_margins and not _has_margins(footprint.memory(context), footprint.launch):
+            return False
+        _, fit = _allocated(footprint, context)
+        return fit is Fit.FITS
 
 
 @memoize
-def _fits_on_gpus(estimator: Estimator, launch: Launch, context: int) -> bool:
-    keeps_margins = _fitting_applies(estimator, launch) and _may_move_layers(estimator, launch)
-    candidate = launch._replace(gpu_layers=estimator.max_gpu_layers, context=context)
-    if keeps_margins and not _leaves_margins(estimator, candidate):
-        return False
-    return worst_fit(allocated(estimator, candidate)) is Fit.FITS
+def _lengths_of(footprint: Footprint) -> _Lengths:
+    return _Lengths(footprint.estimator, footprint.launch)
 
 
 def fitted(estimator: Estimator, launch: Launch) -> Launch:
@@ -144,8 +171,12 @@ def _may_move_layers(estimator: Estimator, launch: Launch) -> bool:
 
 
 def _leaves_margins(estimator: Estimator, launch: Launch) -> bool:
+    return _has_margins(estimator.memory(launch), launch)
+
+
+def _has_margins(memory: Memory, launch: Launch) -> bool:
     """Tell whether each GPU, or the CPU if there is none, keeps the margin of --fit-target free."""
-    *gpus, cpu = estimator.memory(launch).devices
+    *gpus, cpu = memory.devices
     last_margin = len(launch.fit_margins) - 1
     for index, device in enumerate(gpus or [cpu]):
         margin = int(launch.fit_margins[min(index, last_margin)]) * _MIB

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from ..model import Capabilities, Facts, Finding
 from ..model.companions import CompanionRole
 from ..model.errors import MISSING_FILE_CODES
-from . import container, tensor_types
+from . import tensor_table
 from .base import Findings, RuleContext, Unchecked
+from .file import container
 
-_CHECKS_OF_ANY_FILE = (container.structure, tensor_types.tensor_types, container.bounds)
+_CHECKS_OF_ANY_FILE = (container.structure, tensor_table.tensor_types, container.bounds)
 
 
 def file_name(facts: Facts) -> str:
@@ -66,5 +67,5 @@ def unreadable(context: RuleContext, role: CompanionRole, prints: str | None) ->
         if companion.code == "not-gguf" and role == "adapter":
             finding = finding._replace(fix="Convert it with llama.cpp's convert_lora_to_gguf.py.")
         if context.launch.program == "unknown":  # it may be a wrapper, whose paths are those of a container
-            finding = finding._replace(effect="unknown")
+            finding = finding.doubted()
         yield from about(role, companion.name, [finding])

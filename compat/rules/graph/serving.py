@@ -5,7 +5,7 @@ from ...model import Capabilities, Finding
 from ...util.formatting import quote
 from ..base import Findings, RuleContext, render
 from ..names import architecture_of
-from .base import CHECKS, TRAITS, loaded_model, refusal
+from .base import CHECKS, TRAITS, failed_check, loaded_model
 
 AS_DRAFT = "Give the model that it drafts for to -m, and this file to -md."
 DIFFUSION_PROGRAM = "Run it with llama-diffusion-cli."
@@ -33,7 +33,7 @@ def drafter(context: RuleContext, build: Capabilities) -> Findings:
     has_own_tensors = all(name in context.facts.tensors for name in _SHARED_WITH_TARGET)
     if has_own_tensors and not needs_target["always"]:
         # It gets a context, but its graph expects the other model's hidden states.
-        finding = finding._replace(effect="unknown", prints=None)
+        finding = finding._replace(prints=None).doubted()
     yield finding
 
 
@@ -45,7 +45,7 @@ def diffusion(context: RuleContext, build: Capabilities) -> Findings:
         return
     if not build.has(TRAITS, f"diffusion {architecture}"):
         return
-    line = refusal(build, "needs-cache")
+    line = failed_check(build, "needs-cache")
     finding = Finding(
         code="not-servable",
         effect="fails",
@@ -56,7 +56,7 @@ def diffusion(context: RuleContext, build: Capabilities) -> Findings:
         blame="launch",
     )
     if not line:  # the server tries, token by token
-        finding = finding._replace(effect="unknown")
+        finding = finding.doubted()
     yield finding
 
 
@@ -87,7 +87,7 @@ def position_bias(context: RuleContext, build: Capabilities) -> Findings:
             message="The model's attention has a position bias, which this build cannot combine with "
             "flash attention and a unified KV cache.",
             subjects=("--flash-attn",),
-            prints=refusal(build, "cache-rows-need-flash"),
+            prints=failed_check(build, "cache-rows-need-flash"),
             flags=("--flash-attn", "off"),
             blame="launch",
         )

@@ -1,13 +1,19 @@
-"""Says in plain words what a refusal of the start-up means."""
+"""Says what a refusal of the start-up means, and finds the least change of flags that avoids it."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from ...util.formatting import format_list
-from .cures import CacheFlags
-from .settings import Settings, flash_settings
-from .trial import Refusal, Trial
+from ...util.knowledge import read_knowledge
+from ..layout.clauses import Clause
+from ..serving.trial import Changes, Refusal, Settings, Trial, flash_settings
+
+_PLAIN_CACHE = "f16"
+_USUAL_CONTEXT = 4096
+_USUAL_BATCH = 512
 
 _FLAGS = {
     "context": "--ctx-size",
@@ -24,10 +30,79 @@ _FLAGS = {
     "split_mode": "--split-mode",
     "main_gpu": "--main-gpu",
 }
+_QUANTISED_V = re.compile(r"V cache.*requires")
 BY_LAYER = "Run with `--split-mode layer`."
 FLASH_OR_PLAIN_V = "Leave the V cache as f16. Or run with `--flash-attn on`."
-_PLAIN_CACHE = "Leave both caches as f16."
-_LARGER_BATCH = "Run with `--batch-size 512`."
+
+
+class Cure(NamedTuple):
+    """A change of settings, and the flags that make it."""
+
+    changes: Changes
+    flags: tuple[str, ...]
+
+
+class CacheFlags(NamedTuple):
+    """The flags that set the types of one context's cache."""
+
+    k: str
+    v: str
+
+
+MODEL_CACHE_FLAGS = CacheFlags(k="--cache-type-k", v="--cache-type-v")
+DRAFT_CACHE_FLAGS = CacheFlags(k="--cache-type-k-draft", v="--cache-type-v-draft")
+
+
+def find_cure(trial: Trial, refusal: Refusal, clauses: list[Clause], cache_flags: CacheFlags) -> Cure | None:
+    """Return the cheapest change that passes all these tests, or else one that passes the failed one."""
+    involved = trial.startup.settings_in(refusal.clause.when)
+    partial_cure = None
+    for cure in _candidates(trial, refusal, cache_flags):
+        if involved.isdisjoint(cure.changes):
+            continue
+        remaining = [failed.clause for failed in trial.with_settings(cure.changes).refusals(clauses)]
+        if not remaining:
+            return cure
+        if refusal.clause not in remaining and partial_cure is None:
+            partial_cure = cure
+    return partial_cure
+
+
+def _candidates(trial: Trial, refusal: Refusal, cache_flags: CacheFlags) -> Iterator[Cure]:
+    """Yield changes, beginning with those that give up the least of what the user asked for."""
+    settings = trial.settings
+    yield Cure(flash_settings("on"), _flash_attention_on(trial))
+
+    cache_k = settings.get("cache_k", _PLAIN_CACHE)
+    yield Cure({"cache_v": cache_k}, (cache_flags.v, cache_k))
+    yield Cure({"cache_v": _PLAIN_CACHE}, (cache_flags.v, _PLAIN_CACHE))
+    yield Cure({"cache_k": _PLAIN_CACHE}, (cache_flags.k, _PLAIN_CACHE))
+    yield Cure(
+        {"cache_k": _PLAIN_CACHE, "cache_v": _PLAIN_CACHE},
+        (cache_flags.k, _PLAIN_CACHE, cache_flags.v, _PLAIN_CACHE),
+    )
+
+    yield Cure({"split_mode": "layer"}, ("--split-mode", "layer"))
+    yield Cure({"batch": _USUAL_BATCH}, ("--batch-size", str(_USUAL_BATCH)))
+    yield Cure({"context": _USUAL_CONTEXT}, ("--ctx-size", str(_USUAL_CONTEXT)))
+    # A micro-batch that the slots share evenly.
+    slots = trial.value("n_seq_max") or 1
+    ubatch = math.ceil(max(settings.get("ubatch", 0), _USUAL_BATCH) / slots) * slots
+    sizes = {"batch": ubatch, "ubatch": ubatch}
+    yield Cure({"ubatch": ubatch}, ("--ubatch-size", str(ubatch)))
+    yield Cure(sizes, ("--batch-size", str(ubatch), "--ubatch-size", str(ubatch)))
+
+    limits = [value for value in refusal.values if isinstance(value, int) and value > 1]
+    for slots in (*limits, 1):
+        yield Cure({"slots": slots}, ("--parallel", str(slots)))
+
+
+def _flash_attention_on(trial: Trial) -> tuple[str, ...]:
+    if trial.context.launch.program == "bench":
+        return ("--flash-attn", "1")
+    if trial.build.get("default", "flash_attn") == "auto":  # the flag got its value together with "auto"
+        return ("--flash-attn", "on")
+    return ("--flash-attn",)
 
 
 class Meaning(NamedTuple):
@@ -35,60 +110,7 @@ class Meaning(NamedTuple):
 
     sentence: str
     fix: str
-    """The cure for most launches. Where the model and the flags are known, cures.py finds the best one."""
-
-
-# By a pattern for the runtime's message. Others get a general sentence.
-_MEANINGS = {
-    r"V cache.*requires": Meaning("A quantised V cache needs flash attention.", FLASH_OR_PLAIN_V),
-    r"requires [Ff]lash": Meaning(
-        "These settings need flash attention, which is off.", "Run with `--flash-attn on`."
-    ),
-    r"cache type %s with block size %u": Meaning(
-        "A cache of type {0} needs a head size that is a multiple of {1}, but this model's is {2}.",
-        _PLAIN_CACHE,
-    ),
-    r"n_embd_head\S* % ggml_blck_size": Meaning(
-        "A quantised cache needs a head size that fills whole blocks.", _PLAIN_CACHE
-    ),
-    r"view_src == NULL": Meaning(
-        "A quantised cache needs rows that fill whole blocks, and this model's do not.", _PLAIN_CACHE
-    ),
-    r"FP8 cache": Meaning("This build has no FP8 cache for this architecture.", _PLAIN_CACHE),
-    r"different K \(%s\) and V \(%s\)": Meaning(
-        "This model keeps K and V together, so they cannot be {0} and {1}.",
-        "Give both caches the same type.",
-    ),
-    r"n_seq_max must be <= %d": Meaning("This build serves at most {0} slots.", "Lower `--parallel`."),
-    r"n_ctx_train cannot both be zero": Meaning(
-        "The model states no context length, so the launch must give one.", "Run with `--ctx-size 4096`."
-    ),
-    r"cannot both be zero|n_outputs >= 1|n_ctx_seq == 0|n_tokens > 0": Meaning(
-        "The batch or the context comes out as 0 tokens.",
-        "Raise `--batch-size` and `--ctx-size`. Or lower `--parallel`.",
-    ),
-    r"n_outputs_max <=": Meaning("The batch is smaller than the number of slots.", _LARGER_BATCH),
-    r"n_tokens_all <= |n_ubatch >= n_tokens": Meaning(
-        "The batch is too small for the tokens that are submitted at once.",
-        "Raise `--batch-size`. `--ubatch-size` may have to be as large.",
-    ),
-    r"ggml_can_mul_mat": Meaning(
-        "With mean pooling, this build cannot divide a micro-batch among these slots.",
-        "Make `--ubatch-size` a multiple of the number of slots. Or run with `--parallel 1`.",
-    ),
-    r"value for main_gpu|needs >= 1 devices": Meaning(
-        "This split mode needs a GPU that the launch does not have.", BY_LAYER
-    ),
-    r"TENSOR not implemented for": Meaning("This build cannot split this architecture by tensors.", BY_LAYER),
-    r"TENSOR and KV cache quantization": Meaning(
-        "This build cannot split a quantised cache by tensors.", _PLAIN_CACHE
-    ),
-    r"RANK pooling requires|cls\w* != nullptr": Meaning(
-        "This build ranks only with a classifier head, which the model lacks.",
-        "Use a model that was made for reranking.",
-    ),
-}
-_QUANTISED_V = re.compile(r"V cache.*requires")
+    """The cure for most launches. Where the model and the flags are known, `find_cure` finds the best one."""
 
 
 def flags_for(names: Iterable[str], settings: Settings, cache_flags: CacheFlags) -> tuple[str, ...]:
@@ -124,7 +146,12 @@ def _meaning(trial: Trial, refusal: Refusal) -> str | None:
 
 def meaning_of(message: str, value_count: int) -> Meaning | None:
     """Say what one of the start-up's messages means, in a sentence that so many values fill."""
-    for pattern, meaning in _MEANINGS.items():
-        if re.search(pattern, message) and meaning.sentence.count("{") <= value_count:
-            return meaning
+    for known in _meanings():
+        if re.search(known["pattern"], message) and known["sentence"].count("{") <= value_count:
+            return Meaning(sentence=known["sentence"], fix=known["fix"])
     return None
+
+
+@cache
+def _meanings() -> list[dict[str, str]]:
+    return list(read_knowledge("startup_refusals.json"))
