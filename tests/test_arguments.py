@@ -290,7 +290,9 @@ def test_a_pattern_in_another_dialect_prints_no_warning(model, judge):
     assert judge(model, "b9222", "-ot", r"blk\.[[:digit:]]\.ffn=CPU").verdict == "ok"
 
 
-@pytest.mark.parametrize("flag", ["--grammar-file", "-jf", "--ui-config-file", "--api-key-file", "-f"])
+@pytest.mark.parametrize(
+    "flag", ["--chat-template-file", "--grammar-file", "-jf", "--ui-config-file", "--api-key-file", "-f"]
+)
 def test_the_text_of_a_named_file_is_not_shown(model, run, tmp_path, flag):
     (file := tmp_path / "private").write_text("SECRET")
     assert "SECRET" not in run(model, "-r", "b9222", "--json", "--", flag, file).output
@@ -301,3 +303,9 @@ def test_the_text_of_a_named_file_is_not_shown(model, run, tmp_path, flag):
 def test_a_pipe_is_not_read(model, judge, tmp_path, flag):
     os.mkfifo(pipe := tmp_path / "pipe")
     assert any("The contents of" in reason for reason in judge(model, "b9222", flag, str(pipe)).unchecked)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such pipes")
+def test_a_pipe_is_no_template(model, run, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    assert run(model, "-r", "b9222", "--", "--chat-template-file", pipe).exit_code == 2

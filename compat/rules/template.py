@@ -165,7 +165,7 @@ def _name_run_as_jinja(context: RuleContext, name: str, build: Capabilities) -> 
     finding = Finding(
         code="chat-template",
         effect="warns",
-        message=f"With Jinja, {quote(name[:_LONGEST_NAME])} is not looked up as a name: "
+        message=f"With Jinja, {_shown(context, name)} is not looked up as a name: "
         "that text becomes the whole prompt of every chat.",
         fix="Give a Jinja template with --chat-template-file.",
         blame="launch",
@@ -235,7 +235,9 @@ def _unrecognised(cause: str, context: RuleContext, build: Capabilities) -> Find
 
 
 def _unknown_name(context: RuleContext, name: str, build: Capabilities) -> Finding:
-    finding = _unrecognised(f"{quote(name[:_LONGEST_NAME])} is not built into this build", context, build)
+    if context.launch.template_file:
+        return _unrecognised("is plain text, and no name that is built into this build", context, build)
+    finding = _unrecognised(f"{_shown(context, name)} is not built into this build", context, build)
     finding = finding._replace(subjects=(name[:_LONGEST_NAME],))
     if not context.launch.template:
         return finding
@@ -244,6 +246,13 @@ def _unknown_name(context: RuleContext, name: str, build: Capabilities) -> Findi
     if similar:
         fix += f" The closest name is {quote(similar)}."
     return finding._replace(fix=fix, replaces=("--chat-template", name), blame="launch")
+
+
+def _shown(context: RuleContext, name: str) -> str:
+    """A template of plain text, for a message. A flag may name any file, so a file's text is not shown."""
+    if context.launch.template_file:
+        return f"the text of {quote(context.launch.template_file)}"
+    return quote(name[:_LONGEST_NAME])
 
 
 def _describe_lacking(features: tuple[str, ...]) -> str:
