@@ -1,50 +1,41 @@
 """What the support table holds about Ollama's own code: how its engine fails, and which keys it repairs."""
 
-import operator
-from collections.abc import Callable
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
-Operand = bool | int | str
-"""A constant, or "#N" for the Nth term."""
+LOOP_VARIABLES = "ijklpqrs"
+"""The variables that count the turns of nested loops, outermost first."""
 
 Stage = Literal["construct", "validate", "image", "forward", "request"]
 Cause = Literal["error", "nil", "zero", "index", "shape", "panic", "doubt"]
 
-ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.floordiv,
-    "%": operator.mod,
-    "==": operator.eq,
-    "<": operator.lt,
-    "min": min,
-    "max": max,
-}
-
 
 class EngineFailure(TypedDict):
-    """One way to fail. Of those that apply to a file, the first is what happens."""
+    """One way to fail. Of those that apply to a file, the first is what happens. Its texts are formulas."""
 
     stage: Stage
     cause: Cause
     """An "error" is returned, and "doubt" marks source that was not understood. The others are crashes."""
-    fault: Operand
+    fault: str
     """The condition that is wrong with the file."""
-    reached: NotRequired[Operand]
+    reached: NotRequired[str]
     """The condition under which the engine gets there."""
-    loops: NotRequired[list[Operand]]
-    """How often each loop around it runs. The variable N counts the turns of the Nth."""
+    loops: NotRequired[list[str]]
+    """How often each loop around it runs."""
     prints: NotRequired[str]
-    values: NotRequired[list[Operand]]
+    """A printf format, not a formula."""
+    values: NotRequired[list[str]]
     """For the placeholders of `prints`."""
 
 
 class EngineModel(TypedDict):
     """All the ways in which one of the engine's models fails."""
 
-    terms: list[list[Operand]]
-    """Each is an operator followed by its operands."""
+    keys: dict[str, str]
+    """The type as which its formulas read each key that holds one value."""
+    define: dict[str, str]
+    """The formulas that others share, by name. Each takes its variables in alphabetical order."""
+    turns: dict[str, list[str]]
+    """For each outermost loop, the formulas in `i` that tell its turns apart. Most layers agree on all."""
     failures: list[EngineFailure]
 
 

@@ -205,8 +205,7 @@ def _mistyped_keys(facts: Facts, build: Capabilities) -> Findings:
     model = build.get(f"engine/{facts.summary.architecture}", "text")
     if not line or not model:
         return
-    wanted_types = {term[1]: term[2] for term in model["terms"] if term[0] == "key"}
-    for key, wanted in wanted_types.items():
+    for key, wanted in model["keys"].items():
         stored = facts.header.metadata.get(key)
         if stored and stored.type != wanted:
             yield Finding(

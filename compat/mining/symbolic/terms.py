@@ -1,53 +1,31 @@
-"""Formulas over header keys, simplified as they are built.
+"""Formulas over a header's keys and tensors, simplified as they are built. All miners build these.
 
 A term is a constant or an `Operation` on other terms. As in C, 1 is true and 0 is false.
 """
 
-import operator
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-_MAX_SIZE = 600  # a larger formula counts as unknown
+from ...model.arithmetic import OPERATORS, calculate
+
+_MAX_SIZE = 600  # a larger formula counts as unknown, since it would be written out in full
+_size_is_limited = ContextVar("size_is_limited", default=True)
 COMPARISONS = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 """Each comparison, with its opposite."""
 _BOOLEAN_OPERATORS = {*COMPARISONS, "and", "or", "not", "has", "listed", "tensor", "drafting", "finite"}
 _LOOP_OPERATORS = {"carried", "largest", "total"}
 _WRITABLE_OPERATORS = {*COMPARISONS, "+", "-", "*", "/", "%", "min", "max"}
-
-
-def _divide(left: float, right: float) -> float:
-    """Divide as C does: integers round towards zero."""
-    if isinstance(left + right, int):
-        return int(left / right)
-    return left / right
-
-
-_ON_CONSTANTS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": _divide,
-    "%": operator.mod,
-    "|": operator.or_,
-    "&": operator.and_,
-    "<<": operator.lshift,
-    ">>": operator.rshift,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "min": min,
-    "max": max,
-}
+_BOUND_VARIABLES = {"first": 1, "fold": 2}
+"""How many of an operator's first operands are variables of its own. As many more lie outside their scope."""
 
 
 class Operation:
     """An operator with its operands. Make one with `operation`, so that equal ones are the same object.
 
-    Besides C's operators and the functions listed in docs/table.md, `op` may be:
+    Besides C's operators and the functions listed in docs/data.md, `op` may be:
     "if" (condition, then, otherwise), "variable" (name), "defined" (a definition's name, and perhaps an
     index), or "carried" (the value that a variable had when a loop's iteration began).
     """
@@ -70,7 +48,11 @@ class Operation:
             if isinstance(operand, Operation):
                 self.size += operand.size
                 symbols |= operand.symbols
-        # The names that occur at any depth, and those of `_LOOP_OPERATORS` that do.
+        if op in _BOUND_VARIABLES:
+            count = _BOUND_VARIABLES[op]
+            symbols.difference_update(*map(symbols_of, operands[:count]))
+            symbols.update(*map(symbols_of, operands[count : 2 * count]))
+        # The names that occur unbound at any depth, and those of `_LOOP_OPERATORS` that occur.
         self.symbols: frozenset[str] = frozenset(symbols)
 
 
@@ -85,13 +67,30 @@ class Bounds(NamedTuple):
     end: Term
 
 
+def symbols_of(term: Term) -> frozenset[str]:
+    """Return the names that occur unbound in a term. A constant has none."""
+    if isinstance(term, Operation):
+        return term.symbols
+    return frozenset()
+
+
 @_cached
 def operation(op: str, *operands: Term) -> Operation:
     """Return the operation as it is, without simplifying it."""
     made = Operation(op, operands)
-    if made.size > _MAX_SIZE:
+    if made.size > _MAX_SIZE and _size_is_limited.get():
         return UNKNOWN
     return made
+
+
+@contextmanager
+def any_size() -> Iterator[None]:
+    """Let terms grow without limit, for a miner that writes what they share only once."""
+    token = _size_is_limited.set(False)
+    try:
+        yield
+    finally:
+        _size_is_limited.reset(token)
 
 
 UNKNOWN = operation("variable", "unknown")
@@ -264,11 +263,8 @@ def apply(op: str, left: Term, right: Term) -> Term:
 
 
 def _apply_to_constants(op: str, left: Term, right: Term) -> Term:
-    if isinstance(left, str) != isinstance(right, str):
-        return UNKNOWN
-    try:
-        result: Term = _ON_CONSTANTS[op](left, right)
-    except (ArithmeticError, KeyError, TypeError, ValueError):
+    result: Term | None = calculate(op, left, right)
+    if result is None:
         return UNKNOWN
     if isinstance(result, bool):
         return int(result)
@@ -292,16 +288,25 @@ def substitute(term: Term, variable: Operation, value: Term) -> Term:
         return value
     if not isinstance(term, Operation) or variable.name not in term.symbols or value is variable:
         return term
-    operands = [substitute(operand, variable, value) for operand in term.operands]
-    if term.op in _ON_CONSTANTS:
-        return apply(term.op, *operands)
-    if term.op in ("and", "or"):
-        return _connect(term.op, tuple(operands))
-    if term.op == "if":
+    count = _BOUND_VARIABLES.get(term.op, 0)
+    operands = list(term.operands)
+    positions = range(count, 2 * count if variable in operands[:count] else len(operands))
+    for position in positions:
+        operands[position] = substitute(operands[position], variable, value)
+    return simplified(term.op, operands)
+
+
+def simplified(op: str, operands: Sequence[Term]) -> Term:
+    """Return an operation with any operator, simplified."""
+    if op in OPERATORS:
+        return apply(op, *operands)
+    if op in ("and", "or"):
+        return _connect(op, tuple(operands))
+    if op == "if":
         return choose(*operands)
-    if term.op == "not":
+    if op == "not":
         return negate(*operands)
-    return operation(term.op, *operands)
+    return operation(op, *operands)
 
 
 def largest(term: Term, counter: Operation, bounds: Bounds) -> Term:

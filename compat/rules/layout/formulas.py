@@ -1,21 +1,33 @@
-"""The support table's formulas, in three-valued logic: None is 'unknown'.
+"""The support table's formulas, in three-valued logic: None is 'unknown'. docs/data.md describes them.
 
 They have Python's syntax and C's arithmetic. They are turned into closures, never executed as code.
 """
 
 import ast
-import keyword
-import operator
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
+from ...model.arithmetic import calculate
+
 MAX_ROUNDS = 4096
-_COUNTERS = frozenset("ijkmn")
-_KEYWORDS = frozenset(keyword.kwlist)
-_TEXT = re.compile(r"""(['"])(?:\\.|.)*?\1""")
-_NAME = re.compile(r"\b[A-Za-z_]\w*")
+"""A loop that runs more often is not worked out."""
+
+_SIGNS: dict[type, str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.Mod: "%",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+}
+_OWN_FUNCTIONS = ("min", "max", "int", "largest", "total", "first", "fold")
+_ZERO = ast.Constant(0)
 
 
 class Environment(Protocol):
@@ -25,117 +37,152 @@ class Environment(Protocol):
         """The value of a built-in such as key(), or of a defined name."""
 
 
-Counters = dict[str, int]
+Counters = dict[str, Any]
+"""The values of variables, most of which count a loop's rounds."""
 Compiled = Callable[[Environment, Counters], Any]
 
 
 class Formula(NamedTuple):
-    """A compiled formula, with the names and the loop counters that it uses."""
+    """A compiled formula, with the names that it asks of its environment, and its unbound variables."""
 
     evaluate: Compiled
     names: frozenset[str]
     counters: frozenset[str]
 
 
-def _divide(a: Any, b: Any) -> Any:
-    if isinstance(a + b, float):
-        return a / b
-    quotient = abs(a) // abs(b)  # C rounds towards zero
-    if (a < 0) != (b < 0):
-        return -quotient
-    return quotient
-
-
-def _remainder(a: Any, b: Any) -> Any:
-    return a - b * _divide(a, b)
-
-
-def _comparable(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def apply(a: Any, b: Any) -> Any:
-        if isinstance(a, str) != isinstance(b, str):
-            return None
-        return compare(a, b)
-
-    return apply
-
-
-def _numeric(work: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def apply(a: Any, b: Any) -> Any:
-        if isinstance(a, str) or isinstance(b, str):
-            return None
-        return work(a, b)
-
-    return apply
-
-
-_OPERATORS: dict[object, Callable[[Any, Any], Any]] = {
-    ast.Add: _numeric(operator.add),
-    ast.Sub: _numeric(operator.sub),
-    ast.Mult: _numeric(operator.mul),
-    ast.Div: _numeric(_divide),
-    ast.Mod: _numeric(_remainder),
-    ast.Eq: _comparable(operator.eq),
-    ast.NotEq: _comparable(operator.ne),
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    "min": min,
-    "max": max,
-    "int": lambda a, _: int(a),
-}
-
-
 @cache
 def formula(text: str) -> Formula:
     """Compile a formula. Raises ValueError for syntax that formulas do not have."""
-    tree = ast.parse(text, mode="eval").body
-    names = frozenset(_NAME.findall(_TEXT.sub("", text))) - _KEYWORDS
-    return Formula(_compile(tree), names - _COUNTERS, names & _COUNTERS)
+    compiler = _Compiler()
+    evaluate = compiler.compile(ast.parse(text, mode="eval").body)
+    return Formula(evaluate, frozenset(compiler.names), frozenset(compiler.counters))
 
 
-def _compile(node: ast.expr) -> Compiled:
-    match node:
-        case ast.Constant(value=value):
-            return lambda environment, counters: value
-        case ast.Name(id=name) if name in _COUNTERS:
-            return lambda environment, counters: counters.get(name)
-        case ast.Name(id=name):
-            return lambda environment, counters: environment.call(name)
-        case ast.UnaryOp(op=ast.USub(), operand=operand):
-            return _binary(_OPERATORS[ast.Sub], ast.Constant(0), operand)
-        case ast.UnaryOp(op=ast.Not(), operand=operand):
-            return _binary(_OPERATORS[ast.Eq], operand, ast.Constant(0))
-        case ast.BinOp(left=left, op=op, right=right) | ast.Compare(left=left, ops=[op], comparators=[right]):
-            return _binary(_OPERATORS[type(op)], left, right)
-        case ast.BoolOp(op=junction, values=parts):
-            return _junction(isinstance(junction, ast.Or), [_compile(part) for part in parts])
-        case ast.IfExp(test=test, body=yes, orelse=no):
-            return _choice(_compile(test), _compile(yes), _compile(no))
-        case ast.Call(func=ast.Name(id="largest"), args=arguments):
-            return _over_range(max, *map(_compile, arguments))
-        case ast.Call(func=ast.Name(id="total"), args=arguments):
-            return _over_range(sum, *map(_compile, arguments))
-        case ast.Call(func=ast.Name(id="key"), args=[key, default]):
-            return _choice(_call("has", [key]), _call("key", [key]), _compile(default))
-        case ast.Call(func=ast.Name(id="int"), args=[operand]):
-            return _binary(_OPERATORS["int"], operand, ast.Constant(0))
-        case ast.Call(func=ast.Name(id="min" | "max" as name), args=[left, right]):
-            return _binary(_OPERATORS[name], left, right)
-        case ast.Call(func=ast.Name(id=name), args=arguments):
-            return _call(name, arguments)
-    raise ValueError(f"{ast.unparse(node)} is not a formula")
+def deciding_calls(text: str, environment: Environment, counters: Counters) -> Iterator[tuple[Any, ...]]:
+    """The calls to its environment on which a formula's value rests, each as a name and the arguments.
+
+    Of a choice that is decided, only the branch taken counts. Of an `and` or `or`, the parts that decide it.
+    """
+
+    def value(node: ast.expr) -> Any:
+        return _Compiler().compile(node)(environment, counters)
+
+    def calls_in(node: ast.AST) -> Iterator[tuple[Any, ...]]:
+        parts: list[Any] = []
+        match node:
+            case ast.Name(id=name) if not _is_variable(name):
+                yield (name,)
+            case ast.Call(func=ast.Name(id=name), args=arguments) if name not in _OWN_FUNCTIONS:
+                yield (name, *map(value, arguments))
+            case ast.Call(args=arguments):
+                parts = arguments
+            case ast.IfExp(test=test, body=yes, orelse=no) if value(test) is not None:
+                parts = [yes if value(test) else no]
+            case ast.BoolOp(op=junction, values=operands):
+                decisive = isinstance(junction, ast.Or)
+                parts = [part for part in operands if _truth(value(part)) is decisive] or operands
+            case _:
+                parts = list(ast.iter_child_nodes(node))
+        for part in parts:
+            yield from calls_in(part)
+
+    return calls_in(ast.parse(text, mode="eval").body)
 
 
-def _binary(work: Callable[[Any, Any], Any], left: ast.expr, right: ast.expr) -> Compiled:
-    first, second = _compile(left), _compile(right)
+def _truth(value: Any) -> bool | None:
+    return None if value is None else bool(value)
 
-    def evaluate(environment: Environment, counters: Counters) -> Any:
-        a, b = first(environment, counters), second(environment, counters)
-        if a is None or b is None:
-            return None
+
+def _is_variable(name: str) -> bool:
+    return len(name) == 1 or name.startswith("_")
+
+
+class _Compiler:
+    """Turns one formula's syntax into a closure, and notes the names and unbound variables in it."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self.counters: set[str] = set()
+
+    def compile(self, node: ast.expr) -> Compiled:
+        match node:
+            case ast.Constant(value=value):
+                return lambda environment, counters: value
+            case ast.Name(id=name) if _is_variable(name):
+                self.counters.add(name)
+                return lambda environment, counters: counters.get(name)
+            case ast.Name(id=name):
+                return self._call(name, [])
+            case ast.Call(func=ast.Name(id=name), args=arguments):
+                return self._function(name, arguments)
+            case (
+                ast.BinOp(left=left, op=op, right=right)
+                | ast.Compare(left=left, ops=[op], comparators=[right])
+            ) if type(op) in _SIGNS:
+                return self._binary(_SIGNS[type(op)], left, right)
+            case ast.BoolOp(op=junction, values=parts):
+                return _junction(isinstance(junction, ast.Or), [self.compile(part) for part in parts])
+            case ast.IfExp(test=test, body=yes, orelse=no):
+                return _choice(self.compile(test), self.compile(yes), self.compile(no))
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                return self._binary("==", operand, _ZERO)
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return self._binary("-", _ZERO, operand)
+        raise ValueError(f"{ast.unparse(node)} is not a formula")
+
+    def _function(self, name: str, arguments: list[ast.expr]) -> Compiled:
+        match name, arguments:
+            case "key", [key, default]:
+                return _choice(self._call("has", [key]), self._call("key", [key]), self.compile(default))
+            case "min" | "max", [left, right]:
+                return self._binary(name, left, right)
+            case "int", [operand]:
+                return _integer(self.compile(operand))
+            case "largest" | "total", [first, end, term]:
+                combine = max if name == "largest" else sum
+                return _over_range(combine, self.compile(first), self.compile(end), self._within(term, "m"))
+            case "first", [ast.Name(id=index), count, condition]:
+                return _first(index, self.compile(count), self._within(condition, index))
+            case "fold", [ast.Name(id=index), ast.Name(id=carried), count, initial, step, stop]:
+                outside = self.compile(count), self.compile(initial)
+                inside = self._within(step, index, carried), self._within(stop, index, carried)
+                return _fold(index, carried, *outside, *inside)
+        return self._call(name, arguments)
+
+    def _within(self, node: ast.expr, *bound: str) -> Compiled:
+        """Compile the part of a loop in which it gives some variables their values."""
+        unbound_before = set(self.counters)
+        compiled = self.compile(node)
+        self.counters = unbound_before | self.counters.difference(bound)
+        return compiled
+
+    def _binary(self, op: str, left: ast.expr, right: ast.expr) -> Compiled:
+        first, second = self.compile(left), self.compile(right)
+        return lambda environment, counters: calculate(
+            op, first(environment, counters), second(environment, counters)
+        )
+
+    def _call(self, name: str, arguments: list[ast.expr]) -> Compiled:
+        self.names.add(name)
+        constants = [argument.value for argument in arguments if isinstance(argument, ast.Constant)]
+        if len(constants) == len(arguments) and None not in constants:
+            return lambda environment, counters: environment.call(name, *constants)
+        parts = [self.compile(argument) for argument in arguments]
+
+        def evaluate(environment: Environment, counters: Counters) -> Any:
+            values = [part(environment, counters) for part in parts]
+            if None in values:
+                return None
+            return environment.call(name, *values)
+
+        return evaluate
+
+
+def _integer(operand: Compiled) -> Compiled:
+    def evaluate(environment: Environment, counters: Counters) -> int | None:
+        value = operand(environment, counters)
         try:
-            return work(a, b)
+            return int(value)
         except (ArithmeticError, TypeError, ValueError):
             return None
 
@@ -189,16 +236,42 @@ def _over_range(
     return evaluate
 
 
-def _call(name: str, arguments: list[ast.expr]) -> Compiled:
-    constants = [argument.value for argument in arguments if isinstance(argument, ast.Constant)]
-    if len(constants) == len(arguments) and None not in constants:
-        return lambda environment, counters: environment.call(name, *constants)
-    parts = [_compile(argument) for argument in arguments]
+def _first(index: str, count: Compiled, condition: Compiled) -> Compiled:
+    """The first round of a loop in which a condition holds, or -1."""
+
+    def evaluate(environment: Environment, counters: Counters) -> int | None:
+        rounds = count(environment, counters)
+        if not isinstance(rounds, int) or rounds > MAX_ROUNDS:
+            return None
+        for number in range(rounds):
+            holds = condition(environment, {**counters, index: number})
+            if holds is None:
+                return None
+            if holds:
+                return number
+        return -1
+
+    return evaluate
+
+
+def _fold(
+    index: str, carried: str, count: Compiled, initial: Compiled, step: Compiled, stop: Compiled
+) -> Compiled:
+    """The value that a loop leaves in a variable. It ends after a round in which `stop` holds."""
 
     def evaluate(environment: Environment, counters: Counters) -> Any:
-        values = [part(environment, counters) for part in parts]
-        if None in values:
+        rounds = count(environment, counters)
+        if not isinstance(rounds, int) or rounds > MAX_ROUNDS:
             return None
-        return environment.call(name, *values)
+        value = initial(environment, counters)
+        for number in range(rounds):
+            inner = {**counters, index: number, carried: value}
+            value = step(environment, inner)
+            stops = stop(environment, inner)
+            if stops is None:
+                return None
+            if stops:
+                break
+        return value
 
     return evaluate
