@@ -1,11 +1,11 @@
 """The steps of an architecture's loader, as the support table states them."""
 
 import re
+from collections import defaultdict
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...model import Timeline
-from ...model.capabilities import Changes, value_at
 from ...util.memo import memoize
 from .deepstack import with_deepstack
 from .formulas import formula
@@ -13,14 +13,15 @@ from .formulas import formula
 SHARED_LAYOUT = "layout/_shared"
 """The kind of fact that holds the clauses of all architectures."""
 LOOP_COUNTERS = "ijk"
-_NUMBER = re.compile(r"\d+|\{\}")
+_NUMBER = re.compile("[0-9]+")
 _BLOCK = re.compile(r"blk\.(?P<number>\d{1,9})\.")
+_DEFINITION = "define "
 _REPETITION = re.compile(r" #\d+$")
 
 
 def family_of(tensor: str) -> str:
     """A tensor's name or pattern without its numbers, which is the same for every layer."""
-    return _NUMBER.sub("#", tensor)
+    return _NUMBER.sub("#", tensor.replace("{}", "#"))
 
 
 def block_of(tensor: str) -> int:
@@ -34,15 +35,14 @@ def block_of(tensor: str) -> int:
 class Clause:
     """One step of a loader, made from a fact named "KIND SUBJECT", with " #N" added if that repeats.
 
-    The kind is "key" (it reads a key), "tensor" (it asks for a tensor), "refuse" (it tests a condition),
-    "define" (it names a formula) or "cache" (it makes a cache). Any other is a step that is not modelled.
+    The kind is "key" (it reads a key), "tensor" (it asks for a tensor), "refuse" (it tests a condition)
+    or "cache" (it makes a cache). Any other is a step that is not modelled.
     The fields are formulas, unless they say otherwise. A clause is equal only to itself.
     """
 
     def __init__(self, name: str, stated: Any) -> None:
         self.kind, _, self.subject = _REPETITION.sub("", name).partition(" ")
         details: dict[str, Any] = stated if isinstance(stated, dict) else {}
-        self.definition: str = stated if self.kind == "define" else ""
         self.when: str = details.get("when", "1")
         self.loops: list[list[str]] = details.get("over", [])  # the first and end values of i, j and k
         self.required: str = details.get("required", "1")
@@ -77,8 +77,6 @@ class Clause:
     @property
     def formulas(self) -> list[str]:
         """All its formulas."""
-        if self.kind == "define":
-            return [self.definition]
         texts = [*self.condition, self.required, self.skipped, self.reshaped]
         texts += [*self.numbers, *self.shape, *self.values]
         if self.length:
@@ -91,37 +89,48 @@ class Clause:
         return tuple({name for text in self.formulas for name in formula(text).names})
 
 
-@memoize
-def clauses_at(timeline: Timeline, kind: str, build: int) -> dict[str, Clause | None]:
-    """A layout's clauses by name. None cancels the shared clause of that name.
+class Layout(NamedTuple):
+    """A layout's clauses and definitions on one build, by name. False cancels the shared one of that name."""
 
-    Builds that state a clause alike get the same object, so that its outcome is worked out once.
-    """
-    clauses = {}
-    for name, changes in _clause_history(timeline, kind).items():
-        clause, _ = value_at(changes, build)
-        if clause is not None:
-            clauses[name] = clause or None
-    return clauses
+    clauses: dict[str, Any]
+    definitions: dict[str, Any]
+
+
+def layout_at(timeline: Timeline, kind: str, build: int) -> Layout:
+    """A layout on one build. Builds that state a clause alike get the same object, and share its outcome."""
+    return _layouts(timeline, kind)[timeline.period(kind, build).first]
 
 
 def compile_clauses(timeline: Timeline, kind: str) -> None:
     """Compile the formulas of all versions of a layout ahead of their use."""
-    for changes in _clause_history(timeline, kind).values():
-        for _, clause in changes:
-            if clause:
-                for text in clause.formulas:
-                    formula(text)
+    layouts = _layouts(timeline, kind).values()
+    texts = {text for layout in layouts for text in layout.definitions.values() if text}
+    for clause in {clause for layout in layouts for clause in layout.clauses.values() if clause}:
+        texts.update(clause.formulas)
+    for text in texts:
+        formula(text)
 
 
 @memoize
-def _clause_history(timeline: Timeline, kind: str) -> dict[str, Changes]:
-    history: dict[str, Changes] = {}
-    for name, changes in timeline.history(kind).items():
-        history[name] = []
+def _layouts(timeline: Timeline, kind: str) -> dict[int, Layout]:
+    """Each version of a layout, by the first build that has it."""
+    history = timeline.history(kind)
+    changes_by_build = defaultdict(list)
+    for name, changes in history.items():
         for build, stated in changes:
-            if stated is None or stated is False:
-                history[name].append((build, stated))
+            changes_by_build[build].append((name, with_deepstack(stated)))
+
+    clauses: dict[str, Any] = dict.fromkeys(name for name in history if not name.startswith(_DEFINITION))
+    definitions: dict[str, Any] = {}
+    layouts = {0: Layout(clauses={}, definitions={})}
+    for build in sorted(changes_by_build):
+        for name, stated in changes_by_build[build]:
+            if name in clauses:
+                clauses[name] = stated if stated is None or stated is False else Clause(name, stated)
+            elif stated is None:
+                definitions.pop(name.removeprefix(_DEFINITION), None)
             else:
-                history[name].append((build, Clause(name, with_deepstack(stated))))
-    return history
+                definitions[name.removeprefix(_DEFINITION)] = stated
+        present = {name: clause for name, clause in clauses.items() if clause is not None}
+        layouts[build] = Layout(clauses=present, definitions=dict(definitions))
+    return layouts

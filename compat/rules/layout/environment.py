@@ -1,6 +1,7 @@
 """What formulas refer to: a header's keys and tensors, and one build's definitions."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import cached_property
 from math import isfinite
 from typing import Any, NamedTuple
 
@@ -28,14 +29,33 @@ def key_reads(clauses: Iterable[Clause]) -> dict[str, KeyRead]:
     return reads
 
 
-class DefinitionIds:
-    """Numbers the definitions of many builds, such that those with equal values on a header are equal."""
+class _Definition(NamedTuple):
+    """A defined name's values on a header: one, or one for each layer and for the output."""
+
+    values: tuple[Any, ...]
+    varies: bool
+    number: int
+    """It is the same for all definitions with these values, whatever their formulas."""
+
+
+class HeaderValues:
+    """What is worked out from a header, for all builds that read its keys alike."""
 
     def __init__(self) -> None:
-        # By the formula and the ids of the names in it, which saves working out the values.
-        self.by_formula: dict[tuple[str | int | None, ...], int] = {}
-        self.by_values: dict[tuple[Any, ...], int] = {}
-        self.values: dict[int, tuple[Any, ...]] = {}
+        self.builtins: dict[tuple[Any, ...], Any] = {}  # by the name and the arguments
+        self.definitions: dict[tuple[Any, ...], _Definition] = {}  # by the formula and the ids of its names
+        self.numbers: dict[tuple[Any, ...], int] = {}  # of definitions, by their values
+
+
+class _Lazy(dict[str, Any]):
+    """A dictionary that works out what it lacks. Looking up what it has is faster than any call."""
+
+    def __init__(self, work_out: Callable[[str], Any]) -> None:
+        self._work_out = work_out
+
+    def __missing__(self, name: str) -> Any:
+        value = self[name] = self._work_out(name)
+        return value
 
 
 class HeaderEnvironment:
@@ -46,23 +66,32 @@ class HeaderEnvironment:
         *,
         facts: Facts,
         keys: Keys,
+        overridden: Container[str],
         architecture: str,
-        reads: Mapping[str, KeyRead],
+        clauses: Sequence[Clause],
         definitions: Mapping[str, str],
         drafting: bool,
-        ids: DefinitionIds,
+        shared: HeaderValues,
     ) -> None:
         self.facts = facts
         self.definitions = definitions
         self._keys = keys
+        self._overridden = overridden
         self.architecture = architecture
-        self._reads = reads
+        self._clauses = clauses
         self._drafting = drafting
-        self._ids = ids
+        self._shared = shared
         self._layers = min(facts.header.integer(f"{architecture}.block_count") or 0, MAX_LAYERS)
         # Plain dictionaries, not @memoize: these are the innermost loop of a check.
-        self._results: dict[tuple[Any, ...], Any] = {}
-        self._id_by_name: dict[str, int] = {}
+        self._builtins = shared.builtins
+        self._defined: dict[str, _Definition] = _Lazy(self._work_out)
+        self._beyond_layers: dict[tuple[str, Any], Any] = {}
+        self.id_of: Callable[[str], int | None] = _Lazy(self._id_of).__getitem__
+        """Gives a number that stands for a defined name's values on all layers, and None for a built-in."""
+
+    @cached_property
+    def _reads(self) -> dict[str, KeyRead]:
+        return key_reads(self._clauses)
 
     def full_name(self, key: str) -> str:
         """A key that starts with a dot belongs to the architecture."""
@@ -78,7 +107,7 @@ class HeaderEnvironment:
         """A key's value. Plain reads look at overrides first; the others look for the key in the file."""
         name = self.full_name(key)
         stored = self.facts.header.metadata.get(name)
-        read = self._reads.get(key)
+        read = self._reads.get(key) if name in self._overridden else None
         if not read or not read.type:
             return stored
         is_single_value = stored is not None and stored.type != "arr"
@@ -86,51 +115,56 @@ class HeaderEnvironment:
             return self._keys.find(name, read.type)
         return stored
 
-    def definition_id(self, name: str) -> int | None:
-        """A number that stands for a defined name's values on all layers. None for a built-in."""
-        if name not in self.definitions:
-            return None
-        if name not in self._id_by_name:
-            text = self.definitions[name]
-            key = (text, *map(self.definition_id, formula(text).names))
-            if key not in self._ids.by_formula:
-                values = self._all_values(name)
-                number = self._ids.by_values.setdefault(values, len(self._ids.by_values))
-                self._ids.by_formula[key] = number
-                self._ids.values[number] = values
-            self._id_by_name[name] = self._ids.by_formula[key]
-        return self._id_by_name[name]
-
     def by_layer(self, name: str) -> tuple[Any, ...]:
         """A defined name's value on each layer. There are none if this build does not define it."""
-        number = self.definition_id(name)
-        if number is None:
+        if name not in self.definitions:
             return ()
-        values = self._ids.values[number]
-        if len(values) == 1:  # it is the same on all layers
-            return values * self._layers
-        return values[: self._layers]
-
-    def _all_values(self, name: str) -> tuple[Any, ...]:
-        if "n" not in formula(self.definitions[name]).counters:
-            return (self.call(name),)
-        return tuple(self.call(name, layer) for layer in range(self._layers + 1))
+        values, varies, _ = self._defined[name]
+        if varies:
+            return values[: self._layers]
+        return values * self._layers
 
     def call(self, name: str, *arguments: Any) -> Any:
         """The value of a built-in, or of a defined name on a layer (by default the first), or None."""
-        key = (name, *arguments)
-        if key not in self._results:
-            self._results[key] = self._compute(name, arguments)
-        return self._results[key]
-
-    def _compute(self, name: str, arguments: tuple[Any, ...]) -> Any:
         if name in self.definitions:
-            layer = next(iter(arguments), 0)
-            return formula(self.definitions[name]).evaluate(self, {"n": layer})
-        builtin = getattr(self, f"_builtin_{name}", None)
-        if builtin is None:
+            values, varies, _ = self._defined[name]
+            if not varies or not arguments:
+                return values[0]
+            layer = arguments[0]
+            if isinstance(layer, int) and 0 <= layer < len(values):
+                return values[layer]
+            return self._beyond(name, layer)
+        key = (name, arguments)
+        if key not in self._builtins:
+            builtin = getattr(self, f"_builtin_{name}", None)
+            self._builtins[key] = builtin(*arguments) if builtin else None
+        return self._builtins[key]
+
+    def _beyond(self, name: str, layer: Any) -> Any:
+        """A defined name's value on a layer that the file does not declare."""
+        if (name, layer) not in self._beyond_layers:
+            self._beyond_layers[name, layer] = formula(self.definitions[name]).evaluate(self, {"n": layer})
+        return self._beyond_layers[name, layer]
+
+    def _id_of(self, name: str) -> int | None:
+        if name not in self.definitions:
             return None
-        return builtin(*arguments)
+        return self._defined[name].number
+
+    def _work_out(self, name: str) -> _Definition:
+        """Evaluate a definition, unless another build has done so with the same values for its names."""
+        text = self.definitions[name]
+        evaluate, names, counters = formula(text)
+        key = (text, *map(self.id_of, names))
+        if key not in self._shared.definitions:
+            varies = "n" in counters
+            layers = range(self._layers + 1 if varies else 1)
+            values = tuple([evaluate(self, {"n": layer}) for layer in layers])
+            numbers = self._shared.numbers
+            typed = (varies, values, frozenset(map(type, values)))  # since 1 and 1.0 divide differently
+            number = numbers.setdefault(typed, len(numbers))
+            self._shared.definitions[key] = _Definition(values=values, varies=varies, number=number)
+        return self._shared.definitions[key]
 
     def _builtin_has(self, key: str) -> bool:
         return self.value(key) is not None

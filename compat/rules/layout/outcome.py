@@ -1,6 +1,27 @@
-"""What is at fault in a header, by one build's clauses."""
+"""One build's clauses on one header: which keys, constraints and tensors are at fault.
 
+A formula's value is None if it is unknown, so `== 0` means "known to be false".
+"""
+
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import islice
+from math import prod
 from typing import Any, Literal, NamedTuple
+
+from ...util.memo import Memo, memoize
+from .clauses import LOOP_COUNTERS, Clause, block_of, family_of
+from .environment import HeaderEnvironment, four_axes, tensor_name
+from .formulas import MAX_ROUNDS, Counters, formula
+
+BEHAVIOURS = {
+    "key": frozenset({"bool-arrays", "unsigned-arrays"}),
+    "tensor": frozenset({"checks-extra-dimensions", "checks-skipped-tensors"}),
+}
+"""The loader's behaviours on which the reading of a key, and of a tensor, depends."""
+_MAX_INSTANCES = 1 << 16
+_KEY_IN_FORMULA = re.compile(r"(?:key|item|count|has|listed)\('([^']+)'")
+_COUNTS_TOKENS = re.compile("tokens|vocab")
 
 
 class KeyFault(NamedTuple):
@@ -64,3 +85,367 @@ class Outcome:
         self.unmodelled += other.unmodelled
         self.takes_any_tensor |= other.takes_any_tensor
         self.is_unreliable |= other.is_unreliable
+
+
+class _Sought(NamedTuple):
+    """The tensors that a clause names in its rounds. A name is None if unknown, a shape if there is none."""
+
+    names: list[str | None]
+    shapes: list[tuple[int, ...] | None]
+    present: frozenset[str]
+
+
+class _Rounds:
+    """Passes through a clause's loops, with what is worked out for them. Many clauses have the same ones."""
+
+    def __init__(self, counters: list[Counters | None], certain: list[bool]) -> None:
+        self.counters = counters  # None where a loop's bound is unknown
+        self.certain = certain  # whether the clause's condition is known to hold
+        self.columns: dict[Hashable, tuple[Any, ...]] = {}  # a formula's value in each round
+        self.sought: dict[Hashable, _Sought] = {}
+        self._narrowed: dict[tuple[Any, ...], _Rounds] = {}
+
+    def __iter__(self) -> Iterator[tuple[Counters | None, bool]]:
+        return zip(self.counters, self.certain, strict=True)
+
+    def where(self, applies: tuple[Any, ...]) -> "_Rounds":
+        """The rounds in which a condition, whose value in each is given, is not known to be false."""
+        if applies not in self._narrowed:
+            kept = _Rounds(counters=[], certain=[])
+            for counters, holds in zip(self.counters, applies, strict=True):
+                if counters is None or holds != 0:
+                    kept.counters.append(counters)
+                    kept.certain.append(counters is not None and holds is not None)
+            self._narrowed[applies] = kept
+        return self._narrowed[applies]
+
+
+class ClauseResults:
+    """Results that builds share. Each key includes the ids of the definitions that the result rests on."""
+
+    def __init__(self) -> None:
+        self.outcomes: dict[Hashable, Outcome] = {}  # by the clause and the loader's behaviours
+        self.rounds: dict[Hashable, _Rounds] = {}  # by the loops' bounds
+
+
+class Evaluation(Memo):
+    """Applies a loader's clauses to a header. `families` has the file's tensors by `family_of`."""
+
+    def __init__(
+        self,
+        header: HeaderEnvironment,
+        families: Mapping[str, list[str]],
+        clauses: Sequence[Clause],
+        behaviours: frozenset[str],
+        results: ClauseResults,
+    ) -> None:
+        self.header = header
+        self._tensors = header.facts.tensors
+        self._families = families
+        self._clauses = clauses
+        self._behaviours = behaviours
+        self._results = results
+        self._constants: dict[str, Any] = {}  # the values of formulas without a counter
+
+    @memoize
+    def knows(self, fragment: str) -> bool:
+        """Whether any clause's subject holds this text."""
+        return any(fragment in clause.subject for clause in self._clauses)
+
+    def asks_for(self, tensor: str) -> bool:
+        """Whether the loader is known to look for a tensor, be it optional or not."""
+        return bool(self._clauses_for(tensor))
+
+    def requires(self, tensor: str) -> bool:
+        """Whether the loader is known to refuse a file without this tensor."""
+        counters = {"i": block_of(tensor)}
+        return any(self.value(clause.required, counters) for clause in self._clauses_for(tensor))
+
+    def _clauses_for(self, tensor: str) -> list[Clause]:
+        return self._clauses_by_layer(family_of(tensor)).get(block_of(tensor), [])
+
+    @memoize
+    def _clauses_by_layer(self, family: str) -> dict[int, list[Clause]]:
+        """The clauses that are known to ask for a family of tensors. Layer -1 is outside the layers."""
+        by_layer: dict[int, list[Clause]] = {}
+        for clause in self._clauses:
+            if clause.kind != "tensor" or clause.family != family:
+                continue
+            for counters, certain in self._rounds(clause):
+                if certain and counters is not None:
+                    name = tensor_name(clause.subject, self._values(clause.numbers, counters))
+                    by_layer.setdefault(block_of(name), []).append(clause)
+        return by_layer
+
+    @memoize
+    def caches(self) -> list[Clause] | None:
+        """The clauses of the caches that the build makes for this model. None if that is unknown."""
+        made = []
+        for clause in self._clauses:
+            if clause.kind != "cache":
+                continue
+            applies = self.value(clause.when, {})
+            if applies is None:
+                return None
+            if applies != 0:
+                made.append(clause)
+        return made
+
+    def value(self, text: str, counters: Counters) -> Any:
+        """A formula's value, or None if it is unknown."""
+        if text in self._constants:
+            return self._constants[text]
+        if text in counters:
+            return counters[text]
+        compiled = formula(text)
+        value = compiled.evaluate(self.header, counters)
+        if not compiled.counters:
+            self._constants[text] = value
+        return value
+
+    def _values(self, texts: tuple[str, ...], counters: Counters) -> tuple[Any, ...]:
+        """The values of several formulas, such as a shape's."""
+        return tuple([self.value(text, counters) for text in texts])
+
+    def outcome(self) -> Outcome:
+        """What all clauses find."""
+        total = Outcome()
+        for outcome in self._outcomes():
+            total.add(outcome)
+        if total.is_unreliable:
+            total.faults, total.absent, total.misshapen = [], [], []
+        elif not total.takes_any_tensor and len(total.claimed) < len(self._tensors):
+            total.unused = [name for name in self._tensors if name not in total.claimed]
+        if not self.header.facts.whole:  # the rule on shards says what is absent
+            total.absent = []
+        total.claimed = set()  # it is large, and an outcome is kept for every version of the loader
+        return total
+
+    def _outcomes(self) -> Iterator[Outcome]:
+        """What each clause finds, which another build may have worked out. Those without news are left out."""
+        known = self._results.outcomes
+        id_of = self.header.id_of
+        behaviours = {kind: self._behaviours & names for kind, names in BEHAVIOURS.items()}
+        for clause in self._clauses:
+            kind = clause.kind
+            if kind == "cache" or (
+                kind == "tensor" and clause.required == "0" and clause.family not in self._families
+            ):
+                continue
+            key = (clause, behaviours.get(kind), *map(id_of, clause.names))
+            outcome = known.get(key)
+            # A failed test names the keys that it reads, which may differ where the values do not.
+            if outcome is None or (kind == "refuse" and outcome.faults):
+                outcome = known[key] = self._evaluate(clause)
+            yield outcome
+
+    def _evaluate(self, clause: Clause) -> Outcome:
+        outcome = Outcome()
+        if self.value(clause.when, {}) == 0:  # whatever the counters are
+            return outcome
+        if clause.kind == "tensor":
+            self._check_tensors(clause, outcome)
+            return outcome
+        for counters, certain in self._rounds(clause):
+            if clause.kind == "key":
+                self._check_key(clause, counters or {}, certain, outcome)
+            elif clause.kind == "refuse" and certain:
+                values = tuple(self.value(text, counters or {}) for text in clause.values)
+                outcome.faults.append(FailedAssertion(clause.subject, values, self._keys_in(clause.when)))
+                break
+            elif clause.kind == "refuse":
+                outcome.unmodelled.append(f"the check '{clause.subject or '...'}'")
+                break
+            else:
+                outcome.unmodelled.append(clause.subject)
+                outcome.takes_any_tensor = clause.takes_any_tensor
+                outcome.is_unreliable = clause.may_do_anything
+                break
+        return outcome
+
+    def _rounds(self, clause: Clause) -> _Rounds:
+        """The passes through a clause's loops in which its condition is not known to be false."""
+        bounds = tuple([self._meaning(bound) for loop in clause.loops for bound in loop])
+        if bounds not in self._results.rounds:
+            counters = list(islice(self._instances(clause.loops, {}), _MAX_INSTANCES))
+            self._results.rounds[bounds] = _Rounds(counters, certain=[True] * len(counters))
+        rounds = self._results.rounds[bounds]
+        return rounds.where(self._column(clause.when, rounds))
+
+    def _meaning(self, text: str) -> Hashable:
+        """A key that formulas share, even on different builds, only if they have the same values."""
+        compiled = formula(text)
+        if compiled.counters:
+            return text, *map(self.header.id_of, compiled.names)
+        return repr(self.value(text, {}))
+
+    def _column(self, text: str, rounds: _Rounds) -> tuple[Any, ...]:
+        """A formula's value in each round."""
+        compiled = formula(text)
+        if not compiled.counters:
+            return (self.value(text, {}),) * len(rounds.counters)
+        meaning = self._meaning(text)
+        if meaning not in rounds.columns:
+            values = [compiled.evaluate(self.header, counters or {}) for counters in rounds.counters]
+            rounds.columns[meaning] = tuple(values)
+        return rounds.columns[meaning]
+
+    def _rows(self, texts: tuple[str, ...], rounds: _Rounds) -> list[tuple[Any, ...]]:
+        """The values of several formulas, such as a shape's, in each round."""
+        if not texts:
+            return [()] * len(rounds.counters)
+        return list(zip(*[self._column(text, rounds) for text in texts], strict=True))
+
+    def _instances(self, loops: list[list[str]], counters: Counters) -> Iterator[Counters | None]:
+        """Every combination of the loops' counters; None where a bound is unknown."""
+        if not loops:
+            yield counters
+            return
+        outer, *inner = loops
+        first, end = (self.value(bound, counters) for bound in outer)
+        if not isinstance(first, int) or not isinstance(end, int):
+            yield None
+            return
+        counter = LOOP_COUNTERS[len(counters)]
+        for number in range(first, min(end, first + MAX_ROUNDS)):
+            yield from self._instances(inner, {**counters, counter: number})
+
+    def _keys_in(self, text: str) -> tuple[str, ...]:
+        """The keys that a formula reads, itself or through definitions."""
+        keys = [self.header.full_name(key) for key in _KEY_IN_FORMULA.findall(text)]
+        for name in sorted(formula(text).names & self.header.definitions.keys()):
+            keys += self._keys_in(self.header.definitions[name])
+        return tuple(dict.fromkeys(keys))
+
+    def _check_key(self, clause: Clause, counters: Counters, certain: bool, outcome: Outcome) -> None:
+        fault = self._key_fault(clause, counters)
+        if fault is None:
+            return
+        if fault.problem.startswith("missing") and self.value(clause.required, counters) is None:
+            certain = False
+        if certain:
+            outcome.faults.append(fault)
+        else:
+            outcome.unmodelled.append(f"the key {fault.key}")
+
+    def _key_fault(self, clause: Clause, counters: Counters) -> KeyFault | None:
+        """Mirrors `llama_model_loader::get_key`, `get_arr`, `get_arr_n` and `get_key_or_arr`."""
+        key = self.header.full_name(clause.subject)
+        value = self.header.value(clause.subject)
+        wanted, form = clause.type, clause.form
+        required = self.value(clause.required, counters)
+        if value is None or (form == "array" and value.type != "arr"):
+            if required == 0:
+                return None
+            return KeyFault("missing-array" if form == "array" else "missing", key, wanted)
+        if value.type != "arr":
+            if form == "length":
+                wanted = "arr"
+            if wanted in (None, value.type):
+                return None
+            return KeyFault("type", key, wanted)
+        if not form or (form == "unless-array" and required):
+            return KeyFault("type", key, wanted or "a single value")
+        if form == "each" and clause.length:
+            length = self.value(clause.length, counters)
+            if length not in (None, len(value.data)):
+                return KeyFault("length", key, length)
+        if form in ("each", "array") and wanted and value.item_type not in self._item_types(wanted):
+            return KeyFault("item-type", key, wanted)
+        return None
+
+    def _item_types(self, wanted: str) -> set[str]:
+        """The types of item that the build accepts in an array that it reads as `wanted`."""
+        if wanted not in ("u32", "i32", "bool"):
+            return {wanted}
+        accepted = {"i32"}
+        if "unsigned-arrays" in self._behaviours:
+            accepted.add("u32")
+        if "bool-arrays" in self._behaviours:
+            accepted.add("bool")
+        return accepted
+
+    def _check_tensors(self, clause: Clause, outcome: Outcome) -> None:
+        """Check a clause's tensor in each round. Only those that are not just as it asks get a closer look."""
+        rounds = self._rounds(clause)
+        sought = self._sought(clause, rounds)
+        outcome.claimed |= sought.present
+        expected = self._rows(clause.shape, rounds)
+        may_skip = self.value(clause.skipped, {}) != 0
+        if expected == sought.shapes and not may_skip:
+            return
+        is_optional = self.value(clause.required, {}) == 0
+        for (counters, certain), name, shape, wanted in zip(
+            rounds, sought.names, sought.shapes, expected, strict=True
+        ):
+            if name is None or counters is None:
+                outcome.claimed.update(self._families.get(clause.family, ()))
+                outcome.unmodelled.append(f"the tensors {clause.subject.replace('{}', 'N')}")
+            elif shape is None and is_optional:
+                continue
+            elif shape != wanted or may_skip:
+                self._check_tensor(clause, counters, certain, outcome)
+
+    def _sought(self, clause: Clause, rounds: _Rounds) -> _Sought:
+        key = (clause.subject, *map(self._meaning, clause.numbers))
+        if key not in rounds.sought:
+            names: list[str | None] = []
+            for counters, numbers in zip(rounds.counters, self._rows(clause.numbers, rounds), strict=True):
+                is_known = counters is not None and None not in numbers
+                names.append(tensor_name(clause.subject, numbers) if is_known else None)
+            tensors = [None if name is None else self._tensors.get(name) for name in names]
+            rounds.sought[key] = _Sought(
+                names=names,
+                shapes=[tensor.shape if tensor else None for tensor in tensors],
+                present=frozenset(tensor.name for tensor in tensors if tensor),
+            )
+        return rounds.sought[key]
+
+    def _check_tensor(self, clause: Clause, counters: Counters, certain: bool, outcome: Outcome) -> None:
+        """Mirrors `llama_model_loader::create_tensor` and `check_tensor_dims`."""
+        numbers = self._values(clause.numbers, counters)
+        name = tensor_name(clause.subject, numbers)
+        tensor = self._tensors.get(name)
+        if tensor is None:
+            required = self.value(clause.required, counters)
+            if required and certain:
+                outcome.absent.append(MissingTensor(_layer_in(numbers), name))
+            elif required != 0:
+                outcome.unmodelled.append(f"the tensor {name}")
+            return
+
+        skipped = self.value(clause.skipped, counters)
+        if skipped:
+            outcome.skipped_tensors.append(name)
+        if "checks-skipped-tensors" not in self._behaviours:
+            if skipped:
+                return
+            if skipped is None:
+                certain = False
+
+        expected = self._values(clause.shape, counters)
+        if expected == tensor.shape:
+            return
+        if not all(isinstance(extent, int) for extent in expected):
+            outcome.unmodelled.append(f"the shape of {name}")
+            return
+        wrong = self._wrong_axes(expected, tensor.shape, self.value(clause.reshaped, counters))
+        if wrong and certain:
+            token_axes = {axis for axis, text in enumerate(clause.shape) if _COUNTS_TOKENS.search(text)}
+            layer = _layer_in(numbers)
+            outcome.misshapen.append(ShapeMismatch(layer, name, expected, by_vocabulary=wrong <= token_axes))
+        elif wrong:
+            outcome.unmodelled.append(f"the shape of {name}")
+
+    def _wrong_axes(self, expected: tuple[int, ...], shape: tuple[int, ...], reshaped: Any) -> set[int]:
+        if reshaped != 0 and prod(expected) == prod(shape):
+            return set()
+        if "checks-extra-dimensions" in self._behaviours:
+            expected = four_axes(expected)
+        pairs = zip(expected, (*shape, 1, 1, 1, 1), strict=False)
+        return {axis for axis, (wanted, found) in enumerate(pairs) if wanted != found}
+
+
+def _layer_in(numbers: tuple[int, ...]) -> int:
+    """The layer of the tensor whose name has these numbers, or -1 if it is outside the layers."""
+    return next(iter(numbers), -1)

@@ -13,10 +13,9 @@ from ...util.memo import Memo, memoize
 from ..base import RuleContext
 from ..keys import Keys
 from ..names import architecture_of
-from .clauses import SHARED_LAYOUT, Clause, clauses_at, family_of
-from .environment import DefinitionIds, HeaderEnvironment, KeyRead, key_reads
-from .evaluate import BEHAVIOURS, ClauseResults, Evaluation
-from .outcome import Outcome
+from .clauses import SHARED_LAYOUT, Clause, family_of, layout_at
+from .environment import HeaderEnvironment, HeaderValues, KeyRead, key_reads
+from .outcome import BEHAVIOURS, ClauseResults, Evaluation, Outcome
 
 IGNORED = ("general.", "quantize.", "split.", "tokenizer.chat_template")
 """The starts of the keys that no clause reads, but for the two below."""
@@ -80,7 +79,8 @@ def outcome_with(context: RuleContext, build: Capabilities, extra_overrides: Ove
 def _loader_of(architecture: str, build: Capabilities) -> _Loader | None:
     kind = f"layout/{architecture}"
     own_since = build.unchanged_since(kind)
-    if not clauses_at(build.timeline, kind, own_since):
+    own = layout_at(build.timeline, kind, own_since)
+    if not own.clauses and not own.definitions:
         return None
     return _Loader(
         timeline=build.timeline,
@@ -117,11 +117,12 @@ class Outline(Memo):
     @memoize
     def evaluate(self, loader: _Loader, settings: _Settings) -> Evaluated:
         """Evaluate all of a loader's clauses."""
-        clauses = _clauses_of(loader)
-        reads = key_reads(clauses)
+        clauses, definitions = _layout_of(
+            loader.timeline, loader.architecture, loader.shared_since, loader.own_since
+        )
         # How a key is read changes its value only if it is overridden.
-        relevant_reads = tuple(reads.items()) if settings.overrides else ()
-        definition_ids, results = self._shared_work(loader.architecture, settings, relevant_reads)
+        relevant_reads = tuple(key_reads(clauses).items()) if settings.overrides else ()
+        values, results = self._shared_work(loader.architecture, settings, relevant_reads)
         keys = Keys(
             RuleContext(facts=self._facts, launch=Launch(overrides=settings.overrides)),
             Capabilities(loader.timeline, settings.override_types_since),
@@ -129,11 +130,12 @@ class Outline(Memo):
         header = HeaderEnvironment(
             facts=self._facts,
             keys=keys,
+            overridden=dict(settings.overrides),
             architecture=loader.architecture,
-            reads=reads,
-            definitions={clause.subject: clause.definition for clause in clauses if clause.kind == "define"},
+            clauses=clauses,
+            definitions=definitions,
             drafting=settings.drafting,
-            ids=definition_ids,
+            shared=values,
         )
         evaluation = Evaluation(header, self._families, clauses, loader.behaviours, results)
         return Evaluated(evaluation, evaluation.outcome())
@@ -141,15 +143,21 @@ class Outline(Memo):
     @memoize
     def _shared_work(
         self, architecture: str, settings: _Settings, reads: tuple[tuple[str, KeyRead], ...]
-    ) -> tuple[DefinitionIds, ClauseResults]:
+    ) -> tuple[HeaderValues, ClauseResults]:
         """The caches for all builds on which the keys have the same values. The arguments are their key."""
-        return DefinitionIds(), ClauseResults()
+        return HeaderValues(), ClauseResults()
 
 
-def _clauses_of(loader: _Loader) -> list[Clause]:
-    shared = clauses_at(loader.timeline, SHARED_LAYOUT, loader.shared_since)
-    own = clauses_at(loader.timeline, f"layout/{loader.architecture}", loader.own_since)
-    return [clause for clause in (shared | own).values() if clause]
+@memoize
+def _layout_of(
+    timeline: Timeline, architecture: str, shared_since: int, own_since: int
+) -> tuple[list[Clause], dict[str, str]]:
+    """The clauses and the definitions of a loader: the shared ones, as the architecture changes them."""
+    shared = layout_at(timeline, SHARED_LAYOUT, shared_since)
+    own = layout_at(timeline, f"layout/{architecture}", own_since)
+    clauses = [clause for clause in (shared.clauses | own.clauses).values() if clause]
+    definitions = {name: text for name, text in (shared.definitions | own.definitions).items() if text}
+    return clauses, definitions
 
 
 class RecentOutlines:

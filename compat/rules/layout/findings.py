@@ -1,4 +1,4 @@
-"""Findings about tensors, with the deeper cause where the runtime names only a symptom."""
+"""Findings about a loader's keys, tests and tensors, with the deeper cause where it names only a symptom."""
 
 import math
 from collections.abc import Sequence
@@ -8,15 +8,15 @@ from typing import NamedTuple
 from ...model import Capabilities, Facts, Finding
 from ...util.formatting import format_list, plural, quote
 from ...util.memo import memoize
-from ..base import Findings, RuleContext, printed
+from ..base import Findings, RuleContext, printed, render
 from ..keys import RECONVERT, Keys
 from ..names import architecture_of
 from .clauses import block_of
 from .environment import four_axes
-from .evaluate import Evaluation
-from .outcome import MissingTensor, Outcome, ShapeMismatch
+from .outcome import Evaluation, FailedAssertion, KeyFault, MissingTensor, Outcome, ShapeMismatch
 from .outline import outcome_of, outcome_with
 
+_LONGEST_VALUE = 40
 _BY_LAYER = attrgetter("layer")
 
 
@@ -25,6 +25,78 @@ class _LayerFinding(NamedTuple):
 
     layer: float
     finding: Finding
+
+
+def hyperparameters(context: RuleContext, build: Capabilities) -> Findings:
+    """Check the architecture's keys and their values. Mirrors `llama_model::load_hparams`."""
+    evaluated = outcome_of(context, build)
+    if not evaluated:
+        return
+    for fault in dict.fromkeys(evaluated.outcome.faults):
+        if isinstance(fault, FailedAssertion):
+            yield _failed_assertion(fault, context, build)
+        else:
+            yield _unreadable_key(fault, context, build)
+
+
+def _unreadable_key(fault: KeyFault, context: RuleContext, build: Capabilities) -> Finding:
+    keys = Keys(context, build)
+    key = fault.key
+    if fault.problem == "missing":
+        return keys.missing(key, fault.wanted)
+    if fault.problem == "missing-array":
+        return keys.missing(key)._replace(prints=printed(build, "missing-array", key))
+    if fault.problem == "type":
+        return keys.mistyped(key, fault.wanted)
+
+    array = context.facts.header.metadata[key]
+    if fault.problem == "length":
+        return Finding(
+            code="invalid-hyperparameter",
+            effect="fails",
+            message=f"{key} has {plural(len(array.data), 'value')}; this build expects {fault.wanted}.",
+            subjects=(key,),
+            prints=printed(build, "array-length", key, fault.wanted, len(array.data)),
+            fix=RECONVERT,
+        )
+    line = None
+    if array.item_type not in ("f32", "str", "i32"):
+        line = printed(build, "array-type", key)
+    return Finding(
+        code="wrong-key-type",
+        effect="fails",
+        message=f"{key} is an array of {array.item_type}, which this build does not read as {fault.wanted}.",
+        subjects=(key,),
+        prints=line,
+        fix=RECONVERT,
+    )
+
+
+def _failed_assertion(assertion: FailedAssertion, context: RuleContext, build: Capabilities) -> Finding:
+    values = ("..." if value is None else value for value in assertion.values)
+    line = render(build, assertion.wording, *values)
+    if line.startswith("missing tensor"):
+        message = "This build asks for a tensor that it has no name for."
+        return Finding(code="missing-tensor", effect="fails", message=message, prints=line)
+
+    stored = context.facts.summary.metadata
+    described = []
+    for key in assertion.keys:
+        if key in stored:
+            described.append(f"{key} = {str(stored[key])[:_LONGEST_VALUE]}")
+        else:
+            described.append(f"no {key}")
+    message = "The loader refuses this combination of tensors."
+    if described:
+        message = f"The loader refuses these values: {format_list(described, 4)}."
+    return Finding(
+        code="invalid-hyperparameter",
+        effect="fails",
+        message=message,
+        subjects=assertion.keys,
+        prints=line,
+        fix=RECONVERT,
+    )
 
 
 def tensors(context: RuleContext, build: Capabilities) -> Findings:
