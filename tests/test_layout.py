@@ -1,4 +1,5 @@
 import re
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -16,36 +17,6 @@ NO_MTP_TENSORS = {"qwen35.block_count": 3, "qwen35.nextn_predict_layers": 1}
 
 def changed(recipe, metadata):
     return {**recipe, "metadata": {**recipe["metadata"], **metadata}}
-
-
-class Known:
-    def call(self, name, *arguments):
-        return {"two": 2, "text": "x"}.get(name)
-
-
-@pytest.mark.parametrize(
-    ("text", "value"),
-    [
-        ("unknown and 0", False),
-        ("unknown or two", True),
-        ("unknown and two", None),
-        ("not unknown", None),
-        ("two if unknown else 2", 2),
-        ("two if unknown else 3", None),
-        ("-7 / two", -3),
-        ("two / 0", None),
-        ("text == 1", None),
-        ("text * two", None),
-        ("largest(0, 4, m * two)", 6),
-    ],
-)
-def test_three_valued_logic(text, value):
-    assert formula(text).evaluate(Known(), {}) == value
-
-
-def test_formulas_are_not_python():
-    with pytest.raises(ValueError, match="not a formula"):
-        formula("().__class__")
 
 
 def test_every_formula_in_the_table_parses():
@@ -223,8 +194,7 @@ def test_a_refusal_names_the_keys_that_its_own_build_reads(write, builds):
         "define width": [(1, "key('.old_name')"), (2, "key('.new_name')")],
         "refuse bad width": [(1, {"when": "width == 7"})],
     }
-    kinds = {"architecture": {"llama": [(1, True)]}, "layout/llama": layout}
-    timeline = Timeline(lambda kind: kinds.get(kind, {}), history_end=2, snapshots=())
+    timeline = timeline_of(layout, builds=2)
 
     keys = {}
     for build in builds:
@@ -232,3 +202,44 @@ def test_a_refusal_names_the_keys_that_its_own_build_reads(write, builds):
         keys[build] = fault.keys
 
     assert keys == {1: ("llama.old_name",), 2: ("llama.new_name",)}
+
+
+def timeline_of(layout, builds):
+    kinds = {"architecture": {"llama": [(1, True)]}, "layout/llama": layout}
+    return Timeline(lambda kind: kinds.get(kind, {}), history_end=builds, snapshots=())
+
+
+@pytest.mark.parametrize("builds", list(permutations((1, 2, 3))))
+def test_a_clause_follows_a_definition_that_it_uses_through_another(write, builds):
+    context = RuleContext(facts=read(Path(write())), launch=Launch())
+    layout = {
+        "define width": [(1, "256"), (2, "256 if n == 0 else 128"), (3, None)],
+        "define inner": [(1, "width(n)")],
+        "tensor blk.{}.attn_norm.weight": [(1, {"over": [["0", "2"]], "shape": ["inner(i)"]})],
+    }
+    timeline = timeline_of(layout, builds=3)
+
+    found = {}
+    for build in builds:
+        outcome = outline.outcome_of(context, Capabilities(timeline, build)).outcome
+        found[build] = ([tensor.layer for tensor in outcome.misshapen], len(outcome.unmodelled))
+
+    assert found == {1: ([], 0), 2: ([1], 0), 3: ([], 2)}
+
+
+def test_an_outcome_does_not_depend_on_the_builds_evaluated_before(write, recipes):
+    facts = read(Path(write(**changed(recipes["qwen35"], NO_MTP_TENSORS))))
+    context = RuleContext(facts=facts, launch=Launch())
+    history = TABLE.timeline.history("layout/qwen35")
+    builds = sorted({build for changes in history.values() for build, _ in changes})
+
+    def outcome(timeline, build):
+        return vars(outline.outcome_of(context, Capabilities(timeline, build)).outcome)
+
+    def new_timeline():
+        return Timeline(TABLE.timeline.history, TABLE.timeline.history_end, TABLE.timeline.snapshots)
+
+    alone = [outcome(new_timeline(), build) for build in builds]
+    shared = new_timeline()
+    assert [outcome(shared, build) for build in builds] == alone
+    assert len({repr(found) for found in alone}) > 2

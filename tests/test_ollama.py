@@ -1,11 +1,14 @@
 """Verdicts on Ollama: its own engine, its repairs, and the layers of its store."""
 
 import json
+from itertools import chain
 from pathlib import Path
 
 import pytest
 
 from ggufcheck.model import InputError
+from ggufcheck.rules.layout.formulas import formula
+from ggufcheck.runtimes.data_directory import DataDirectory
 from ggufcheck.sources import Locator
 from support import ollama_store
 from support.ollama_models import MODELS, changed
@@ -66,6 +69,20 @@ def test_a_failure_names_its_cause_and_the_servers_line(write, judge, model, cha
     finding = only(judge(write(**changed(model, change)), ENGINE), code)
     assert subject in finding.subjects
     assert prints in finding.prints
+
+
+def test_every_formula_of_the_engine_parses_and_has_its_definitions():
+    built_in = {"key", "has", "count", "item", "per_layer", "tensor", "extent", "shape", "unknown"}
+    files = sorted(DataDirectory.shipped("ollama").path.glob("engine/*.json"))
+    assert files
+    for file in files:
+        for model in (entry["value"] for entry in json.loads(file.read_text("utf-8"))):
+            texts = [*model["define"].values(), *chain(*model["turns"].values())]
+            for failure in model["failures"]:
+                texts += [failure["fault"], failure.get("reached", "1")]
+                texts += [*failure.get("loops", []), *failure.get("values", [])]
+            names = {name for text in texts for name in formula(text).names}
+            assert names - built_in == model["define"].keys(), file
 
 
 def test_an_absent_vision_encoder_is_named_behind_its_absent_keys(write, judge):

@@ -73,6 +73,18 @@ def test_a_fault_is_found_with_its_cause(features, write, keys, tensors, cause, 
 
 
 @pytest.mark.parametrize(
+    "condition",
+    [
+        "-7/2 == -3 && -7%2 == -1",
+        "(n.heads-11)/2 == -3 && (n.heads-11)%2 == -1",
+    ],
+)
+def test_a_negative_quotient_is_rounded_towards_zero(tmp_path, write, condition):
+    features = mine(tmp_path / "ollama", f'if {condition} {{ panic("as in Go") }}')
+    assert hit_of(features, write).failure["prints"] == "as in Go"
+
+
+@pytest.mark.parametrize(
     "statement",
     [
         "goto end",

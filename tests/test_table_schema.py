@@ -17,7 +17,7 @@ def validator(definition):
 def definition_of(file, folder):
     if file.parent == folder:
         return file.stem
-    return "layout" if file.parent.name == "layout" else "facts"
+    return file.parent.name if file.parent.name in ("layout", "engine") else "facts"
 
 
 @pytest.mark.parametrize(

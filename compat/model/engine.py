@@ -1,12 +1,21 @@
 """What the support table holds about Ollama's own code: how its engine fails, and which keys it repairs."""
 
+from functools import cache
 from typing import Literal, NotRequired, TypedDict
+
+from ..util.knowledge import read_knowledge
 
 LOOP_VARIABLES = "ijklpqrs"
 """The variables that count the turns of nested loops, outermost first."""
 
 Stage = Literal["construct", "validate", "image", "forward", "request"]
 Cause = Literal["error", "nil", "zero", "index", "shape", "panic", "doubt"]
+
+
+@cache
+def engine_list(name: str) -> tuple[str, ...]:
+    """One of the hand-kept lists about the engine's back end, in data/ollama_engine.json."""
+    return tuple(read_knowledge("ollama_engine.json")[name]["items"])
 
 
 class EngineFailure(TypedDict):

@@ -7,20 +7,16 @@ import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..model import Capabilities, Facts, Finding
+from ..model.engine import EngineModel, engine_list
 from ..util.formatting import quote
 from ..util.memo import memoize
 from .base import Findings, RuleContext, Unchecked, printed
 
 if TYPE_CHECKING:
-    from ..model.engine import EngineModel
     from .ollama_failures import Hit
 
 
 MERGE_ADAPTER = "Merge the adapter into the model."
-# Tensors that the back end places by their name. It takes the first number in any other name for a layer's.
-_NOT_OF_A_LAYER = re.compile(
-    r"(?:v|mm|s)\.|(?:.*\.)?(?:cls|output|output_norm|token_embd|token_types|position_embd|rope_\w+)(?:\.|$)"
-)
 
 
 class _Outcome(NamedTuple):
@@ -138,7 +134,7 @@ def _outcome(facts: Facts, build: Capabilities) -> _Outcome:
     return outcome
 
 
-def _outcome_of_model(model: "EngineModel", facts: Facts) -> _Outcome:
+def _outcome_of_model(model: EngineModel, facts: Facts) -> _Outcome:
     from .ollama_failures import first_hit, next_missing_tensor
 
     hit = first_hit(model, facts)
@@ -173,10 +169,11 @@ def _fallback(facts: Facts, reason: str) -> Finding:
 @memoize
 def _highest_layer(facts: Facts) -> tuple[int, str]:
     """The highest number that the back end takes for a layer's, and the tensor that has it."""
+    placed_by_name = re.compile("|".join(engine_list("placed_by_name")))
     numbers = [(-1, "")]
     for name in facts.tensors:
         number = re.search(r"\d{1,9}", name)
-        if number and not _NOT_OF_A_LAYER.match(name):
+        if number and not placed_by_name.search(name):
             numbers.append((int(number[0]), name))
     return max(numbers)
 

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from ..model import Capabilities, Facts, Finding, Tensor
-from ..model.engine import LOOP_VARIABLES, EngineFailure, EngineModel
+from ..model.engine import LOOP_VARIABLES, EngineFailure, EngineModel, engine_list
 from ..util.formatting import format_list, quote
 from ..util.memo import memoize
 from .base import render
@@ -17,7 +17,6 @@ CRASH_LINES = {
     "zero": "runtime error: integer divide by zero",
 }
 CONVERT_AGAIN = "Take the model from Ollama's library, or get another conversion."
-_SHARED_BY_LAYERS = ("rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight")
 _OUTERMOST = LOOP_VARIABLES[0]
 
 
@@ -58,7 +57,7 @@ class _File:
             return self._tensors[name]
         if name == "output.weight" and "output.bias" not in self._tensors:
             return self._tensors.get("token_embd.weight")
-        if name.startswith("blk.") and name.endswith(_SHARED_BY_LAYERS):
+        if name.startswith("blk.") and name.endswith(engine_list("shared_by_layers")):
             return self._tensors.get(name.split(".", 2)[2])
         return None
 

@@ -30,7 +30,6 @@ from .values import (
     Scope,
     Series,
     Struct,
-    Tensor,
     Value,
     is_nil,
     merge,
@@ -187,5 +186,5 @@ def _tensor(names: tuple[str, ...]) -> Value:
         return UNKNOWN
     position = [ELEMENT] if _POSITION in names[0] else []
     pattern = "|".join(names)
-    shape = (*(operation("extent", axis, pattern, *position) for axis in range(3)), 1)
-    return Choice(operation("tensor", pattern, *position), Tensor(shape), None)
+    extents = [operation("extent", axis, pattern, *position) for axis in range(3)]
+    return Choice(operation("tensor", pattern, *position), shaped(*extents), None)

@@ -28,6 +28,7 @@ from .values import (
     Struct,
     Tensor,
     Value,
+    as_formula,
     at_position,
     is_formula,
     less,
@@ -311,7 +312,7 @@ class Interpreter(Expressions):
         scope.declare(counter.name, index, self.trace.here())
         if counter.first == 0:
             return TRUE
-        return self.operate(">=", index, counter.first)
+        return as_formula(self.operate(">=", index, counter.first))
 
     def _for_range(self, node: Node, clause: Node, scope: Scope, frame: _Frame) -> Term:
         names = [text(name) for name in children(clause.child_by_field_name("left"))]
@@ -322,9 +323,9 @@ class Interpreter(Expressions):
                     body_scope.declare(name, value, self.trace.here())
                 return TRUE
 
-            turns = collection if is_formula(collection) else self.library.length(collection)
             if isinstance(collection, Items):
-                return self._unroll(node, turns, enter, scope, frame)
+                return self._unroll(node, len(collection.elements), enter, scope, frame)
+            turns = collection if is_formula(collection) else self.library.length(collection)
             return self._loop(node, turns, enter, scope, frame)
 
         return self.trace.each(self.evaluate(child(clause, "right"), scope), over)

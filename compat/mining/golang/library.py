@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 
+from ...model.engine import engine_list
 from ..symbolic.terms import UNKNOWN, Term, all_of, any_of, choose, negate, operation
 from .trace import Trace
 from .values import (
@@ -30,12 +31,6 @@ from .values import (
     variable,
 )
 
-_KEEP_SHAPE = (
-    "AddID", "Argsort", "Cast", "Clamp", "Cos", "CumSum", "Duplicate", "Exp", "Fill", "GELU_ERF", "L2Norm",
-    "Neg", "Scale", "SetInplace", "SetRows", "Sigmoid", "SigmoidOut", "Sin", "Softmax", "Softplus", "Sqr",
-    "Sqrt", "Tanh", "Tri",
-)  # fmt: skip
-_GATED = ("GELU", "QuickGELU", "SILU", "RELU", "SILUAlphaLimit")
 BATCH_TOKENS = 3
 """The size of the batch that is followed through the model. Any size above one takes the same way."""
 
@@ -91,9 +86,10 @@ class Operations:
         if name == "RoPE":
             return tensor
         arguments = [self._operand(argument) for argument in arguments]
-        if name in _KEEP_SHAPE or (name in (*_GATED, "Contiguous") and not arguments):
+        gated = engine_list("gated_methods")
+        if name in engine_list("shape_keeping_methods") or (name in (*gated, "Contiguous") and not arguments):
             return tensor
-        if name in _GATED:
+        if name in gated:
             mismatch = any_of(*map(differ, tensor.shape, as_tensor(arguments[0]).shape))
             self._refuse(mismatch, "ggml_are_same_shape(a, b)")
             return tensor

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ...model.engine import Cause, Stage
 from ..symbolic.terms import UNKNOWN, Operation, Term, all_of, negate, operation, truth
@@ -25,6 +25,8 @@ from .values import (
     narrow,
     variables_in,
 )
+
+T = TypeVar("T")
 
 _ZERO_OF: dict[str, Value] = {"bool": FALSE, "string": "", "float32": UNKNOWN, "float64": UNKNOWN}
 _INTERFACES = ("ml.Tensor", "kvcache.", "model.", "tokenizer.")
@@ -89,7 +91,7 @@ class Trace:
         finally:
             del self.path[length:]
 
-    def branch(self, value: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
+    def branch(self, value: Value, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
         """Follow both sides of a condition. A side that stops has been recorded, and adds no value."""
         condition = self.condition(value)
         results = []
@@ -105,9 +107,10 @@ class Trace:
             raise StoppedError
         if len(results) == 1:
             return results[0]
-        return merge(condition, *results)
+        merged: T = merge(condition, *results)
+        return merged
 
-    def each(self, value: Value, action: Callable[[Value], Value]) -> Value:
+    def each(self, value: Value, action: Callable[[Value], T]) -> T:
         """Apply an action to each value that a choice may be."""
         value = narrow(value, self.path)
         if not isinstance(value, Choice):
@@ -137,7 +140,7 @@ class Trace:
 
     def record(self, cause: Cause, prints: str = "", *values: Term) -> None:
         """Record that getting here is a failure. The last condition on the path is its fault."""
-        *reached, fault = [TRUE, *self.path]
+        *reached, fault = self.path or [TRUE]
         loops = list(self.loops)
         used = frozenset().union(*map(variables_in, [*self.path, *values, *loops]))
         while loops and LOOP_INDICES[len(loops) - 1].name not in used:

@@ -3,11 +3,12 @@
 Mirrors `llama_model::create_memory` and the constructors of the caches that it makes.
 """
 
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ...model import Capabilities, Summary
 from ...model.memory import CacheLayout, Layer
+from ...util.knowledge import read_knowledge
 from ..base import RuleContext
 from .environment import MAX_LAYERS
 from .outline import Evaluated, outcome_of
@@ -21,16 +22,12 @@ class _CacheClass(NamedTuple):
     recurrent: bool = False
 
 
-_CACHE_CLASSES = {
-    "kv_cache": _CacheClass(attention=True),
-    "kv_cache_unified": _CacheClass(attention=True),
-    "kv_cache_iswa": _CacheClass(attention=True, sliding_window=True),
-    "kv_cache_unified_iswa": _CacheClass(attention=True, sliding_window=True),
-    "memory_recurrent": _CacheClass(recurrent=True),
-    "kv_cache_recurrent": _CacheClass(recurrent=True),
-    "memory_hybrid": _CacheClass(attention=True, recurrent=True),
-    "memory_hybrid_iswa": _CacheClass(attention=True, sliding_window=True, recurrent=True),
-}
+@cache
+def _cache_classes() -> dict[str, _CacheClass]:
+    entries = read_knowledge("cache_classes.json")
+    return {entry["name"]: _CacheClass(**dict.fromkeys(entry["parts"], True)) for entry in entries}
+
+
 # A layer filter's value is 0 if the build passes no filter, and otherwise one more than the filter's answer.
 _NO_FILTER = 0
 _FILTERED_OUT = 1
@@ -92,12 +89,12 @@ class _CacheBuilder:
     def _chosen_cache(self) -> tuple[_CacheClass, list[str]]:
         """The class of cache, and a layer filter for each of its parts."""
         if not self._build.has("behaviour", "cache-per-architecture"):
-            return _CACHE_CLASSES["kv_cache"], []
+            return _CacheClass(attention=True), []
         match self._evaluation.caches():
             case []:
                 return _CacheClass(), []
-            case [clause] if clause.subject in _CACHE_CLASSES:
-                return _CACHE_CLASSES[clause.subject], clause.filters
+            case [clause] if clause.subject in _cache_classes():
+                return _cache_classes()[clause.subject], clause.filters
         raise _NotModelled
 
     def layout(self, summary: Summary, flash: bool) -> CacheLayout:
@@ -124,8 +121,8 @@ class _CacheBuilder:
         )
 
     def parts(self) -> CacheParts:
-        cache = self._class
-        has_part = {"full": cache.attention, "sliding": cache.sliding_window, "recurrent": cache.recurrent}
+        kind = self._class
+        has_part = {"full": kind.attention, "sliding": kind.sliding_window, "recurrent": kind.recurrent}
         parts = frozenset(part for part in has_part if has_part[part])
         if len(parts) < 2:
             return CacheParts(all=parts, unused=frozenset())
@@ -139,7 +136,7 @@ class _CacheBuilder:
             attends, has_state = self._parts_of(number)
             if has_state:
                 unused.discard("recurrent")
-            if attends and cache.sliding_window and self._value("is_swa", layer=number):
+            if attends and kind.sliding_window and self._value("is_swa", layer=number):
                 unused.discard("sliding")
             elif attends:
                 unused.discard("full")
@@ -149,13 +146,13 @@ class _CacheBuilder:
 
     def _parts_of(self, layer: int) -> tuple[bool, bool]:
         """Whether the attention part holds a layer, and whether the recurrent part does."""
-        cache = self._class
-        is_recurrent = cache.recurrent
-        if cache.recurrent and cache.attention:
+        kind = self._class
+        is_recurrent = kind.recurrent
+        if kind.recurrent and kind.attention:
             is_recurrent = bool(self._value("is_recr", "is_recurrent", layer=layer))
         filters = iter(self._filters)  # the attention part's comes first
-        attends = cache.attention and self._takes(next(filters, None), layer, by_default=not is_recurrent)
-        has_state = cache.recurrent and self._takes(next(filters, None), layer, by_default=is_recurrent)
+        attends = kind.attention and self._takes(next(filters, None), layer, by_default=not is_recurrent)
+        has_state = kind.recurrent and self._takes(next(filters, None), layer, by_default=is_recurrent)
         return attends, has_state
 
     def _layer(self, layer: int, k_width: int, v_width: int) -> Layer:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ SHARED_LAYOUT = "layout/_shared"
 LOOP_COUNTERS = "ijk"
 _NUMBER = re.compile("[0-9]+")
 _BLOCK = re.compile(r"blk\.(?P<number>\d{1,9})\.")
+_WORD = re.compile(r"\w+")
 _DEFINITION = "define "
 _REPETITION = re.compile(r" #\d+$")
 
@@ -22,6 +24,11 @@ _REPETITION = re.compile(r" #\d+$")
 def family_of(tensor: str) -> str:
     """A tensor's name or pattern without its numbers, which is the same for every layer."""
     return _NUMBER.sub("#", tensor.replace("{}", "#"))
+
+
+def families_of(tensors: Iterable[str]) -> frozenset[str]:
+    """The families of many tensors. One search of all names is several times as fast as one for each."""
+    return frozenset(family_of("\n".join(tensors)).split("\n"))
 
 
 def block_of(tensor: str) -> int:
@@ -84,9 +91,9 @@ class Clause:
         return texts
 
     @cached_property
-    def names(self) -> tuple[str, ...]:
-        """The names that its formulas use."""
-        return tuple({name for text in self.formulas for name in formula(text).names})
+    def words(self) -> frozenset[str]:
+        """The words in its formulas, which include all names that they use, and are found without parsing."""
+        return frozenset(_WORD.findall(" ".join(self.formulas)))
 
 
 class Layout(NamedTuple):

@@ -1,6 +1,6 @@
 """What formulas refer to: a header's keys and tensors, and one build's definitions."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 from math import isfinite
 from typing import Any, NamedTuple
@@ -34,6 +34,8 @@ class _Definition(NamedTuple):
 
     values: tuple[Any, ...]
     varies: bool
+    names: frozenset[str]
+    """Those that its formula uses."""
     number: int
     """It is the same for all definitions with these values, whatever their formulas."""
 
@@ -47,17 +49,6 @@ class HeaderValues:
         self.numbers: dict[tuple[Any, ...], int] = {}  # of definitions, by their values
 
 
-class _Lazy(dict[str, Any]):
-    """A dictionary that works out what it lacks. Looking up what it has is faster than any call."""
-
-    def __init__(self, work_out: Callable[[str], Any]) -> None:
-        self._work_out = work_out
-
-    def __missing__(self, name: str) -> Any:
-        value = self[name] = self._work_out(name)
-        return value
-
-
 class HeaderEnvironment:
     """Gives the names in formulas their values. A formula's `key(...)` is `_builtin_key`, and so on."""
 
@@ -69,7 +60,7 @@ class HeaderEnvironment:
         overridden: Container[str],
         architecture: str,
         clauses: Sequence[Clause],
-        definitions: Mapping[str, str],
+        definitions: dict[str, str],
         drafting: bool,
         shared: HeaderValues,
     ) -> None:
@@ -84,14 +75,22 @@ class HeaderEnvironment:
         self._layers = min(facts.header.integer(f"{architecture}.block_count") or 0, MAX_LAYERS)
         # Plain dictionaries, not @memoize: these are the innermost loop of a check.
         self._builtins = shared.builtins
-        self._defined: dict[str, _Definition] = _Lazy(self._work_out)
+        self._defined: dict[str, _Definition] = {}
         self._beyond_layers: dict[tuple[str, Any], Any] = {}
-        self.id_of: Callable[[str], int | None] = _Lazy(self._id_of).__getitem__
-        """Gives a number that stands for a defined name's values on all layers, and None for a built-in."""
 
     @cached_property
     def _reads(self) -> dict[str, KeyRead]:
         return key_reads(self._clauses)
+
+    def take_over(self, other: "HeaderEnvironment") -> set[str]:
+        """Take another build's values of the definitions that are the same here, and name the others."""
+        changed = {name for name, _ in self.definitions.items() ^ other.definitions.items()}
+        for name, definition in list(other._defined.items()):  # each comes after the names that it uses
+            if name in changed or not changed.isdisjoint(definition.names):
+                changed.add(name)
+            else:
+                self._defined[name] = definition
+        return changed
 
     def full_name(self, key: str) -> str:
         """A key that starts with a dot belongs to the architecture."""
@@ -119,7 +118,7 @@ class HeaderEnvironment:
         """A defined name's value on each layer. There are none if this build does not define it."""
         if name not in self.definitions:
             return ()
-        values, varies, _ = self._defined[name]
+        values, varies, _names, _number = self._defined.get(name) or self._define(name)
         if varies:
             return values[: self._layers]
         return values * self._layers
@@ -127,7 +126,7 @@ class HeaderEnvironment:
     def call(self, name: str, *arguments: Any) -> Any:
         """The value of a built-in, or of a defined name on a layer (by default the first), or None."""
         if name in self.definitions:
-            values, varies, _ = self._defined[name]
+            values, varies, _names, _number = self._defined.get(name) or self._define(name)
             if not varies or not arguments:
                 return values[0]
             layer = arguments[0]
@@ -146,12 +145,13 @@ class HeaderEnvironment:
             self._beyond_layers[name, layer] = formula(self.definitions[name]).evaluate(self, {"n": layer})
         return self._beyond_layers[name, layer]
 
-    def _id_of(self, name: str) -> int | None:
+    def id_of(self, name: str) -> int | None:
+        """A number that stands for a defined name's values on all layers. None for a built-in."""
         if name not in self.definitions:
             return None
-        return self._defined[name].number
+        return (self._defined.get(name) or self._define(name)).number
 
-    def _work_out(self, name: str) -> _Definition:
+    def _define(self, name: str) -> _Definition:
         """Evaluate a definition, unless another build has done so with the same values for its names."""
         text = self.definitions[name]
         evaluate, names, counters = formula(text)
@@ -161,10 +161,13 @@ class HeaderEnvironment:
             layers = range(self._layers + 1 if varies else 1)
             values = tuple([evaluate(self, {"n": layer}) for layer in layers])
             numbers = self._shared.numbers
-            typed = (varies, values, frozenset(map(type, values)))  # since 1 and 1.0 divide differently
+            typed = (varies, values, tuple(map(type, values)))  # since 1 and 1.0 divide differently
             number = numbers.setdefault(typed, len(numbers))
-            self._shared.definitions[key] = _Definition(values=values, varies=varies, number=number)
-        return self._shared.definitions[key]
+            self._shared.definitions[key] = _Definition(
+                values=values, varies=varies, names=names, number=number
+            )
+        self._defined[name] = self._shared.definitions[key]
+        return self._defined[name]
 
     def _builtin_has(self, key: str) -> bool:
         return self.value(key) is not None

@@ -157,7 +157,11 @@ class _Compiler:
         return compiled
 
     def _binary(self, op: str, left: ast.expr, right: ast.expr) -> Compiled:
-        first, second = self.compile(left), self.compile(right)
+        first = self.compile(left)
+        if isinstance(right, ast.Constant):
+            constant = right.value
+            return lambda environment, counters: calculate(op, first(environment, counters), constant)
+        second = self.compile(right)
         return lambda environment, counters: calculate(
             op, first(environment, counters), second(environment, counters)
         )
@@ -170,9 +174,12 @@ class _Compiler:
         parts = [self.compile(argument) for argument in arguments]
 
         def evaluate(environment: Environment, counters: Counters) -> Any:
-            values = [part(environment, counters) for part in parts]
-            if None in values:
-                return None
+            values = []
+            for part in parts:
+                value = part(environment, counters)
+                if value is None:
+                    return None
+                values.append(value)
             return environment.call(name, *values)
 
         return evaluate

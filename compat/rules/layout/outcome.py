@@ -4,7 +4,7 @@ A formula's value is None if it is unknown, so `== 0` means "known to be false".
 """
 
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
 from math import prod
 from typing import Any, Literal, NamedTuple
@@ -14,10 +14,7 @@ from .clauses import LOOP_COUNTERS, Clause, block_of, family_of
 from .environment import HeaderEnvironment, four_axes, tensor_name
 from .formulas import MAX_ROUNDS, Counters, formula
 
-BEHAVIOURS = {
-    "key": frozenset({"bool-arrays", "unsigned-arrays"}),
-    "tensor": frozenset({"checks-extra-dimensions", "checks-skipped-tensors"}),
-}
+BEHAVIOURS = ("bool-arrays", "unsigned-arrays", "checks-extra-dimensions", "checks-skipped-tensors")
 """The loader's behaviours on which the reading of a key, and of a tensor, depends."""
 _MAX_INSTANCES = 1 << 16
 _KEY_IN_FORMULA = re.compile(r"(?:key|item|count|has|listed)\('([^']+)'")
@@ -64,7 +61,6 @@ class Outcome:
         self.absent: list[MissingTensor] = []
         self.misshapen: list[ShapeMismatch] = []
         self.unused: list[str] = []  # tensors that no clause asks for
-        self.claimed: set[str] = set()  # tensors that a clause asks for
         self.skipped_tensors: list[str] = []  # accepted, but never loaded
         self.unmodelled: list[str] = []  # descriptions of what could not be decided
         self.takes_any_tensor = False  # a step that is not modelled may ask for tensors
@@ -80,11 +76,21 @@ class Outcome:
         self.faults += other.faults
         self.absent += other.absent
         self.misshapen += other.misshapen
-        self.claimed |= other.claimed
         self.skipped_tensors += other.skipped_tensors
         self.unmodelled += other.unmodelled
         self.takes_any_tensor |= other.takes_any_tensor
         self.is_unreliable |= other.is_unreliable
+
+
+class _Result(NamedTuple):
+    """The file's tensors that one clause asks for, and what else it finds, if anything."""
+
+    claimed: frozenset[str] = frozenset()
+    outcome: Outcome | None = None
+
+
+_IDLE = _Result()
+"""Of a clause that finds nothing in this file on any build."""
 
 
 class _Sought(NamedTuple):
@@ -92,7 +98,8 @@ class _Sought(NamedTuple):
 
     names: list[str | None]
     shapes: list[tuple[int, ...] | None]
-    present: frozenset[str]
+    claimed: frozenset[str]
+    """Those that the file has, or all of their family if a name is unknown."""
 
 
 class _Rounds:
@@ -121,20 +128,20 @@ class _Rounds:
 
 
 class ClauseResults:
-    """Results that builds share. Each key includes the ids of the definitions that the result rests on."""
+    """What the evaluations of several builds on one header share."""
 
     def __init__(self) -> None:
-        self.outcomes: dict[Hashable, Outcome] = {}  # by the clause and the loader's behaviours
+        self.unused: dict[frozenset[frozenset[str]], list[str]] = {}  # by what each clause claims
         self.rounds: dict[Hashable, _Rounds] = {}  # by the loops' bounds
 
 
 class Evaluation(Memo):
-    """Applies a loader's clauses to a header. `families` has the file's tensors by `family_of`."""
+    """Applies a loader's clauses to a header. `families` are those of the file's tensors."""
 
     def __init__(
         self,
         header: HeaderEnvironment,
-        families: Mapping[str, list[str]],
+        families: frozenset[str],
         clauses: Sequence[Clause],
         behaviours: frozenset[str],
         results: ClauseResults,
@@ -146,6 +153,7 @@ class Evaluation(Memo):
         self._behaviours = behaviours
         self._results = results
         self._constants: dict[str, Any] = {}  # the values of formulas without a counter
+        self._by_clause: dict[Clause, _Result] = {}
 
     @memoize
     def knows(self, fragment: str) -> bool:
@@ -207,45 +215,64 @@ class Evaluation(Memo):
         """The values of several formulas, such as a shape's."""
         return tuple([self.value(text, counters) for text in texts])
 
-    def outcome(self) -> Outcome:
-        """What all clauses find."""
+    def outcome(self, earlier: "Evaluation | None") -> Outcome:
+        """What all clauses find. `earlier` is that of another build, with the same ClauseResults."""
+        known = self._still_valid(earlier) if earlier else {}
+        results = [known.get(clause) or self._evaluate(clause) for clause in self._clauses]
+        self._by_clause = dict(zip(self._clauses, results, strict=True))
         total = Outcome()
-        for outcome in self._outcomes():
-            total.add(outcome)
+        for _, outcome in results:
+            if outcome:
+                total.add(outcome)
         if total.is_unreliable:
             total.faults, total.absent, total.misshapen = [], [], []
-        elif not total.takes_any_tensor and len(total.claimed) < len(self._tensors):
-            total.unused = [name for name in self._tensors if name not in total.claimed]
+        elif not total.takes_any_tensor:
+            total.unused = self._unused(frozenset([claimed for claimed, _ in results]))
         if not self.header.facts.whole:  # the rule on shards says what is absent
             total.absent = []
-        total.claimed = set()  # it is large, and an outcome is kept for every version of the loader
         return total
 
-    def _outcomes(self) -> Iterator[Outcome]:
-        """What each clause finds, which another build may have worked out. Those without news are left out."""
-        known = self._results.outcomes
-        id_of = self.header.id_of
-        behaviours = {kind: self._behaviours & names for kind, names in BEHAVIOURS.items()}
-        for clause in self._clauses:
-            kind = clause.kind
-            if kind == "cache" or (
-                kind == "tensor" and clause.required == "0" and clause.family not in self._families
-            ):
-                continue
-            key = (clause, behaviours.get(kind), *map(id_of, clause.names))
-            outcome = known.get(key)
-            # A failed test names the keys that it reads, which may differ where the values do not.
-            if outcome is None or (kind == "refuse" and outcome.faults):
-                outcome = known[key] = self._evaluate(clause)
-            yield outcome
+    def _still_valid(self, earlier: "Evaluation") -> dict[Clause, _Result]:
+        """The results of another build that hold here too. From one version to the next, few change."""
+        changed = self.header.take_over(earlier.header)
+        if earlier._behaviours != self._behaviours:
+            return {}
+        if not changed:
+            return earlier._by_clause
+        results = earlier._by_clause.items()
+        return {
+            clause: result
+            for clause, result in results
+            if result is _IDLE or changed.isdisjoint(clause.words)
+        }
 
-    def _evaluate(self, clause: Clause) -> Outcome:
-        outcome = Outcome()
-        if self.value(clause.when, {}) == 0:  # whatever the counters are
-            return outcome
+    def _unused(self, claims: frozenset[frozenset[str]]) -> list[str]:
+        if claims not in self._results.unused:
+            claimed = frozenset().union(*claims)
+            self._results.unused[claims] = [name for name in self._tensors if name not in claimed]
+        return self._results.unused[claims]
+
+    def _is_idle(self, clause: Clause) -> bool:
+        """Whether a clause finds nothing, whatever its formulas say."""
         if clause.kind == "tensor":
-            self._check_tensors(clause, outcome)
-            return outcome
+            return clause.required == "0" and clause.family not in self._families
+        return clause.kind == "cache"
+
+    def _evaluate(self, clause: Clause) -> _Result:
+        if self._is_idle(clause):
+            return _IDLE
+        if self.value(clause.when, {}) == 0:  # whatever the counters are
+            return _Result()
+        outcome = Outcome()
+        claimed: frozenset[str] = frozenset()
+        if clause.kind == "tensor":
+            claimed = self._check_tensors(clause, outcome)
+        else:
+            self._check_step(clause, outcome)
+        return _Result(claimed, outcome if any(vars(outcome).values()) else None)
+
+    def _check_step(self, clause: Clause, outcome: Outcome) -> None:
+        """Apply a clause that is not about a tensor."""
         for counters, certain in self._rounds(clause):
             if clause.kind == "key":
                 self._check_key(clause, counters or {}, certain, outcome)
@@ -261,7 +288,6 @@ class Evaluation(Memo):
                 outcome.takes_any_tensor = clause.takes_any_tensor
                 outcome.is_unreliable = clause.may_do_anything
                 break
-        return outcome
 
     def _rounds(self, clause: Clause) -> _Rounds:
         """The passes through a clause's loops in which its condition is not known to be false."""
@@ -365,40 +391,40 @@ class Evaluation(Memo):
             accepted.add("bool")
         return accepted
 
-    def _check_tensors(self, clause: Clause, outcome: Outcome) -> None:
-        """Check a clause's tensor in each round. Only those that are not just as it asks get a closer look."""
+    def _check_tensors(self, clause: Clause, outcome: Outcome) -> frozenset[str]:
+        """Check a clause's tensors, and return those that it claims. Only odd ones get a closer look."""
         rounds = self._rounds(clause)
         sought = self._sought(clause, rounds)
-        outcome.claimed |= sought.present
         expected = self._rows(clause.shape, rounds)
         may_skip = self.value(clause.skipped, {}) != 0
         if expected == sought.shapes and not may_skip:
-            return
+            return sought.claimed
         is_optional = self.value(clause.required, {}) == 0
         for (counters, certain), name, shape, wanted in zip(
             rounds, sought.names, sought.shapes, expected, strict=True
         ):
             if name is None or counters is None:
-                outcome.claimed.update(self._families.get(clause.family, ()))
                 outcome.unmodelled.append(f"the tensors {clause.subject.replace('{}', 'N')}")
             elif shape is None and is_optional:
                 continue
             elif shape != wanted or may_skip:
                 self._check_tensor(clause, counters, certain, outcome)
+        return sought.claimed
 
     def _sought(self, clause: Clause, rounds: _Rounds) -> _Sought:
         key = (clause.subject, *map(self._meaning, clause.numbers))
         if key not in rounds.sought:
-            names: list[str | None] = []
-            for counters, numbers in zip(rounds.counters, self._rows(clause.numbers, rounds), strict=True):
-                is_known = counters is not None and None not in numbers
-                names.append(tensor_name(clause.subject, numbers) if is_known else None)
+            rows = zip(rounds.counters, self._rows(clause.numbers, rounds), strict=True)
+            names = [
+                None if counters is None or None in numbers else tensor_name(clause.subject, numbers)
+                for counters, numbers in rows
+            ]
             tensors = [None if name is None else self._tensors.get(name) for name in names]
-            rounds.sought[key] = _Sought(
-                names=names,
-                shapes=[tensor.shape if tensor else None for tensor in tensors],
-                present=frozenset(tensor.name for tensor in tensors if tensor),
-            )
+            claimed = {tensor.name for tensor in tensors if tensor}
+            if None in names:
+                claimed.update(name for name in self._tensors if family_of(name) == clause.family)
+            shapes = [tensor.shape if tensor else None for tensor in tensors]
+            rounds.sought[key] = _Sought(names=names, shapes=shapes, claimed=frozenset(claimed))
         return rounds.sought[key]
 
     def _check_tensor(self, clause: Clause, counters: Counters, certain: bool, outcome: Outcome) -> None:

@@ -3,7 +3,7 @@
 Quants and fine-tunes of one model have the same outline, so the clauses are evaluated once for them all.
 """
 
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from collections.abc import Hashable
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from ...util.memo import Memo, memoize
 from ..base import RuleContext
 from ..keys import Keys
 from ..names import architecture_of
-from .clauses import SHARED_LAYOUT, Clause, family_of, layout_at
+from .clauses import SHARED_LAYOUT, Clause, families_of, layout_at
 from .environment import HeaderEnvironment, HeaderValues, KeyRead, key_reads
 from .outcome import BEHAVIOURS, ClauseResults, Evaluation, Outcome
 
@@ -22,7 +22,6 @@ IGNORED = ("general.", "quantize.", "split.", "tokenizer.chat_template")
 _NAME = "general.name"  # only its type matters
 _SHARD_COUNT = "split.count"
 _OUTLINES_KEPT = 16
-_BEHAVIOURS = BEHAVIOURS["key"] | BEHAVIOURS["tensor"]
 
 Overrides = tuple[tuple[str, tuple[str, Any]], ...]
 
@@ -50,6 +49,15 @@ class _Settings(NamedTuple):
     drafting: bool
     overrides: Overrides
     override_types_since: int
+
+
+class _SharedWork:
+    """What is known of one outline on the builds so far. The next evaluation starts from the `latest`."""
+
+    def __init__(self) -> None:
+        self.values = HeaderValues()
+        self.results = ClauseResults()
+        self.latest: Evaluation | None = None
 
 
 def outcome_of(context: RuleContext, build: Capabilities) -> Evaluated | None:
@@ -87,7 +95,7 @@ def _loader_of(architecture: str, build: Capabilities) -> _Loader | None:
         architecture=architecture,
         shared_since=build.unchanged_since(SHARED_LAYOUT),
         own_since=own_since,
-        behaviours=frozenset(name for name in _BEHAVIOURS if build.has("behaviour", name)),
+        behaviours=frozenset(name for name in BEHAVIOURS if build.has("behaviour", name)),
     )
 
 
@@ -110,9 +118,7 @@ class Outline(Memo):
         others = [empty_shard for shard in facts.shards[1:] if shard.header]
         shards = (Shard(name="", size=None, header=header), *others)
         self._facts = Facts(facts.summary, header, shards, facts.types)
-        self._families: dict[str, list[str]] = defaultdict(list)
-        for name in facts.tensors:
-            self._families[family_of(name)].append(name)
+        self._families = families_of(facts.tensors)
 
     @memoize
     def evaluate(self, loader: _Loader, settings: _Settings) -> Evaluated:
@@ -122,7 +128,7 @@ class Outline(Memo):
         )
         # How a key is read changes its value only if it is overridden.
         relevant_reads = tuple(key_reads(clauses).items()) if settings.overrides else ()
-        values, results = self._shared_work(loader.architecture, settings, relevant_reads)
+        work = self._shared_work(loader.architecture, settings, relevant_reads)
         keys = Keys(
             RuleContext(facts=self._facts, launch=Launch(overrides=settings.overrides)),
             Capabilities(loader.timeline, settings.override_types_since),
@@ -135,17 +141,19 @@ class Outline(Memo):
             clauses=clauses,
             definitions=definitions,
             drafting=settings.drafting,
-            shared=values,
+            shared=work.values,
         )
-        evaluation = Evaluation(header, self._families, clauses, loader.behaviours, results)
-        return Evaluated(evaluation, evaluation.outcome())
+        evaluation = Evaluation(header, self._families, clauses, loader.behaviours, work.results)
+        outcome = evaluation.outcome(earlier=work.latest)
+        work.latest = evaluation
+        return Evaluated(evaluation, outcome)
 
     @memoize
     def _shared_work(
         self, architecture: str, settings: _Settings, reads: tuple[tuple[str, KeyRead], ...]
-    ) -> tuple[HeaderValues, ClauseResults]:
+    ) -> _SharedWork:
         """The caches for all builds on which the keys have the same values. The arguments are their key."""
-        return HeaderValues(), ClauseResults()
+        return _SharedWork()
 
 
 @memoize
