@@ -1,14 +1,15 @@
 """What formulas refer to: a header's keys and tensors, and one build's definitions."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from functools import cached_property
+from itertools import filterfalse
 from math import isfinite
 from typing import Any, NamedTuple
 
 from ...model import Facts, Value
 from ..keys import Keys
 from .clauses import Clause
-from .formulas import formula
+from .formulas import Formula, formula
 
 MAX_LAYERS = 512  # LLAMA_MAX_LAYERS
 
@@ -30,14 +31,14 @@ def key_reads(clauses: Iterable[Clause]) -> dict[str, KeyRead]:
 
 
 class _Definition(NamedTuple):
-    """A defined name's values on a header: one, or one for each layer and for the output."""
+    """A defined name's formula, and its values on a header as far as they were asked for."""
 
-    values: tuple[Any, ...]
+    formula: Formula
     varies: bool
-    names: frozenset[str]
-    """Those that its formula uses."""
-    number: int
-    """It is the same for all definitions with these values, whatever their formulas."""
+    values: dict[Any, Any]
+    """By layer. If it does not vary, that of layer 0 stands for all."""
+    id: int
+    """Definitions that have the same one have the same values."""
 
 
 class HeaderValues:
@@ -46,7 +47,7 @@ class HeaderValues:
     def __init__(self) -> None:
         self.builtins: dict[tuple[Any, ...], Any] = {}  # by the name and the arguments
         self.definitions: dict[tuple[Any, ...], _Definition] = {}  # by the formula and the ids of its names
-        self.numbers: dict[tuple[Any, ...], int] = {}  # of definitions, by their values
+        self.ids: dict[Hashable, int] = {}  # likewise, or by the value if that does not vary
 
 
 class HeaderEnvironment:
@@ -76,7 +77,6 @@ class HeaderEnvironment:
         # Plain dictionaries, not @memoize: these are the innermost loop of a check.
         self._builtins = shared.builtins
         self._defined: dict[str, _Definition] = {}
-        self._beyond_layers: dict[tuple[str, Any], Any] = {}
 
     @cached_property
     def _reads(self) -> dict[str, KeyRead]:
@@ -86,7 +86,7 @@ class HeaderEnvironment:
         """Take another build's values of the definitions that are the same here, and name the others."""
         changed = {name for name, _ in self.definitions.items() ^ other.definitions.items()}
         for name, definition in list(other._defined.items()):  # each comes after the names that it uses
-            if name in changed or not changed.isdisjoint(definition.names):
+            if name in changed or not changed.isdisjoint(definition.formula.names):
                 changed.add(name)
             else:
                 self._defined[name] = definition
@@ -118,53 +118,46 @@ class HeaderEnvironment:
         """A defined name's value on each layer. There are none if this build does not define it."""
         if name not in self.definitions:
             return ()
-        values, varies, _names, _number = self._defined.get(name) or self._define(name)
-        if varies:
-            return values[: self._layers]
-        return values * self._layers
+        definition = self._defined.get(name) or self._define(name)
+        if not definition.varies:
+            return (definition.values[0],) * self._layers
+        layers = range(self._layers)
+        for layer in filterfalse(definition.values.__contains__, layers):
+            self.call(name, layer)
+        return tuple(map(definition.values.__getitem__, layers))
 
     def call(self, name: str, *arguments: Any) -> Any:
         """The value of a built-in, or of a defined name on a layer (by default the first), or None."""
         if name in self.definitions:
-            values, varies, _names, _number = self._defined.get(name) or self._define(name)
-            if not varies or not arguments:
-                return values[0]
-            layer = arguments[0]
-            if isinstance(layer, int) and 0 <= layer < len(values):
-                return values[layer]
-            return self._beyond(name, layer)
+            compiled, varies, values, _ = self._defined.get(name) or self._define(name)
+            layer = arguments[0] if varies and arguments else 0
+            if layer not in values:
+                values[layer] = compiled.evaluate(self, {"n": layer})
+            return values[layer]
         key = (name, arguments)
         if key not in self._builtins:
             builtin = getattr(self, f"_builtin_{name}", None)
             self._builtins[key] = builtin(*arguments) if builtin else None
         return self._builtins[key]
 
-    def _beyond(self, name: str, layer: Any) -> Any:
-        """A defined name's value on a layer that the file does not declare."""
-        if (name, layer) not in self._beyond_layers:
-            self._beyond_layers[name, layer] = formula(self.definitions[name]).evaluate(self, {"n": layer})
-        return self._beyond_layers[name, layer]
-
     def id_of(self, name: str) -> int | None:
         """A number that stands for a defined name's values on all layers. None for a built-in."""
         if name not in self.definitions:
             return None
-        return (self._defined.get(name) or self._define(name)).number
+        return (self._defined.get(name) or self._define(name)).id
 
     def _define(self, name: str) -> _Definition:
-        """Evaluate a definition, unless another build has done so with the same values for its names."""
+        """Take up a definition, which another build may have with the same values for its names."""
         text = self.definitions[name]
-        evaluate, names, counters = formula(text)
-        key = (text, *map(self.id_of, names))
+        compiled = formula(text)
+        key = (text, *map(self.id_of, compiled.names))
         if key not in self._shared.definitions:
-            varies = "n" in counters
-            layers = range(self._layers + 1 if varies else 1)
-            values = tuple([evaluate(self, {"n": layer}) for layer in layers])
-            numbers = self._shared.numbers
-            typed = (varies, values, tuple(map(type, values)))  # since 1 and 1.0 divide differently
-            number = numbers.setdefault(typed, len(numbers))
+            varies = "n" in compiled.counters
+            values = {} if varies else {0: compiled.evaluate(self, {})}
+            meaning = key if varies else repr(values[0])
+            number = self._shared.ids.setdefault(meaning, len(self._shared.ids))
             self._shared.definitions[key] = _Definition(
-                values=values, varies=varies, names=names, number=number
+                formula=compiled, varies=varies, values=values, id=number
             )
         self._defined[name] = self._shared.definitions[key]
         return self._defined[name]
