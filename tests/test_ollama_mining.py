@@ -6,8 +6,7 @@ import pytest
 
 from ggufcheck.mining import Repository
 from ggufcheck.mining.downstreams.base import DownstreamRepo
-from ggufcheck.mining.downstreams.ollama_engine import engine_features
-from ggufcheck.mining.downstreams.ollama_repairs import compatibility_features
+from ggufcheck.mining.downstreams.ollama import compatibility_features, engine_features
 from ggufcheck.rules.ollama_failures import first_hit
 from support import go_model
 from support.facts import TABLE, read
@@ -71,6 +70,18 @@ def test_a_fault_is_found_with_its_cause(features, write, keys, tensors, cause, 
     hit = hit_of(features, write, keys, tensors)
     assert (hit.failure["cause"], hit.is_certain) == (cause, True)
     assert subject in hit.keys + hit.tensors
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "-7/2 == -3 && -7%2 == -1",
+        "(n.heads-11)/2 == -3 && (n.heads-11)%2 == -1",
+    ],
+)
+def test_a_negative_quotient_is_rounded_towards_zero(tmp_path, write, condition):
+    features = mine(tmp_path / "ollama", f'if {condition} {{ panic("as in Go") }}')
+    assert hit_of(features, write).failure["prints"] == "as in Go"
 
 
 @pytest.mark.parametrize(

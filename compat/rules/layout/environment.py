@@ -1,13 +1,15 @@
 """What formulas refer to: a header's keys and tensors, and one build's definitions."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Sequence
+from functools import cached_property
+from itertools import filterfalse
 from math import isfinite
 from typing import Any, NamedTuple
 
 from ...model import Facts, Value
 from ..keys import Keys
 from .clauses import Clause
-from .formulas import formula
+from .formulas import Formula, formula
 
 MAX_LAYERS = 512  # LLAMA_MAX_LAYERS
 
@@ -28,14 +30,24 @@ def key_reads(clauses: Iterable[Clause]) -> dict[str, KeyRead]:
     return reads
 
 
-class DefinitionIds:
-    """Numbers the definitions of many builds, such that those with equal values on a header are equal."""
+class _Definition(NamedTuple):
+    """A defined name's formula, and its values on a header as far as they were asked for."""
+
+    formula: Formula
+    varies: bool
+    values: dict[Any, Any]
+    """By layer. If it does not vary, that of layer 0 stands for all."""
+    id: int
+    """Definitions that have the same one have the same values."""
+
+
+class HeaderValues:
+    """What is worked out from a header, for all builds that read its keys alike."""
 
     def __init__(self) -> None:
-        # By the formula and the ids of the names in it, which saves working out the values.
-        self.by_formula: dict[tuple[str | int | None, ...], int] = {}
-        self.by_values: dict[tuple[Any, ...], int] = {}
-        self.values: dict[int, tuple[Any, ...]] = {}
+        self.builtins: dict[tuple[Any, ...], Any] = {}  # by the name and the arguments
+        self.definitions: dict[tuple[Any, ...], _Definition] = {}  # by the formula and the ids of its names
+        self.ids: dict[Hashable, int] = {}  # likewise, or by the value if that does not vary
 
 
 class HeaderEnvironment:
@@ -46,23 +58,39 @@ class HeaderEnvironment:
         *,
         facts: Facts,
         keys: Keys,
+        overridden: Container[str],
         architecture: str,
-        reads: Mapping[str, KeyRead],
-        definitions: Mapping[str, str],
+        clauses: Sequence[Clause],
+        definitions: dict[str, str],
         drafting: bool,
-        ids: DefinitionIds,
+        shared: HeaderValues,
     ) -> None:
         self.facts = facts
         self.definitions = definitions
         self._keys = keys
+        self._overridden = overridden
         self.architecture = architecture
-        self._reads = reads
+        self._clauses = clauses
         self._drafting = drafting
-        self._ids = ids
+        self._shared = shared
         self._layers = min(facts.header.integer(f"{architecture}.block_count") or 0, MAX_LAYERS)
         # Plain dictionaries, not @memoize: these are the innermost loop of a check.
-        self._results: dict[tuple[Any, ...], Any] = {}
-        self._id_by_name: dict[str, int] = {}
+        self._builtins = shared.builtins
+        self._defined: dict[str, _Definition] = {}
+
+    @cached_property
+    def _reads(self) -> dict[str, KeyRead]:
+        return key_reads(self._clauses)
+
+    def take_over(self, other: "HeaderEnvironment") -> set[str]:
+        """Take another build's values of the definitions that are the same here, and name the others."""
+        changed = {name for name, _ in self.definitions.items() ^ other.definitions.items()}
+        for name, definition in list(other._defined.items()):  # each comes after the names that it uses
+            if name in changed or not changed.isdisjoint(definition.formula.names):
+                changed.add(name)
+            else:
+                self._defined[name] = definition
+        return changed
 
     def full_name(self, key: str) -> str:
         """A key that starts with a dot belongs to the architecture."""
@@ -78,7 +106,7 @@ class HeaderEnvironment:
         """A key's value. Plain reads look at overrides first; the others look for the key in the file."""
         name = self.full_name(key)
         stored = self.facts.header.metadata.get(name)
-        read = self._reads.get(key)
+        read = self._reads.get(key) if name in self._overridden else None
         if not read or not read.type:
             return stored
         is_single_value = stored is not None and stored.type != "arr"
@@ -86,51 +114,53 @@ class HeaderEnvironment:
             return self._keys.find(name, read.type)
         return stored
 
-    def definition_id(self, name: str) -> int | None:
-        """A number that stands for a defined name's values on all layers. None for a built-in."""
-        if name not in self.definitions:
-            return None
-        if name not in self._id_by_name:
-            text = self.definitions[name]
-            key = (text, *map(self.definition_id, formula(text).names))
-            if key not in self._ids.by_formula:
-                values = self._all_values(name)
-                number = self._ids.by_values.setdefault(values, len(self._ids.by_values))
-                self._ids.by_formula[key] = number
-                self._ids.values[number] = values
-            self._id_by_name[name] = self._ids.by_formula[key]
-        return self._id_by_name[name]
-
     def by_layer(self, name: str) -> tuple[Any, ...]:
         """A defined name's value on each layer. There are none if this build does not define it."""
-        number = self.definition_id(name)
-        if number is None:
+        if name not in self.definitions:
             return ()
-        values = self._ids.values[number]
-        if len(values) == 1:  # it is the same on all layers
-            return values * self._layers
-        return values[: self._layers]
-
-    def _all_values(self, name: str) -> tuple[Any, ...]:
-        if "n" not in formula(self.definitions[name]).counters:
-            return (self.call(name),)
-        return tuple(self.call(name, layer) for layer in range(self._layers + 1))
+        definition = self._defined.get(name) or self._define(name)
+        if not definition.varies:
+            return (definition.values[0],) * self._layers
+        layers = range(self._layers)
+        for layer in filterfalse(definition.values.__contains__, layers):
+            self.call(name, layer)
+        return tuple(map(definition.values.__getitem__, layers))
 
     def call(self, name: str, *arguments: Any) -> Any:
         """The value of a built-in, or of a defined name on a layer (by default the first), or None."""
-        key = (name, *arguments)
-        if key not in self._results:
-            self._results[key] = self._compute(name, arguments)
-        return self._results[key]
-
-    def _compute(self, name: str, arguments: tuple[Any, ...]) -> Any:
         if name in self.definitions:
-            layer = next(iter(arguments), 0)
-            return formula(self.definitions[name]).evaluate(self, {"n": layer})
-        builtin = getattr(self, f"_builtin_{name}", None)
-        if builtin is None:
+            compiled, varies, values, _ = self._defined.get(name) or self._define(name)
+            layer = arguments[0] if varies and arguments else 0
+            if layer not in values:
+                values[layer] = compiled.evaluate(self, {"n": layer})
+            return values[layer]
+        key = (name, arguments)
+        if key not in self._builtins:
+            builtin = getattr(self, f"_builtin_{name}", None)
+            self._builtins[key] = builtin(*arguments) if builtin else None
+        return self._builtins[key]
+
+    def id_of(self, name: str) -> int | None:
+        """A number that stands for a defined name's values on all layers. None for a built-in."""
+        if name not in self.definitions:
             return None
-        return builtin(*arguments)
+        return (self._defined.get(name) or self._define(name)).id
+
+    def _define(self, name: str) -> _Definition:
+        """Take up a definition, which another build may have with the same values for its names."""
+        text = self.definitions[name]
+        compiled = formula(text)
+        key = (text, *map(self.id_of, compiled.names))
+        if key not in self._shared.definitions:
+            varies = "n" in compiled.counters
+            values = {} if varies else {0: compiled.evaluate(self, {})}
+            meaning = key if varies else repr(values[0])
+            number = self._shared.ids.setdefault(meaning, len(self._shared.ids))
+            self._shared.definitions[key] = _Definition(
+                formula=compiled, varies=varies, values=values, id=number
+            )
+        self._defined[name] = self._shared.definitions[key]
+        return self._defined[name]
 
     def _builtin_has(self, key: str) -> bool:
         return self.value(key) is not None

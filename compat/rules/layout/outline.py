@@ -3,7 +3,7 @@
 Quants and fine-tunes of one model have the same outline, so the clauses are evaluated once for them all.
 """
 
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from collections.abc import Hashable
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,17 +13,15 @@ from ...util.memo import Memo, memoize
 from ..base import RuleContext
 from ..keys import Keys
 from ..names import architecture_of
-from .clauses import SHARED_LAYOUT, Clause, clauses_at, family_of
-from .environment import DefinitionIds, HeaderEnvironment, KeyRead, key_reads
-from .evaluate import BEHAVIOURS, ClauseResults, Evaluation
-from .outcome import Outcome
+from .clauses import SHARED_LAYOUT, Clause, families_of, layout_at
+from .environment import HeaderEnvironment, HeaderValues, KeyRead, key_reads
+from .outcome import BEHAVIOURS, ClauseResults, Evaluation, Outcome
 
 IGNORED = ("general.", "quantize.", "split.", "tokenizer.chat_template")
 """The starts of the keys that no clause reads, but for the two below."""
 _NAME = "general.name"  # only its type matters
 _SHARD_COUNT = "split.count"
 _OUTLINES_KEPT = 16
-_BEHAVIOURS = BEHAVIOURS["key"] | BEHAVIOURS["tensor"]
 
 Overrides = tuple[tuple[str, tuple[str, Any]], ...]
 
@@ -53,6 +51,15 @@ class _Settings(NamedTuple):
     override_types_since: int
 
 
+class _SharedWork:
+    """What is known of one outline on the builds so far. The next evaluation starts from the `latest`."""
+
+    def __init__(self) -> None:
+        self.values = HeaderValues()
+        self.results = ClauseResults()
+        self.latest: Evaluation | None = None
+
+
 def outcome_of(context: RuleContext, build: Capabilities) -> Evaluated | None:
     """Evaluate the build's layout for a model. None if it has none for the architecture."""
     launch = context.launch
@@ -80,14 +87,15 @@ def outcome_with(context: RuleContext, build: Capabilities, extra_overrides: Ove
 def _loader_of(architecture: str, build: Capabilities) -> _Loader | None:
     kind = f"layout/{architecture}"
     own_since = build.unchanged_since(kind)
-    if not clauses_at(build.timeline, kind, own_since):
+    own = layout_at(build.timeline, kind, own_since)
+    if not own.clauses and not own.definitions:
         return None
     return _Loader(
         timeline=build.timeline,
         architecture=architecture,
         shared_since=build.unchanged_since(SHARED_LAYOUT),
         own_since=own_since,
-        behaviours=frozenset(name for name in _BEHAVIOURS if build.has("behaviour", name)),
+        behaviours=frozenset(name for name in BEHAVIOURS if build.has("behaviour", name)),
     )
 
 
@@ -110,18 +118,17 @@ class Outline(Memo):
         others = [empty_shard for shard in facts.shards[1:] if shard.header]
         shards = (Shard(name="", size=None, header=header), *others)
         self._facts = Facts(facts.summary, header, shards, facts.types)
-        self._families: dict[str, list[str]] = defaultdict(list)
-        for name in facts.tensors:
-            self._families[family_of(name)].append(name)
+        self._families = families_of(facts.tensors)
 
     @memoize
     def evaluate(self, loader: _Loader, settings: _Settings) -> Evaluated:
         """Evaluate all of a loader's clauses."""
-        clauses = _clauses_of(loader)
-        reads = key_reads(clauses)
+        clauses, definitions = _layout_of(
+            loader.timeline, loader.architecture, loader.shared_since, loader.own_since
+        )
         # How a key is read changes its value only if it is overridden.
-        relevant_reads = tuple(reads.items()) if settings.overrides else ()
-        definition_ids, results = self._shared_work(loader.architecture, settings, relevant_reads)
+        relevant_reads = tuple(key_reads(clauses).items()) if settings.overrides else ()
+        work = self._shared_work(loader.architecture, settings, relevant_reads)
         keys = Keys(
             RuleContext(facts=self._facts, launch=Launch(overrides=settings.overrides)),
             Capabilities(loader.timeline, settings.override_types_since),
@@ -129,27 +136,36 @@ class Outline(Memo):
         header = HeaderEnvironment(
             facts=self._facts,
             keys=keys,
+            overridden=dict(settings.overrides),
             architecture=loader.architecture,
-            reads=reads,
-            definitions={clause.subject: clause.definition for clause in clauses if clause.kind == "define"},
+            clauses=clauses,
+            definitions=definitions,
             drafting=settings.drafting,
-            ids=definition_ids,
+            shared=work.values,
         )
-        evaluation = Evaluation(header, self._families, clauses, loader.behaviours, results)
-        return Evaluated(evaluation, evaluation.outcome())
+        evaluation = Evaluation(header, self._families, clauses, loader.behaviours, work.results)
+        outcome = evaluation.outcome(earlier=work.latest)
+        work.latest = evaluation
+        return Evaluated(evaluation, outcome)
 
     @memoize
     def _shared_work(
         self, architecture: str, settings: _Settings, reads: tuple[tuple[str, KeyRead], ...]
-    ) -> tuple[DefinitionIds, ClauseResults]:
+    ) -> _SharedWork:
         """The caches for all builds on which the keys have the same values. The arguments are their key."""
-        return DefinitionIds(), ClauseResults()
+        return _SharedWork()
 
 
-def _clauses_of(loader: _Loader) -> list[Clause]:
-    shared = clauses_at(loader.timeline, SHARED_LAYOUT, loader.shared_since)
-    own = clauses_at(loader.timeline, f"layout/{loader.architecture}", loader.own_since)
-    return [clause for clause in (shared | own).values() if clause]
+@memoize
+def _layout_of(
+    timeline: Timeline, architecture: str, shared_since: int, own_since: int
+) -> tuple[list[Clause], dict[str, str]]:
+    """The clauses and the definitions of a loader: the shared ones, as the architecture changes them."""
+    shared = layout_at(timeline, SHARED_LAYOUT, shared_since)
+    own = layout_at(timeline, f"layout/{architecture}", own_since)
+    clauses = [clause for clause in (shared.clauses | own.clauses).values() if clause]
+    definitions = {name: text for name, text in (shared.definitions | own.definitions).items() if text}
+    return clauses, definitions
 
 
 class RecentOutlines:
