@@ -43,7 +43,16 @@ FLAGS_WITH_FILES = [
     "--model-draft",
     "--ssl-key-file",
 ]
-SECRET_TEXTS = ["{}", "{}\n", "key = {}\n", '{{"a": "{}"', "[default]\naws_secret_access_key = {}\n", "<{}>"]
+SECRET_TEXTS = [
+    "{}",
+    "{}\n",
+    "key = {}\n",
+    '{{"a": "{}"',
+    "[default]\naws_secret_access_key = {}\n",
+    "<{}>",
+    "{{{{ a {} }}}}",
+    "{{{{ a{}.b.c }}}}",
+]
 
 
 class Planter:

@@ -92,7 +92,10 @@ def _parse_failure(
             return None
     elif refusal:
         refusal = _flag_refusal(context, build) or refusal
-    cause = f"does not parse ({rendering.syntax_error})"
+    error = rendering.syntax_error or ""
+    if context.launch.template_file:  # Jinja quotes the text, and a flag may name any file
+        error, _, _ = error.partition(":")
+    cause = f"does not parse ({error})"
     if unparsed:
         cause = _describe_lacking(unparsed)
     return _unusable(cause, features=unparsed, refusal=refusal, fallback=printed(build, "template-fallback"))
@@ -112,7 +115,9 @@ def _with_jinja(
             return finding.doubted()
         return finding
     if rendering.render_error:
-        cause = f"fails on a plain conversation ({rendering.render_error})"
+        cause = "fails on a plain conversation"
+        if rendering.raises or not context.launch.template_file:
+            cause += f" ({rendering.render_error})"
         finding = _failure_to_run(cause, context, build, on_one_message=rendering.fails_on_one_message)
         if finding.blocks and not rendering.raises:
             # The runtime's engine is more lenient than Jinja about undefined values, so this is no proof.

@@ -1,7 +1,7 @@
 """Gives each cell its result: from the cache if it has it, and else with the rules."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from operator import attrgetter
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -300,8 +300,13 @@ class Checker:
         if not config.uses_chat_template or not source or not tokenizer:
             return None
         if is_plain_text(source):  # such as a built-in template's name, which needs no other process
-            return partial(Rendering, source=source, prompt=source)
+            return _as_plain_text(source)
         return self.warm_up().start(source, _token_text(tokenizer, "bos"), _token_text(tokenizer, "eos"))
+
+
+@lru_cache(maxsize=64)  # launches share the rules' work only if they have the very same function
+def _as_plain_text(source: str) -> Callable[[], Rendering]:
+    return partial(Rendering, source=source, prompt=source)
 
 
 def _lacks_memory(result: Result) -> bool:

@@ -8,6 +8,8 @@ from typing import Any
 
 from ggufcheck.runtimes.data_directory import BUILDS, FORMAT, DataDirectory, write_builds, write_list
 
+from .ollama_formulas import convert_entries
+
 FIRST_COMPLETE_FORMAT = 2
 """An earlier miner recorded fewer kinds of fact, so its table needs the shipped one whatever it covers."""
 
@@ -58,6 +60,7 @@ _STEPS: dict[int, list[tuple[str, _Conversion]]] = {
     ],
     3: [
         ("layout/*.json", _with_deepstack),
+        ("engine/*.json", convert_entries),
     ],
 }
 """For each format, what leads to it from the one before: a pattern of files, and a function from the parsed

@@ -135,7 +135,7 @@ class _Parser:
     def _not_a_flag(self, word: str, message: str) -> Finding:
         if self._build.has(PARSER, "has-unread-flags"):
             message = f"{quote(word)} is not known, but not all of this build's flags could be read."
-            return refused(word, message)._replace(effect="unknown")
+            return refused(word, message).doubted()
         return refused(word, message, prints=self._printed("unknown-flag", word))
 
     def _missing_value(self, use: Use) -> Finding:
@@ -150,7 +150,7 @@ class _Parser:
         item = quote(refusal.item)
         if not refusal.is_certain:
             message = f"Whether {item} works is not known: {use.word} takes {refusal.expected}."
-            return refused(use.word, message)._replace(effect="unknown")
+            return refused(use.word, message).doubted()
         message = f"This build's {use.word} does not take {item}. It takes {refusal.expected}."
         finding = refused(use.word, message, prints=self._refusal_line(use))
         finding = finding._replace(subjects=(use.word, refusal.item))
@@ -214,7 +214,7 @@ def _unknown_upstream(launch: Launch, upstream: Timeline) -> Iterator[Finding]:
         if use.name in unread or not (use.is_accepted or is_ours or not launch.as_typed):
             message = f"This runtime's flags are not known, so {quote(' '.join(use.words))} cannot be judged."
             finding = refused(use.word, message)
-            yield finding._replace(effect="unknown", fix="Give the path of its program or sources.")
+            yield finding.doubted()._replace(fix="Give the path of its program or sources.")
 
 
 def _after_trial(predicted: Sequence[Finding], trial: FlagTrial | None) -> list[Finding]:
@@ -241,4 +241,4 @@ def _after_trial(predicted: Sequence[Finding], trial: FlagTrial | None) -> list[
 def _in_doubt(finding: Finding) -> Finding:
     if finding.effect != "fails":
         return finding
-    return finding._replace(effect="unknown", message=f"{finding.message} {_MAY_BE_A_FORK}")
+    return finding.doubted(_MAY_BE_A_FORK)

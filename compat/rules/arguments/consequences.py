@@ -109,7 +109,7 @@ def _paths(use: Use, flag: Flag, paths: Mapping[str, str], build: Capabilities) 
         message = f"{use.word} names the {needed} {quote(path)}, which does not exist."
         finding = about_flag(use.word, message, fix=f"Correct the path, or create the {needed}.")
         if needed != kind:  # the parser does not look; the server does
-            finding = finding._replace(effect="unknown", message=f"{message} Some builds stop for that.")
+            finding = finding.doubted("Some builds stop for that.")
         wording = build.get(PARSER, "bad-value")
         if wording and "error" in flag.facts:
             error = render(build, flag.facts["error"], path)

@@ -46,7 +46,7 @@ def about_flag(word: str, message: str, *, fix: str | None = None) -> Finding:
 
 def not_judged(word: str, message: str, *, fix: str | None = None) -> Finding:
     """The finding for a flag with which the launch may or may not work."""
-    return about_flag(word, message, fix=fix)._replace(effect="unknown")
+    return about_flag(word, message, fix=fix).doubted()
 
 
 def with_correction(finding: Finding, faulty: Words, correction: Words | None) -> Finding:
