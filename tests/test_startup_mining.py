@@ -2,7 +2,7 @@
 
 import pytest
 
-from ggufcheck.mining.extractors.images import images
+from ggufcheck.mining.extractors.projectors import images
 from ggufcheck.mining.startup import Startup
 from ggufcheck.mining.tree import Tree
 

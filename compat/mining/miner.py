@@ -7,21 +7,19 @@ from ..model import InputError, Timeline
 from ..model.capabilities import Changes
 from . import backends
 from .errors import update_error
-from .extractors import behaviours, graphs, kernels, sources, templates
-from .extractors.adapters import adapters
-from .extractors.arguments import arguments, server_tools
-from .extractors.converter import converter
-from .extractors.drafting import drafting
-from .extractors.gating import gating
-from .extractors.images import images
-from .extractors.launching import launching
-from .extractors.loaders import architectures
-from .extractors.memory import memory_traits
-from .extractors.pre_tokenizers import pre_tokenizer_traits
-from .extractors.projector_loader import projector_loader
-from .extractors.projectors import projectors
-from .extractors.types import types
-from .extractors.vocabulary import vocabulary
+from .extractors import (
+    arguments,
+    behaviours,
+    companions,
+    converter,
+    graphs,
+    kernels,
+    launching,
+    loaders,
+    projectors,
+    templates,
+    vocabulary,
+)
 from .startup import Startup
 from .symbolic import Layouts
 from .tree import LIBRARY, MODELS, Features, Tree
@@ -61,12 +59,12 @@ class Miner:
         self.failures: list[str] = []
         self._tolerant = tolerant
         self._extractors: list[Callable[[Tree], Features]] = [
-            architectures,
-            types,
-            vocabulary,
-            projectors,
-            projector_loader,
-            adapters,
+            loaders.architectures,
+            behaviours.types,
+            vocabulary.vocabulary,
+            projectors.projectors,
+            projectors.projector_loader,
+            companions.adapters,
             behaviours.container,
             behaviours.loader,
             behaviours.release,
@@ -78,25 +76,25 @@ class Miner:
             kernels.kernel_checks,
             graphs.graph_traits,
             graphs.graph_checks,
-            gating,
-            drafting,
-            launching,
-            memory_traits,
-            sources.download,
-            sources.presets,
-            sources.programs,
-            arguments,
-            server_tools,
+            graphs.gating,
+            companions.drafting,
+            launching.launching,
+            behaviours.markers,
+            launching.download,
+            launching.presets,
+            launching.programs,
+            arguments.arguments,
+            arguments.server_tools,
             layouts or Layouts(),
             Startup(),
-            images,
+            projectors.images,
             backends.cuda,
             backends.metal,
             backends.vulkan,
             backends.sycl,
             backends.backend_loader,
-            converter,
-            pre_tokenizer_traits,
+            converter.converter,
+            vocabulary.pre_tokenizer_traits,
         ]
         self._last_extractions: dict[int, _Extraction] = {}
 

@@ -34,13 +34,6 @@ _LOADER_MESSAGES = {
     "arguments": {"no-gpu": r"warning: (?:no usable GPU found|not compiled with GPU offload)[^\"\\]*"},
 }
 """By the role of a file, patterns of whole messages."""
-_METAL_DEFAULT = {"metal-offloads-by-default": r"GGML_USE_METAL\s+(?://.*\s+)?result.n_gpu_layers = 999"}
-_LOADER_TRAITS = {
-    "context": {"quantised-v-forces-flash": r"quantized V cache requires flash_attn"},
-    "graph": {"flash-takes-f32-as-f16": r"k = ggml_cast\(ctx0, k, GGML_TYPE_F16\)"},
-    "main": _METAL_DEFAULT,
-    "model": _METAL_DEFAULT,
-}
 
 
 def cuda(tree: Tree) -> Features:
@@ -99,10 +92,6 @@ def backend_loader(tree: Tree) -> Features:
             message = re.search(pattern, tree.with_comments(role))
             if message:
                 facts[name] = message.group()
-    for role, patterns in _LOADER_TRAITS.items():
-        facts |= {
-            name: True for name, pattern in patterns.items() if re.search(pattern, tree.with_comments(role))
-        }
     return {"backends/loader": facts}
 
 

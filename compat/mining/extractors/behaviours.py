@@ -1,46 +1,14 @@
-"""Which checks a build makes on a file, each with the line that it prints in that build's wording.
+"""What a build accepts in a file: its types, its limits, and its checks with the lines that they print.
 
-The tables map our name for a check to a pattern that finds its message in every build.
+Reads `gguf_init_from_file`, `llama_model_loader`, `enum ggml_type`, `enum llama_ftype`, and GGML_QUANT_SIZES.
 """
 
+import math
 import re
 
 from .. import cpp
-from ..tree import Features, Tree
+from ..tree import PATTERNS, Features, Tree
 
-_CONTAINER_MESSAGES = {
-    "wrong-endianness": r"endianness",
-    "duplicate-key": r"^duplicate key",
-    "nested-array": r"has invalid GGUF type|^invalid array type|^invalid type$|false && .invalid type",
-    "alignment-type": r"must be of type",
-    "alignment-power": r"is not a power of 2",
-    "tensor-name-length": r"^tensor .*name.* too long",
-    "duplicate-tensor": r"^duplicated? tensor name",
-    "tensor-rank": r"invalid number of dimensions|^assert: info->n_dims <= GGML_MAX_DIMS",
-    "tensor-dimension": r"invalid number of elements|^assert: info->ne\[i\] > 0",
-    "tensor-overflow": r"total number of elements|may cause overflow",
-    "tensor-type": r"invalid ggml type|invalid type \(%d\)|^assert: 0 <= info->type",
-    "row-blocks": r"elements per row",
-    "total-blocks": r"number of elements .* not a multiple of block size",
-    "tensor-offset": r"has offset .*expected",
-}
-_LOADER_MESSAGES = {
-    "data-bounds": r"not within the file bounds",
-    "first-shard": r"^illegal split file",
-    "shard-name": r"^invalid split file(?: name)?: ",
-    "shard-absent": r"^failed to load GGUF split",
-    "shard-number": r"^invalid split file idx",
-    "shard-total": r"^corrupted model",
-    "duplicate-across-shards": r"is duplicated",
-    "missing-key": r"^key not found in model",
-    "key-type": r"^key %s has wrong type",
-    "array-length": r"wrong array length",
-    "array-type": r"is not a .*int32.* array",
-    "missing-array": r"^array key not found",
-    "missing-tensor": r"^tensor '%s' not found$",
-    "tensor-shape": r"has wrong shape",
-    "tensor-count": r"^wrong number of tensors",
-}
 # Behaviours that print nothing, and are recognised by their code.
 _LOADER_MARKERS = {
     "reads-gguf": r"gguf_init_from_",
@@ -64,7 +32,7 @@ def container(tree: Tree) -> Features:
     # In early builds the reader is the last part of ggml.c.
     _, start, rest = tree["gguf"].partition("struct gguf_")
     reader = start + rest
-    behaviour: dict[str, object] = dict(cpp.find_messages(reader, _CONTAINER_MESSAGES))
+    behaviour: dict[str, object] = dict(cpp.find_messages(reader, PATTERNS["messages"]["container"]))
     behaviour |= cpp.find_messages(tree["backend"], {"mapped-alignment": r"buffer pointer must be aligned"})
     if _ASSERTION_FORMAT in tree["ggml.h"]:
         behaviour["assertion"] = _ASSERTION_FORMAT
@@ -82,10 +50,10 @@ def container(tree: Tree) -> Features:
 def loader(tree: Tree) -> Features:
     """Extract the checks of `llama_model_loader`, and the types that --override-kv takes."""
     source = tree["loader.h"] + tree["loader"] or cpp.block(tree["main"], "struct llama_model_loader")
-    behaviour: dict[str, object] = dict(cpp.find_messages(source, _LOADER_MESSAGES))
+    behaviour: dict[str, object] = dict(cpp.find_messages(source, PATTERNS["messages"]["loader"]))
     for name in ("missing-key", "key-type"):  # older builds check keys outside the loader
         if name not in behaviour:
-            start = _LOADER_MESSAGES[name].removeprefix("^")
+            start = PATTERNS["messages"]["loader"][name].removeprefix("^")
             message = cpp.capture(rf'"({start}[^"]*)"', tree["main"])
             if message:
                 behaviour[name] = message
@@ -120,9 +88,73 @@ def _architecture_messages(tree: Tree) -> dict[str, str]:
     return messages
 
 
+def markers(tree: Tree) -> Features:
+    """Extract the facts that the mere presence of some code shows. data/patterns.json lists them."""
+    features: Features = {}
+    for kind, markers_by_name in PATTERNS["markers"].items():
+        features[kind] = {}
+        for name, marker in markers_by_name.items():
+            if any(re.search(marker["pattern"], tree[role]) for role in marker["roles"]):
+                features[kind][name] = True
+    return features
+
+
 def release(tree: Tree) -> Features:
     """Extract the version number that CMakeLists.txt states, in builds that have one."""
     parts = re.findall(r"set\(LLAMA_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)\)", tree["cmake"])
     if len(parts) != 3:
         return {"behaviour": {}}
     return {"behaviour": {"release-number": ".".join(parts)}}
+
+
+# Tensor types, their sizes, and the names of whole-file quantisations
+
+# GGMLQuantizationType.X: (256, 2 + QK_K // 4)
+_BLOCK_SIZE = re.compile(r"GGMLQuantizationType\.(\w+):\s*\((\w+),\s*([\w\s+*/]+)\)")
+
+
+def types(tree: Tree) -> Features:
+    """Extract tensor types and file types by their ids, and each tensor type's block size."""
+    enumerators = cpp.enumerators(cpp.block(tree["ggml.h"], "enum ggml_type"))
+    limits = {}
+    count = enumerators.pop("GGML_TYPE_COUNT", None)
+    if count:
+        limits["tensor-type-count"] = count
+    names = {str(type_id): constant.removeprefix("GGML_TYPE_") for constant, type_id in enumerators.items()}
+    sizes = _block_sizes(tree["constants.py"])
+
+    file_types = {}
+    for constant, type_id in cpp.enumerators(cpp.block(tree["llama.h"], "enum llama_ftype")).items():
+        name = cpp.capture(r"^LLAMA_FTYPE_(?:MOSTLY|ALL)_(\w+)", constant)
+        if name:
+            file_types[str(type_id)] = name
+    return {
+        "tensor_type": names,
+        "limit": limits,
+        "type_size": {name: sizes[name] for name in names.values() if name in sizes},
+        "file_type": file_types,
+    }
+
+
+def _block_sizes(source: str) -> dict[str, list[int]]:
+    """Return [elements, bytes] per block: the tree's own figures, or else the installed gguf package's."""
+    from gguf.constants import GGML_QUANT_SIZES
+
+    sizes = {tensor_type.name: list(size) for tensor_type, size in GGML_QUANT_SIZES.items()}
+    constants = {name: int(value) for name, value in re.findall(r"(?m)^(QK\w*) = (\d+)", source)}
+    for name, elements, size in _BLOCK_SIZE.findall(source):
+        try:
+            sizes[name] = [_calculate(elements, constants), _calculate(size, constants)]
+        except (ValueError, ZeroDivisionError):
+            continue
+    return sizes
+
+
+def _calculate(formula: str, constants: dict[str, int]) -> int:
+    """Calculate a sum of terms like `3 * QK_K // 8`."""
+    total = 0
+    for term in formula.replace(" ", "").split("+"):
+        factors, _, divisor = term.partition("//")
+        product = math.prod(constants.get(factor) or int(factor) for factor in factors.split("*"))
+        total += product // int(divisor or 1)
+    return total

@@ -1,21 +1,15 @@
-"""llama-server's defaults, and how a build sizes its context and places its layers.
+"""What a build's programs do before they load a model: take defaults, pick a file for -hf, and read presets.
 
-Reads `common_params`, `llama_model_default_params`, and the constructors of the context and the caches.
+Reads `common_params`, `llama_model_default_params`, `find_best_model`, common/preset.cpp and the router.
 """
 
 import re
-from typing import NamedTuple
 
+from ...model.command import PROGRAMS
+from ...model.download_rules import DOWNLOAD
+from ...model.presets import PRESETS
 from .. import cpp
 from ..tree import Features, Tree
-
-
-class _Marker(NamedTuple):
-    """Code whose presence shows that a build has a behaviour."""
-
-    role: str  # the file to look in
-    pattern: str
-
 
 _PARAMETERS = (
     "n_ctx",
@@ -28,19 +22,6 @@ _PARAMETERS = (
     "fit_params_min_ctx",
 )
 _BOOLEANS = {"true": 1, "false": 0}
-_MARKERS = {
-    "context-per-slot": _Marker("context", r"n_ctx_seq = GGML_PAD"),
-    "context-padded-256": _Marker("context", r"n_ctx = GGML_PAD\(cparams\.n_ctx, 256\)"),
-    "window-padded-last": _Marker("window-cache", r"size_swa = GGML_PAD\("),
-    "latent-cache-without-v": _Marker("cache", r"has_v = !is_mla"),
-    "widest-v": _Marker("cache", r"n_embd_v_gqa_max"),
-    "cache-per-architecture": _Marker("model", r"::create_memory\("),
-    "hybrid-cache-undivided": _Marker("model", r"new llama_memory_hybrid\([^;]*?cparams\.n_ctx,"),
-    "output-offloaded-first": _Marker("model", r"i_gpu_start = [^;]*\+ 1 - n_gpu_layers"),
-    "half-precision-mask": _Marker("graph", r"flash_attn \? GGML_TYPE_F16 : GGML_TYPE_F32"),
-    "few-outputs": _Marker("server", r"n_outputs_max"),
-    "fits-host-memory": _Marker("fit", r"host memory vs"),
-}
 # if (params.n_parallel < 0) { params.n_parallel = 4;
 _AUTOMATIC_SLOTS = re.compile(
     r"if \(params\.n_parallel (?P<comparison><|==) [^{]*\{[^}]*n_parallel = (?P<slots>\d+);"
@@ -48,14 +29,9 @@ _AUTOMATIC_SLOTS = re.compile(
 
 
 def launching(tree: Tree) -> Features:
-    """Extract the defaults and the behaviours that decide how much memory a launch takes."""
-    behaviour: dict[str, object] = {}
-    for name, marker in _MARKERS.items():
-        if re.search(marker.pattern, tree[marker.role]):
-            behaviour[name] = True
+    """Extract the defaults that decide how much memory a launch takes, and which states roll back."""
     return {
         "default": _defaults(tree),
-        "behaviour": behaviour,
         "state_rollback": dict.fromkeys(_architectures_with_rollback(tree["arch"]), True),
     }
 
@@ -100,3 +76,62 @@ def _architectures_with_rollback(source: str) -> list[str]:
     constants = re.findall(r"case (LLM_ARCH_\w+)", cpp.function(source, "llm_arch_supports_rs_rollback"))
     names = cpp.name_table(source, "LLM_ARCH_NAMES")
     return [names[constant] for constant in constants if constant in names]
+
+
+# Downloads, programs and presets
+
+
+def download(tree: Tree) -> Features:
+    """Extract how -hf picks a repo's file. The builds that let the hub pick have none of these facts."""
+    source = tree["download"]
+    picking = cpp.function(source, "find_best_model")
+    default_tags = cpp.strings(cpp.block(picking, r"tags\s*="))
+    if not default_tags:
+        return {DOWNLOAD: {}}
+
+    filters = picking + cpp.function(source, "gguf_filename_is_model")
+    skipped = re.findall(r'\.find\("([^"]+)"\)\s*==\s*std::string::npos', filters)
+    skipped += re.findall(r'\{\s*"\w+",\s*"([^"]+)"', cpp.block(source, r"> sidecars\s*="))
+    facts: dict[str, object] = {"default-tags": default_tags, "skipped-names": sorted(set(skipped))}
+    if re.search(r'std::regex pattern\("\(\^', picking):
+        facts["anchors-tag"] = True
+    if not re.search(r"if \(tag\.empty\(\)\)", picking):
+        facts["ignores-unknown-tag"] = True
+    return {DOWNLOAD: facts}
+
+
+def programs(tree: Tree) -> Features:
+    """Extract whether a build lacks the program `llama`. Reads the top CMakeLists.txt."""
+    folders = re.findall(r"add_subdirectory\((\w+)", tree["cmake"])
+    if "examples" in folders and "app" not in folders:
+        return {PROGRAMS: {"only-separate": True}}
+    return {PROGRAMS: {}}
+
+
+def presets(tree: Tree) -> Features:
+    """Extract how the router reads its presets and its folder of models, and whether config.ini is read."""
+    source = tree["presets"]
+    facts: dict[str, object] = dict(cpp.find_messages(source, {"unknown-key": "not recognized in preset"}))
+    if source:
+        facts["unreadable"] = cpp.capture(r'"(failed to parse [^"]*)"', source) + "%s"
+    if re.search(r'name == "\*"', source):
+        facts["shared-section"] = True
+    if '"config.ini"' in tree["arguments"]:
+        facts["reads-config"] = True
+    draft_prefixes = cpp.strings(cpp.block(source, r"draft_prefixes\[\]\s*="))
+    if draft_prefixes:
+        facts["draft-prefixes"] = draft_prefixes
+    return {PRESETS: facts | _loading_at_startup(tree)}
+
+
+def _loading_at_startup(tree: Tree) -> dict[str, object]:
+    """Extract the router's limit on the models that it loads as it starts. Reads `server_models`."""
+    source = tree["router"]
+    message = cpp.capture(r'"(number of models to load on startup[^"]*)"', source)
+    limit = cpp.capture(r"\bmodels_max\s*=\s*(\d+);", tree["common.h"])
+    if not message or not limit:
+        return {}
+    facts: dict[str, object] = {"too-many-at-startup": message, "models-max": int(limit)}
+    if re.search(r"LOAD_ON_STARTUP, val\)\)", source):
+        facts["any-value-loads-at-startup"] = True
+    return facts

@@ -11,8 +11,7 @@ from ..symbolic.checks import Check, Suspect, compact
 from ..symbolic.definitions import Definition, definitions
 from ..symbolic.syntax import text_of
 from ..tree import LIBRARY, MODELS, Tree
-from .refusals import Refusal, called_name, innermost_if, refusals, refusing_macros
-from .slices import slice_of
+from .refusals import Refusal, called_name, innermost_if, refusals, refusing_macros, slice_of
 
 _ENTRY = re.compile(
     r"llama_(?:model_load|load_model)\w*|gguf_init_from_\w+|(?:llm_)?load_(?:hparams|tensors|vocab)"
