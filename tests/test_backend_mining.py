@@ -2,7 +2,7 @@
 
 import pytest
 
-from ggufcheck.mining import backends
+from ggufcheck.mining.extractors import backends
 from ggufcheck.mining.tree import Tree
 from ggufcheck.rules.backends.support import Answer, answer_of
 

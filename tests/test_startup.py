@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import ggufcheck
-from ggufcheck.mining.symbolic.interpreter import ALWAYS_DEFINED
+from ggufcheck.mining.extractors.loader import ALWAYS_DEFINED
 from ggufcheck.model import Capabilities, Launch, Timeline
 from ggufcheck.rules import RuleContext, startup
 from support.facts import TABLE, facts_of

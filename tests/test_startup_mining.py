@@ -3,7 +3,7 @@
 import pytest
 
 from ggufcheck.mining.extractors.projectors import images
-from ggufcheck.mining.startup import Startup
+from ggufcheck.mining.extractors.startup import Startup
 from ggufcheck.mining.tree import Tree
 
 HEADER = """

@@ -5,23 +5,23 @@ from typing import NamedTuple
 
 from ..model import InputError, Timeline
 from ..model.capabilities import Changes
-from . import backends
 from .errors import update_error
 from .extractors import (
     arguments,
+    backends,
     behaviours,
     companions,
     converter,
     graphs,
     kernels,
     launching,
-    loaders,
+    loader_source,
     projectors,
     templates,
     vocabulary,
 )
-from .startup import Startup
-from .symbolic import Layouts
+from .extractors.layouts import Layouts
+from .extractors.startup import Startup
 from .tree import LIBRARY, MODELS, Features, Tree
 
 History = dict[str, dict[str, Changes]]
@@ -59,7 +59,7 @@ class Miner:
         self.failures: list[str] = []
         self._tolerant = tolerant
         self._extractors: list[Callable[[Tree], Features]] = [
-            loaders.architectures,
+            loader_source.architectures,
             behaviours.types,
             vocabulary.vocabulary,
             projectors.projectors,

@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from ggufcheck.mining.extractors.layouts import Layouts
 from ggufcheck.mining.miner import Miner, recorded_features
 from ggufcheck.mining.review.loading_path import fingerprints, suspects
 from ggufcheck.mining.review.reviewer import with_lost_facts
-from ggufcheck.mining.symbolic import Layouts
 from ggufcheck.mining.tree import Features, Tree
 from support.facts import TABLE, facts_of
 

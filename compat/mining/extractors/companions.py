@@ -7,7 +7,6 @@ common/speculative.cpp and the server's `load_model`.
 import re
 
 from .. import cpp
-from ..statements import thrown_messages
 from ..tree import PATTERNS, Features, Tree
 
 _NOT_ABOUT_THE_FILE = r"no CPU backend|failed to allocate"
@@ -28,7 +27,7 @@ def _lora(tree: Tree, set_up: str) -> dict[str, object]:
         return _lora_before_gguf(source)
     facts: dict[str, object] = {}
     checks = PATTERNS["messages"]["lora"]
-    for message in thrown_messages(loader):
+    for message in cpp.thrown_messages(loader):
         check = next((name for name, pattern in checks.items() if re.search(pattern, message)), None)
         if check:
             facts[check] = message
@@ -158,7 +157,7 @@ def _other_vocabulary(server: str, speculative: str) -> dict[str, str] | None:
     translation = cpp.find_message(server + speculative, "tokens will be translated")
     if translation:
         return {"outcome": "translated", "prints": translation}
-    for message in thrown_messages(speculative):
+    for message in cpp.thrown_messages(speculative):
         if message.startswith("draft model vocab"):
             outcome = "dropped" if re.search(_CATCHES_ERRORS, server) else "refused"
             return {"outcome": outcome, "prints": message}
@@ -183,7 +182,7 @@ def _layer_readers(speculative: str, constants: dict[str, str]) -> dict[str, obj
         code = case + "".join(cpp.block(speculative, rf"struct {cls}\b[^{{;]*") for cls in classes)
         if "target_layer_ids_n" not in code:
             continue
-        thrown = [message for message in thrown_messages(code) if re.search(_WRONG_DRAFT, message)]
+        thrown = [message for message in cpp.thrown_messages(code) if re.search(_WRONG_DRAFT, message)]
         assertion = cpp.find_message(code, r"^assert: target_layer_ids_n")
         if thrown:
             readers[name] = {"outcome": "dropped", "prints": thrown[0]}

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from .. import cpp
 from ..tree import Features, Tree
-from .loaders import find_loaders
+from .loader_source import find_loaders
 
 _ARCHITECTURE = re.compile(r"LLM_ARCH_\w+")
 _ROPE_WITH_SECTIONS = {"MROPE", "IMROPE"}

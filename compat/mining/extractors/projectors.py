@@ -9,7 +9,6 @@ import re
 from typing import NamedTuple
 
 from .. import cpp
-from ..statements import thrown_messages, unconditional
 from ..tree import Features, Tree
 
 _TYPE_SWITCH = re.compile(r"\bswitch\s*\([\w.>-]*proj_type(?:\(\))?\)\s*\{")
@@ -132,7 +131,7 @@ def projector_loader(tree: Tree) -> Features:
     if not encoders or not _TYPE_SWITCH.search(source.tensor_code):
         return {}
     loader: dict[str, object] = {"layer-tensors": _layer_tensors(source)}
-    for message in thrown_messages(code):
+    for message in cpp.thrown_messages(code):
         loader |= {name: message for name, text in _MESSAGES.items() if message.startswith(text)}
     if re.search(r"if \(!proj_type\.empty\(\)\)", source.key_code):
         loader["default-type"] = source.types.get(cpp.capture(r"projector_type proj_type = (\w+);", code))
@@ -153,7 +152,7 @@ def _encoders(source: _Source) -> dict[str, object]:
         condition = f"is_{kind}"
         if not kind or not re.search(rf"\b{condition}\b", source.key_code):
             continue
-        code = unconditional(source.key_code, true_conditions=[condition])
+        code = cpp.unconditional(source.key_code, true_conditions=[condition])
         keys = _keys(code, source)
         if "KEY_IMAGE_MEAN" in code:
             keys |= {source.macros[name]: "arr" for name in ("KEY_IMAGE_MEAN", "KEY_IMAGE_STD")}
@@ -169,10 +168,10 @@ def _types(source: _Source) -> dict[str, object]:
     for constant, name in source.types.items():
         if constant in replaced or constant not in tensor_cases:
             continue
-        code = unconditional(tensor_cases[constant])
+        code = cpp.unconditional(tensor_cases[constant])
         reads = [read for read in _TENSOR_READ.finditer(code) if read["required"] in (None, "true")]
         tensors = [tensor for read in reads if (tensor := _name(read, source)) and "{" not in tensor]
-        keys = _keys(unconditional(key_cases.get(constant, "")), source, constant)
+        keys = _keys(cpp.unconditional(key_cases.get(constant, "")), source, constant)
         types[name] = {"keys": keys, "tensors": tensors}
     return types
 
@@ -211,7 +210,7 @@ def _layer_tensors(source: _Source) -> dict[str, list[str]]:
         return {}
     without_layers += _types_with_own_layer_count(source)
     tensors = {}
-    for read in _TENSOR_READ.finditer(unconditional(cpp.body_after(loop))):
+    for read in _TENSOR_READ.finditer(cpp.unconditional(cpp.body_after(loop))):
         name = _name(read, source)
         exempt = _exempt_types(read["required"] or "true", source)
         if name and exempt is not None:

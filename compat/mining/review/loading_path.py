@@ -7,9 +7,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from .. import cpp
-from ..symbolic.checks import Check, Suspect, compact
-from ..symbolic.definitions import Definition, definitions
-from ..symbolic.syntax import text_of
+from ..cpp.index import all_functions
+from ..cpp.syntax import text_of
+from ..cpp.text import Function
+from ..extractors.loader import Check, Suspect, compact
 from ..tree import LIBRARY, MODELS, Tree
 from .refusals import Refusal, called_name, innermost_if, refusals, refusing_macros, slice_of
 
@@ -38,7 +39,7 @@ _ABOUT_THE_MODEL = re.compile(r"hparams|vocab|arch|LLM_|n_tensors|n_kv|ftype|nam
 class _Reached(NamedTuple):
     """A function that may run for the architectures of `model_classes`, or for all if that is empty."""
 
-    function: Definition
+    function: Function
     model_classes: frozenset[str]
     is_after_loading: bool
 
@@ -92,7 +93,7 @@ def _reached_functions(files: dict[str, str]) -> list[_Reached]:
     """Follow calls by name from the entries of loading, and add the set-up of the context and the graphs."""
     calls = _CallGraph({path: text for path, text in files.items() if not _ELSEWHERE.match(path)})
     for_all = calls.reachable(function for function in calls.functions if _ENTRY.fullmatch(function.name))
-    classes_by_function: dict[Definition, set[str]] = defaultdict(set)
+    classes_by_function: dict[Function, set[str]] = defaultdict(set)
     for entry in calls.functions:
         if _MODEL_CLASS.fullmatch(entry.owner) and _MODEL_ENTRY.fullmatch(entry.name):
             for function in calls.reachable([entry], known=for_all):
@@ -102,7 +103,7 @@ def _reached_functions(files: dict[str, str]) -> list[_Reached]:
     for function, classes in classes_by_function.items():
         reached[function] = _Reached(function, frozenset(classes), is_after_loading=False)
     for path, text in files.items():
-        for function in definitions(text):
+        for function in all_functions(text):
             model_class = _MODEL_CLASS.match(function.owner)
             if function in reached:
                 continue
@@ -119,13 +120,13 @@ class _CallGraph:
     """Which functions may call which. A call stands for every function of its name that it could mean."""
 
     def __init__(self, files: dict[str, str]) -> None:
-        self._path_of = {function: path for path, text in files.items() for function in definitions(text)}
+        self._path_of = {function: path for path, text in files.items() for function in all_functions(text)}
         self.functions = list(self._path_of)
-        self._by_name: dict[str, list[Definition]] = defaultdict(list)
+        self._by_name: dict[str, list[Function]] = defaultdict(list)
         for function in self.functions:
             self._by_name[function.name].append(function)
 
-    def reachable(self, entries: Iterable[Definition], known: Iterable[Definition] = ()) -> set[Definition]:
+    def reachable(self, entries: Iterable[Function], known: Iterable[Function] = ()) -> set[Function]:
         """Return the entries and all that they may call, without going into the `known` functions."""
         seen = set(known)
         found = set()
@@ -138,7 +139,7 @@ class _CallGraph:
                 pending += self._callees(function)
         return found
 
-    def _callees(self, caller: Definition) -> Iterator[Definition]:
+    def _callees(self, caller: Function) -> Iterator[Function]:
         for name in _called_names(caller.body):
             candidates = [function for function in self._by_name.get(name, []) if _may_call(caller, function)]
             # A free function in the caller's own file hides those of its name in other files.
@@ -147,7 +148,7 @@ class _CallGraph:
             yield from static or candidates
 
 
-def _may_call(caller: Definition, callee: Definition) -> bool:
+def _may_call(caller: Function, callee: Function) -> bool:
     """Tell whether a call of this function's name may mean it, and bears on whether a header loads."""
     if _WORKS_ON_DATA.fullmatch(callee.name) or (callee.owner == "llama_hparams" and callee.parameters):
         return False  # an accessor of the hyperparameters only guards its index

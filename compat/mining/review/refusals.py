@@ -9,9 +9,9 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from .. import cpp
-from ..symbolic.checks import SUSPECTED
-from ..symbolic.definitions import Definition
-from ..symbolic.syntax import parse_file, text_of
+from ..cpp.syntax import parse_file, text_of
+from ..cpp.text import Function
+from ..extractors.loader import SUSPECTED
 
 _FINGERPRINT_DIGITS = 10
 _STOPS = r"GGML_ABORT|abort|_?[eE]xit|terminate|GGML_UNREACHABLE"
@@ -32,7 +32,7 @@ _MACRO = re.compile(r"#\s*define\s+(?P<name>\w+)(?P<body>(?:.*\\\n)*.*)")
 class Refusal(NamedTuple):
     """A `throw`, an assertion, a failing `return`, or a demand for a key, a tensor or a token."""
 
-    function: Definition
+    function: Function
     node: Node
     fingerprint: str
     """A hash of its function's name, its own code and the conditions around it."""
@@ -48,7 +48,7 @@ def refusing_macros(text: str) -> frozenset[str]:
 
 
 @lru_cache(maxsize=4096)
-def refusals(function: Definition, macros: frozenset[str]) -> list[Refusal]:
+def refusals(function: Function, macros: frozenset[str]) -> list[Refusal]:
     """Return a function's refusals. A use of one of the `macros` is one too."""
     patterns = [_ALWAYS_A_REFUSAL, *(rf"\b{name}\b" for name in macros)]
     if _RETURNS_FAILURE.fullmatch(function.name):
@@ -106,7 +106,7 @@ def _is_optional_key(node: Node) -> bool:
     return called_name(node).startswith("get_") and _arguments(node)[-1:] == ["false"]
 
 
-def _repeats_demand(function: Definition, node: Node) -> bool:
+def _repeats_demand(function: Function, node: Node) -> bool:
     """Tell whether `create_tensor` only looks again for the tensor that it was asked for."""
     looks_for_tensor = function.name == "create_tensor" and called_name(node).startswith("require_")
     return looks_for_tensor and not re.search(r'"|LLM_TENSOR_', text_of(node))
@@ -117,7 +117,7 @@ def _is_in_handler(node: Node) -> bool:
     return any(parent.type == "catch_clause" for parent, _child in _ancestors(node))
 
 
-def _fingerprint(function: Definition, node: Node) -> str:
+def _fingerprint(function: Function, node: Node) -> str:
     conditions = []
     for parent, child in _ancestors(node):
         # An else-if stands for its own condition alone, so that a chain of names may grow.

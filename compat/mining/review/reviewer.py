@@ -13,8 +13,8 @@ from ...runtimes.data_directory import DataDirectory
 from ...runtimes.support_table import UPSTREAM
 from ...util.formatting import format_list
 from ..errors import update_error
+from ..extractors.layouts import Layouts
 from ..miner import MISREAD_FIX, Miner, check_plausible, recorded_features, single_build
-from ..symbolic import Layouts
 from ..tree import Features, Tree
 from .loading_path import suspects
 from .reviewed import reviewed

@@ -1,4 +1,23 @@
-"""Interprets the loader of every architecture in a tree, and states once what most of them share."""
+"""Derives from a build's loader the keys, constraints and tensors that each architecture needs.
+
+The loader's C++ is interpreted on symbols instead of on a model file. Take this made-up loader:
+
+    ml.get_key(LLM_KV_EXPERT_COUNT, hparams.n_expert, false);
+    for (int i = 0; i < n_layer; ++i) {
+        if (hparams.n_expert > 0) {
+            layers[i].gate = create_tensor(tn(LLM_TENSOR_FFN_GATE_INP, "weight", i), {n_embd}, 0);
+        }
+    }
+
+1. `loader_source.py` cuts the architecture's code out of the tree, and `loader.py` runs it.
+2. `get_key` has no file to read. Its model in `loader_calls.py` records a demand (an optional key), and sets
+   the variable to the formula `key('.expert_count', 0)`.
+3. The loop's body runs once, with the symbol `i` as its counter, and both sides of the `if` run.
+4. `create_tensor` records a demand for `blk.{}.ffn_gate_inp.weight`, with its shape, the loop's bounds
+   and the branch's condition. A `throw` or an assertion would record a refusal in the same way.
+5. Each demand is written down as a clause of the support table (see docs/table.md). A call that cannot be
+   followed becomes an `opaque` clause. What most architectures share is stated once.
+"""
 
 import json
 import re
@@ -8,19 +27,16 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from .. import cpp
+from ..cpp.clauses import Clauses, write_clauses
+from ..cpp.index import Answers, SourceIndex
+from ..cpp.syntax import UNEXPECTED_SYNTAX
 from ..errors import update_error
-from ..extractors.loaders import OWN_PART, Architecture, find_loaders
 from ..tree import Features, Tree
-from .checks import Check, Suspect
-from .clauses import Clauses, write_clauses
-from .graphs import GraphAssertions
-from .interpreter import ALWAYS_DEFINED, LoaderInterpreter, SharedCode
-from .lookup import Answers, SourceIndex
+from .loader import ALWAYS_DEFINED, Check, Loader, SharedCode, Suspect
+from .loader_source import OWN_PART, Architecture, GraphAssertions, find_loaders
 
 _SHARED_LAYOUT = "layout/_shared"
 _NOT_FOLLOWED = "opaque the whole loader"
-# What the interpreter raises on syntax of a shape that it does not expect.
-_UNEXPECTED_SYNTAX = (AttributeError, IndexError, KeyError, RecursionError, TypeError, ValueError)
 # const int n_layer = hparams.n_layer;
 _HPARAM_COPY = re.compile(r"(?m)^    (?:const )?\w+ *&? *\w+ *= *(?:model\.)?hparams[\w.()]*;")
 
@@ -54,7 +70,7 @@ class Layouts:
         if tree["tensor-loader"]:  # a fork's loader, which the interpreter cannot follow
             return {}
         loaders = find_loaders(tree)
-        index = SourceIndex(tree, loaders)
+        index = SourceIndex(tree)
         graphs = GraphAssertions(tree)
         shared_code = SharedCode(
             hparams=_without_indentation(loaders.shared_hparams),
@@ -158,7 +174,7 @@ def _interpret(
     architecture: Architecture, shared_code: SharedCode, index: SourceIndex, suspects: list[Suspect]
 ) -> _Layout:
     lookups = index.start_recording()
-    interpreter = LoaderInterpreter(index, architecture)
+    interpreter = Loader(index, architecture)
     try:
         interpreter.load(shared_code, suspects)
         clauses = write_clauses(interpreter.demands, interpreter.definitions, ALWAYS_DEFINED)
@@ -166,7 +182,7 @@ def _interpret(
             suspect: write_clauses(demands, interpreter.definitions, always_defined=())
             for suspect, demands in interpreter.suspected.items()
         }
-    except _UNEXPECTED_SYNTAX:
+    except UNEXPECTED_SYNTAX:
         clauses = {_NOT_FOLLOWED: {"tensors": True}}
         suspected = {suspect: {} for suspect in suspects}
     # An architecture's own tensors stay in its file, in its order, however usual they are.

@@ -1,7 +1,7 @@
 """Finds things in C and C++ text without parsing it: functions, if-else chains, cases, tables, messages."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,6 +16,10 @@ _LABEL_OR_BRACE = re.compile(rf"{_LITERAL}|[{{}}]|\bcase\s+(?P<case>\w+)\s*:|\b(
 # Adjacent literals, which the compiler joins: "got %" PRId64 " rows"
 _JOINED_LITERALS = re.compile(rf"{STRING}(?:\s*(?:{STRING}|PRI\w+))*|{_CHARACTER}")
 _BRANCH_HEAD = re.compile(r"\s*(?:else\b)?\s*(?P<if>if\s*(?=\())?")
+# What follows the parameters of a definition: perhaps a constructor's initializers, and then the body.
+_BEFORE_BODY = re.compile(r"\s*(?:const\s*)?(?:override\s*)?(?P<initializers>:[^;]*?[)}]\s*(?=\{\s*\n))?\{")
+# static int owner::name
+_SIGNATURE = re.compile(r"(?P<before>.*?)(?:\b(?P<owner>[\w:]+)::)?(?P<name>\w*)\s*", re.DOTALL)
 _ELSE = re.compile(r"\s*else\b")
 _ENDS_WITH_JUMP = re.compile(r"\b(?:break|return\b[^;]*|throw\b[^;]*|GGML_ABORT\([^;]*);[\s};]*$")
 
@@ -25,6 +29,26 @@ class IfBranch(NamedTuple):
 
     condition: str
     body: str
+
+
+class Function(NamedTuple):
+    """A function's source text. `owner` is its class, such as "llama_vocab::impl", or "" if it has none."""
+
+    owner: str
+    name: str
+    parameters: str
+    body: str
+    return_type: str = ""
+
+
+class FoundFunction(NamedTuple):
+    """A function, and where it lies in a text."""
+
+    function: Function
+    before: str
+    """What stands on its line before its owner and its name."""
+    start: int
+    end: int
 
 
 def without_comments(text: str) -> str:
@@ -72,12 +96,41 @@ def block(text: str, head: str) -> str:
     return body_after(match)
 
 
+# Functions
+
+
+def find_functions(text: str, name: str) -> Iterator[FoundFunction]:
+    """Yield each definition whose name ends with a match of this pattern, but none inside another."""
+    mention = re.compile(rf"(?:{name})\s*\(")
+    position = 0
+    while head := mention.search(text, position):
+        position = head.end()
+        parameters_end = closing(text, position - 1)
+        opening = _BEFORE_BODY.match(text, parameters_end)
+        if not opening:
+            continue
+        line_start = text.rfind("\n", 0, head.start()) + 1
+        signature = _SIGNATURE.fullmatch(text, line_start, position - 1)
+        assert signature
+        owner = signature["owner"] or ""
+        if opening["initializers"] and not owner.endswith(signature["name"]):  # as in `a ? f(b) : g(c)) {`
+            continue
+        found = Function(
+            owner=owner,
+            name=signature["name"],
+            parameters=text[position : parameters_end - 1],
+            body=body_after(opening),
+            return_type=capture(r"(\w+)\s*$", signature["before"]),
+        )
+        position = opening.end() - 1 + len(found.body)
+        yield FoundFunction(function=found, before=signature["before"], start=head.start(), end=position)
+
+
 def function(text: str, *names: str) -> str:
     """Return the body of the first of these functions that the text defines; or "". Names are patterns."""
     for name in names:
-        body = block(text, rf"{name}\s*\((?:[^;()]|\([^;()]*\))*\)\s*(?:const)?")
-        if body:
-            return body
+        for found in find_functions(text, name):
+            return found.function.body
     return ""
 
 
@@ -240,3 +293,68 @@ def find_messages(text: str, patterns: dict[str, str]) -> dict[str, str]:
         if message:
             found[name] = message
     return found
+
+
+# Single statements
+
+_THROW = re.compile(r"throw std::\w+\(")
+_FORMAT_CALL = re.compile(rf"\w*format\(\s*(?P<literals>(?:{STRING}\s*)+)")
+_CONTROL = re.compile(
+    rf"{STRING}|\b(?P<keyword>if|for|while|switch)\s*\(|(?P<lambda>\[&?\])\s*\(|\b(?P<else>else)\b(?!\s*if\b)"
+)
+_JUMP = re.compile(r"\b(?:break|continue|return)\b")
+
+
+def thrown_messages(code: str) -> list[str]:
+    """Return the text of every exception that the code throws, as a printf format."""
+    return [_as_format(body_after(head)[1:-1]) for head in _THROW.finditer(code)]
+
+
+def _as_format(argument: str) -> str:
+    """Turn `format("got %d", n)` or `"got " + name` into a format."""
+    call = _FORMAT_CALL.match(argument.strip())
+    if call:
+        return "".join(strings(call["literals"])).removeprefix("%s: ").strip()
+    text = ""
+    for piece in re.split(rf"({STRING})", argument):
+        if piece.startswith('"'):
+            text += unquote(piece)
+        elif piece.strip():
+            text += "%s"
+    return text.strip()
+
+
+def unconditional(code: str, true_conditions: Collection[str] = ()) -> str:
+    """Return the statements that always run: those outside branches, loops and lambdas.
+
+    The body of an `if` is kept if its condition is one of `true_conditions`. The result ends at the first
+    branch that may jump past what follows it.
+    """
+    kept = ""
+    position = 0
+    while control := _CONTROL.search(code, position):
+        if not control.lastgroup:  # a string literal
+            kept += code[position : control.end()]
+            position = control.end()
+            continue
+        kept += code[position : control.start()]
+        body_start = control.end()
+        if not control["else"]:
+            body_start = closing(code, control.end() - 1)
+        condition = code[control.end() : body_start - 1].strip()
+        position = _end_of_body(code, body_start)
+        body = code[body_start:position]
+        is_branch = control["keyword"] == "if" or control["else"]
+        if is_branch and condition in true_conditions:
+            kept += unconditional(body, true_conditions)
+        elif is_branch and _JUMP.search(body):
+            return kept
+    return kept + code[position:]
+
+
+def _end_of_body(code: str, start: int) -> int:
+    """Return the index after the block, or the single statement, that follows a control's head."""
+    first = re.compile(r"[{;]|\Z").search(code, start)
+    if first and first.group() == "{":
+        return closing(code, first.start())
+    return first.end() if first else len(code)

@@ -54,6 +54,10 @@ class Syntax:
             yield from child.walk()
 
 
+UNEXPECTED_SYNTAX = (AttributeError, IndexError, KeyError, RecursionError, TypeError, ValueError)
+"""What code that walks a syntax tree raises on one of a shape that it does not expect."""
+
+
 class ParsedFunction(NamedTuple):
     """A function's syntax. If it could not be parsed, `body` has the kind "ERROR"."""
 

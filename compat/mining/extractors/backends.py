@@ -9,12 +9,12 @@ from functools import lru_cache
 from typing import Any
 
 from .. import cpp
+from ..cpp.index import functions_named
+from ..cpp.text import Function
 from ..symbolic.formulas import format_term
 from ..symbolic.terms import Term, all_of, any_of, apply, choose, negate, operation
 from ..tree import Features, Tree
-from .expressions import among
-from .predicates import Function, refusal
-from .questions import CARDS, QUESTIONS, trait
+from .backend_support import CARDS, QUESTIONS, among, refusal, trait
 
 Facts = dict[str, Any]
 _Helpers = tuple[tuple[str, Function], ...]
@@ -118,15 +118,13 @@ def _refusals(backend: str, source: str, *function_names: str) -> Facts:
 
 
 def _cut_out(source: str, name: str) -> Function | None:
-    """Find a function's definition by its layout: it starts at a line's start, and so does its last brace."""
-    for mention in re.finditer(rf"{name}\(([^;{{}}]*)\)\s*\{{", source):
-        line_start = source.rfind("\n", 0, mention.start()) + 1
-        end = source.find("\n}", mention.end())
-        if not source[line_start].isspace() and end >= 0:
-            return Function(
-                parameters=mention.group(1), body=cpp.without_comments(source[mention.end() : end])
-            )
-    return None
+    """Find a function in a file that still has its comments."""
+    if name not in source:
+        return None
+    return next(iter(functions_named(_without_comments(source), name)), None)
+
+
+_without_comments = lru_cache(maxsize=4)(cpp.without_comments)
 
 
 @lru_cache(maxsize=8)
@@ -160,7 +158,7 @@ def _helpers_of(body: str, source: str, found: dict[str, Function]) -> dict[str,
 def _formula(backend: str, question: str, body: str, helpers: _Helpers) -> str:
     def compiled_with(macros: tuple[str, ...]) -> Term:
         functions = {name: helper._replace(body=_define(helper.body, macros)) for name, helper in helpers}
-        return refusal(_define(body, macros), functions, {**CARDS[backend], **QUESTIONS[question]})
+        return refusal(_define(body, macros), functions, CARDS[backend], QUESTIONS[question])
 
     macros = _MACROS.get(backend, ())
     with_option = compiled_with((*macros, _ALL_QUANTS))

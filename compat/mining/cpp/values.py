@@ -1,11 +1,17 @@
 """What a C++ expression can evaluate to, besides a term."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from . import terms
-from .syntax import Syntax
-from .terms import UNKNOWN, Operation, Term
+from ..symbolic import terms
+from ..symbolic.terms import UNKNOWN, Operation, Term
+from .syntax import Syntax, parse
+from .text import Function
+
+LOCAL = "#"
+"""How the path of a local variable starts."""
+_INTEGER_TYPE = re.compile(r"\b(?:u?int\d*(?:_t)?|size_t|unsigned)\b(?!\s*>)")
 
 
 class Variable(NamedTuple):
@@ -51,6 +57,12 @@ class Aggregate:
     items: tuple["Value", ...]
     names: tuple[str, ...] = ()
 
+    def member(self, name: str) -> "Value":
+        """Return a member's value, which is unknown if there is no such member."""
+        if name not in self.names:
+            return UNKNOWN
+        return self.items[self.names.index(name)]
+
 
 @dataclass(frozen=True, eq=False)
 class Closure:
@@ -59,7 +71,13 @@ class Closure:
     parameters: list[Syntax]
     body: Syntax
     scope: dict[str, Variable]
-    in_hparams: bool = False  # it is a method of llama_hparams, or lies inside one
+    this: str = ""  # the path of the struct whose method it is, or lies inside; "" is the model
+
+    @classmethod
+    def of(cls, function: Function, this: str = "") -> "Closure":
+        """Parse a function or a method."""
+        parsed = parse(function.body, function.parameters)
+        return cls(parameters=parsed.parameters, body=parsed.body, scope={}, this=this)
 
 
 Value: TypeAlias = Term | Array | TensorName | Aggregate | Closure
@@ -130,3 +148,22 @@ def select(condition: Term, then: Value, otherwise: Value) -> Value:
     if isinstance(then, TensorName) and then == otherwise:
         return then
     return terms.choose(condition, as_term(then), as_term(otherwise))
+
+
+def convert(value: Value, declared_type: str) -> Value:
+    """Convert a value as assigning it to a variable of this type would."""
+    if declared_type == "bool" and isinstance(value, Operation | int):
+        return terms.truth(value)
+    if _INTEGER_TYPE.search(declared_type) and not is_array_type(declared_type):
+        if isinstance(value, float):
+            return int(value)
+        if isinstance(value, Operation) and terms.may_be_fractional(value):
+            return terms.operation("int", value)
+    return value
+
+
+def cast(value: Value, target_type: str) -> Value:
+    """Convert a value as an explicit cast would."""
+    if target_type in ("float", "double"):
+        return terms.apply("*", as_term(value), 1.0)
+    return convert(value, target_type)

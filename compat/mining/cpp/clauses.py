@@ -2,17 +2,28 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TypeAlias
 
-from .formulas import format_term
-from .state import Demand
-from .terms import LOOP_COUNTERS, Operation, Term
+from ..symbolic.formulas import format_term
+from ..symbolic.terms import LOOP_COUNTERS, Bounds, Operation, Term
 
 Clauses: TypeAlias = dict[str, object]
 """Each clause's name, such as "key .block_count", with its fields as JSON values."""
 
 _DEFAULT_FIELDS = {"required": "1", "skipped": "0", "again": "0", "reshaped": "0", "when": "1"}
 _PLAIN_FIELDS = ("form", "type", "tensors", "anything")  # all others hold formulas
+
+
+@dataclass
+class Demand:
+    """What the code asks of a file or a launch. Each becomes a clause; docs/table.md lists the kinds."""
+
+    kind: str
+    subject: str
+    condition: Term
+    loops: tuple[Bounds, ...]  # those around it, outermost first
+    details: dict[str, object]
 
 
 def write_clauses(
