@@ -163,7 +163,8 @@ def _conditional_expression(interpreter: Interpreter, expression: Syntax) -> Val
 def _has_side_effect(interpreter: Interpreter, expression: Syntax) -> bool:
     if _HAS_SIDE_EFFECT.search(expression.text):
         return True
-    return not interpreter.this and bool(_CALL_OF_A_HELPER.search(expression.text))
+    may_call_helper = interpreter.helpers_have_effects and not interpreter.this
+    return may_call_helper and bool(_CALL_OF_A_HELPER.search(expression.text))
 
 
 def _short_circuit(interpreter: Interpreter, op: str, left: Term, right: Syntax) -> Value:

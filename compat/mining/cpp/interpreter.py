@@ -63,6 +63,8 @@ class Interpreter:
     calls: ClassVar[Calls] = CALLS
     expressions: ClassVar[Expressions] = EXPRESSIONS
     statements: ClassVar[Statements] = STATEMENTS | LOOPS
+    helpers_have_effects: ClassVar[bool] = True
+    """Whether a function that the code calls may change a variable or make a demand."""
 
     def __init__(self) -> None:
         self.branch: Branch | None = Branch()  # None in code that nothing reaches

@@ -68,7 +68,7 @@ def _for_range_loop(interpreter: Interpreter, statement: Syntax) -> None:
     if isinstance(items, Aggregate):
         _unroll(interpreter, declarator, items, statement["body"])
         return
-    is_given = key_that_fills(items)
+    is_given = _key_that_fills(items)
     if not isinstance(items, Array) or is_given is None:
         _loop_over(interpreter, statement, items)
         return
@@ -221,7 +221,7 @@ def _counter_name(loop: Syntax) -> str | None:
     return name
 
 
-def key_that_fills(items: Value) -> Term | None:
+def _key_that_fills(items: Value) -> Term | None:
     """For an array of unknown size that an optional key fills, return the condition that the key is given."""
     if not isinstance(items, Array) or items.size is not UNKNOWN:
         return None

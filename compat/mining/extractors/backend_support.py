@@ -309,6 +309,7 @@ def _is_quantized(backend: _Backend, arguments: list[Syntax]) -> Value:
 class _Backend(Interpreter):
     """An interpreter of functions that answer yes or no, whose symbols are the operands."""
 
+    helpers_have_effects = False
     calls: ClassVar[Calls] = {"ggml_is_quantized": _is_quantized}
     statements: ClassVar[Statements] = {
         **Interpreter.statements,

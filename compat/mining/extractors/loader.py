@@ -198,7 +198,11 @@ class Loader(Interpreter):
     """The interpreter of one architecture. After `load`, the results are in `demands` and `definitions`."""
 
     calls: ClassVar[Calls] = {**loader_calls.LOADER_CALLS, SUSPECTED.removesuffix("();"): _suspected_refusal}
-    statements: ClassVar[Statements] = {**Interpreter.statements, "throw_statement": _throw_statement}
+    statements: ClassVar[Statements] = {
+        **Interpreter.statements,
+        "throw_statement": _throw_statement,
+        "for_range_loop": loader_calls.range_loop,
+    }
     expressions: ClassVar[Expressions] = {
         **Interpreter.expressions,
         "field_expression": _field_expression,

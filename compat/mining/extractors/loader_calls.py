@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ..cpp.calls import CALLS, NAMES_KEY_OR_TENSOR, container_method, first_argument, invalidate_outputs
 from ..cpp.interpreter import Branch, Calls
+from ..cpp.loops import LOOPS, run_loop
 from ..cpp.syntax import Syntax, parse
 from ..cpp.text import Function
 from ..cpp.values import (
@@ -23,9 +24,10 @@ from ..cpp.values import (
     as_tensor_name,
     as_term,
     is_array_type,
+    is_map_or_set_type,
 )
 from ..symbolic import terms
-from ..symbolic.terms import INDEX, UNKNOWN, Term
+from ..symbolic.terms import INDEX, UNKNOWN, Bounds, Operation, Term
 from . import loader_source
 
 if TYPE_CHECKING:
@@ -56,7 +58,10 @@ _OF_A_LIBRARY = re.compile(
     r"std::.*|gg(?:ml|uf)_\w+|GGML_(?:PAD|MIN|MAX)|\w+_cast|u?int\d*(?:_t)?|unsigned|LLM_(?:TN|KV)"
     r"|(?:sqrt|log|log2|exp|pow|round|floor|ceil|f?abs|fmax|fmin|l?lround)f?|isnan"
     r"|str(?:n?cmp|len|str)|mem(?:set|cpy)|snprintf"
-)
+)  # These two are matched against code without white space.
+_INSERTS_UNLESS_NEGATIVE = re.compile(r"\{?if\((?P<item>\w+)>=0\)\{?(?P<set>\w+)\.insert\((?P=item)\);\}*")
+_CHANGES_OR_LEAVES = re.compile(r"[^=!<>]=[^=]|\+\+|--|break|continue|return")
+
 
 # Functions that are followed
 
@@ -290,6 +295,92 @@ def _is_readable(key: str, form: str | None) -> Term:
     if form == "unless-array":
         return terms.all_of(is_present, terms.negate(is_array))
     return is_present
+
+
+# Sets, with which a loader counts the different items of a key
+
+
+def range_loop(loader: Loader, loop: Syntax) -> None:
+    """Run a range loop, which may fill a set with a key's items or test the items of such a set."""
+    if not _fill_set(loader, loop) and not _test_set(loader, loop):
+        LOOPS["for_range_loop"](loader, loop)
+
+
+def _fill_set(loader: Loader, loop: Syntax) -> bool:
+    """Run `for (auto x : items) if (x >= 0) set.insert(x);`. Return whether the loop is that.
+
+    The set must be empty, and the array must hold a key's items and be negative elsewhere.
+    """
+    insertion = _INSERTS_UNLESS_NEGATIVE.fullmatch("".join(loop["body"].text.split()))
+    if not insertion or insertion["item"] != loop["declarator"].text.lstrip("& "):
+        return False
+    target = loader.scope.get(insertion["set"])
+    if not target or loader.loops or loader.read(target) != Array(UNKNOWN, size=0):
+        return False
+    array = loader.variable_of(loop["right"])
+    if not array or not loader.type_of(array.path).startswith("std::array<int32_t"):
+        return False
+    key = _key_in_negative_array(loader.read(array))
+    if key is None or loop["type"].text not in ("auto", "int", "int32_t"):
+        return False
+    loader.write(target, Array(UNKNOWN, size=_if_listed("distinct", key)))
+    return True
+
+
+def _key_in_negative_array(items: Value) -> Term | None:
+    """Return the key that `get_arr` has read into an array which was all negative before."""
+    if not isinstance(items, Array) or not isinstance(items.element, Operation) or items.element.op != "if":
+        return None
+    condition, item, default = items.element.operands
+    if not isinstance(item, Operation) or item.op != "item" or not isinstance(default, int) or default >= 0:
+        return None
+    key, position = item.operands
+    is_in_key = terms.apply("<", INDEX, terms.operation("count", key))
+    if position is not INDEX or condition is not terms.all_of(terms.operation("listed", key), is_in_key):
+        return None
+    return key
+
+
+def _test_set(loader: Loader, loop: Syntax) -> bool:
+    """Run a loop that only throws for some items of a set that `_fill_set` made. Return whether it is that.
+
+    It goes through the key's items instead, since meeting one of them twice changes nothing.
+    """
+    variable = loader.scope.get(loop["right"].text)
+    if (
+        not variable
+        or not is_map_or_set_type(loader.type_of(variable.path))
+        or not _only_throws(loop["body"])
+    ):
+        return False
+    items = loader.read(variable)
+    if not isinstance(items, Array) or not isinstance(items.size, Operation) or items.size.op != "if":
+        return False
+    _, size, _ = items.size.operands
+    if not isinstance(size, Operation) or items.size is not _if_listed("distinct", size.operands[0]):
+        return False
+    (key,) = size.operands
+
+    def declare_item(counter: Operation) -> None:
+        item = terms.operation("item", key, counter)
+        loader.bind(loop["declarator"], item)
+        loader.run_either(terms.apply("<", item, 0), then=partial(loader.jump, "continue"))
+
+    run_loop(loader, Bounds(0, _if_listed("count", key)), loop["body"], declare_item)
+    return True
+
+
+def _only_throws(body: Syntax) -> bool:
+    """Tell whether a block is one `if` without an `else`, whose own block ends with a `throw`."""
+    match body.children:
+        case [test] if test.kind == "if_statement" and "alternative" not in test.fields:
+            throws = [step.kind for step in test["consequence"].children[-1:]] == ["throw_statement"]
+            return throws and not _CHANGES_OR_LEAVES.search("".join(test.text.split()))
+    return False
+
+
+def _if_listed(function: str, key: Term) -> Term:
+    return terms.choose(terms.operation("listed", key), terms.operation(function, key), 0)
 
 
 # Tensors
