@@ -61,6 +61,11 @@ def test_helpers_and_lambdas_are_followed():
     assert flash_attention(code, helper, v_type="Q4_0").refused
 
 
+def test_a_variable_that_a_branch_sets_is_followed():
+    code = "bool fine = true; if (op->src[1]->ne[0] > 128) { fine = false; } return fine;"
+    assert [flash_attention(code, k_size=size).refused for size in (128, 256)] == [False, True]
+
+
 def test_a_compile_option_is_named():
     code = """#ifndef GGML_CUDA_FA_ALL_QUANTS
         if (op->src[1]->type != op->src[2]->type) { return false; }
@@ -76,6 +81,9 @@ def test_a_compile_option_is_named():
         "for (int i = 0; i < 3; i++) { if (op->src[i]->ne[0] == 7) return false; } return true;",
         "bool fine = true; if (is_old(dev)) { fine = false; } return fine;",
         "bool fine = true; find_out(&fine); return fine;",
+        "bool fine = true; while (is_old(dev)) { find_out(&fine); } return fine;",
+        "bool fine = true; switch (age(dev)) { case 1: fine = false; break; default: break; } return fine;",
+        "if (is_old(dev)) { return true; } return false;",
         "return true +* ;",
     ],
 )

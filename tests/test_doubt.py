@@ -61,8 +61,8 @@ class Project:
         repository = Repository(self.original)
         return update(self.table, repository, snapshots, self.folder / "updated", judge=judge).timeline
 
-    def verdict(self, timeline, architecture="alpha", pre_tokenizer="one", tensors=None):
-        keys = {"embedding_length": 32, "block_count": 1, "attention.head_count": 1}
+    def verdict(self, timeline, architecture="alpha", pre_tokenizer="one", tensors=None, keys=None):
+        keys = {"embedding_length": 32, "block_count": 1, "attention.head_count": 1, **(keys or {})}
         metadata = {f"{architecture}.{key}": value for key, value in keys.items()}
         metadata["general.architecture"] = architecture
         metadata["tokenizer.ggml.model"] = "gpt2"
@@ -157,11 +157,47 @@ def test_a_count_that_a_loop_makes_can_be_a_size(project):
     assert verdicts == ["ok", "fails"]
 
 
+SET_OF_ITEMS = """
+std::array<int32_t, 8> slots;
+slots.fill(-1);
+ml.get_arr(LLM_KV_SLOTS, slots, false);
+std::set<int> used;
+for (const auto slot : slots) { if (slot >= 0) { used.insert(slot); } }
+for (const auto slot : used) { if (slot > used.size()) { throw std::runtime_error("a gap"); } }
+"""
+
+
+def verdicts_on_items(project, code, *item_lists):
+    new_key = '{ LLM_KV_SLOTS, "%s.slots" }, { LLM_KV_HEADS,'
+    timeline = project.as_tree({OPTIONAL_UP: code, "{ LLM_KV_HEADS,": new_key})
+    keys = [{"slots": {"type": "i32", "value": items}} if items else {} for items in item_lists]
+    return [project.verdict(timeline, keys=own_keys) for own_keys in keys]
+
+
+def test_a_set_counts_the_different_items_of_a_key(project):
+    verdicts = verdicts_on_items(project, SET_OF_ITEMS, [], [-1, 2, 1], [-1, 2, 2])
+    assert verdicts == ["ok", "ok", "fails"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("slot >= 0", "slot >= 2"),
+        ("fill(-1)", "fill(0)"),
+        ("<int32_t", "<uint32_t"),
+        ("used;", "used; used.insert(5);"),
+        ("insert(slot)", "insert(slot + 1)"),
+    ],
+)
+def test_a_set_that_is_filled_in_another_way_is_unknown(project, old, new):
+    assert verdicts_on_items(project, SET_OF_ITEMS.replace(old, new), [-1, 2, 2]) == ["unknown"]
+
+
 def test_an_extractor_that_raises_is_doubt_for_a_tree_and_an_error_for_an_update(project, monkeypatch):
     def projectors(tree):
         raise KeyError("LLM_KV_NEW")
 
-    monkeypatch.setattr(miner, "projectors", projectors)
+    monkeypatch.setattr(miner.projectors, "projectors", projectors)
     assert project.verdict(project.as_tree({})) == "unknown"
     with pytest.raises(InputError, match="'projectors' fails on this source, with KeyError"):
         update(None, Repository(project.original), {}, project.folder / "updated")

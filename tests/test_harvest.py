@@ -90,7 +90,7 @@ def test_a_table_that_empties_or_shrinks_sharply_fails_and_leaves_the_old_one(tm
 
 def test_a_loader_that_cannot_be_followed_fails_the_update(tmp_path, mine, monkeypatch):
     commit(tmp_path / "repo", TWO)
-    monkeypatch.setattr("ggufcheck.mining.symbolic.state.SymbolicState.freeze_hparams", lambda run: [][0])
+    monkeypatch.setattr("ggufcheck.mining.extractors.loader.Loader.freeze_hparams", lambda run: [][0])
     with pytest.raises(InputError, match="cannot be followed"):
         mine()
 

@@ -1,6 +1,7 @@
 """The cache of mined source trees, and how git is run."""
 
 import logging
+import re
 import shutil
 import subprocess
 import tempfile
@@ -9,6 +10,7 @@ import pytest
 
 from ggufcheck.mining import Repository, copy_sources, mine_tree, sourcetree
 from ggufcheck.mining.miner import Miner
+from ggufcheck.mining.tree import PATTERNS
 from ggufcheck.model import InputError
 from ggufcheck.services.known_models import wrong_verdicts
 from support.facts import TABLE
@@ -44,8 +46,8 @@ def test_a_result_is_reused_until_the_sources_or_the_miner_change(mine, sources,
         file.write("// edited\n")
     assert [mine(), mine()] == ["mined", "cached"]
     code = sourcetree._miner_code()
-    assert "extractors/loaders.py" in code
-    monkeypatch.setattr(sourcetree, "_miner_code", lambda: code | {"extractors/loaders.py": b""})
+    assert "extractors/loader.py" in code
+    monkeypatch.setattr(sourcetree, "_miner_code", lambda: code | {"extractors/loader.py": b""})
     assert mine() == "mined"
 
 
@@ -97,6 +99,13 @@ def test_git_commands_are_logged_without_a_urls_secrets(tmp_path, caplog):
     with caplog.at_level(logging.INFO, "ggufcheck"):
         Repository(tmp_path).git("config", "remote.origin.url", "https://me:sesame@git.test/r?key=sesame")
     assert caplog.text.rstrip().endswith("config remote.origin.url https://git.test/r")
+
+
+def test_the_patterns_are_well_formed_and_name_only_known_roles():
+    for table in (*PATTERNS["markers"].values(), *PATTERNS["checks"].values()):
+        for name, entry in table.items():
+            assert re.compile(entry["pattern"])
+            assert set(entry["roles"]) <= PATTERNS["roles"].keys(), name
 
 
 def test_an_empty_source_is_not_the_working_directory(tmp_path):

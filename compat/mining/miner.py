@@ -73,7 +73,7 @@ class Miner:
             templates.template_flags,
             kernels.operations,
             kernels.kernels,
-            kernels.kernel_checks,
+            behaviours.checks,
             graphs.graph_traits,
             graphs.graph_checks,
             graphs.gating,

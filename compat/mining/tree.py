@@ -11,6 +11,7 @@ Features = dict[str, dict[str, Any]]
 """What an extractor finds: by kind, then by name, a JSON value. For example {"limit": {"dimensions": 4}}."""
 
 _CPP_SUFFIXES = (".c", ".cc", ".cpp", ".h", ".hpp", ".inc")
+_GPU_SUFFIXES = (".cu", ".m")
 PATTERNS = read_knowledge("patterns.json")
 """Where to look and what for. data/schemas/patterns.json describes it."""
 ROLES: dict[str, list[str]] = PATTERNS["roles"]
@@ -60,14 +61,6 @@ class Tree:
                 return self._text(path)
         return ""
 
-    def with_comments(self, role: str) -> str:
-        """Return a file's text as it is, which saves time if only a small part of a huge file is needed."""
-        for path in ROLES[role]:
-            self.consulted.add(path)
-            if path in self.files:
-                return self._decoded(path)
-        return ""
-
     def models(self) -> list[str]:
         """Return the text of every file in src/models."""
         self.consulted.add(MODELS)
@@ -88,16 +81,13 @@ class Tree:
         """Tell whether any of the C++ files has this text outside a comment."""
         return any(text in self._text(path) for path in self.files if path.endswith(_CPP_SUFFIXES))
 
-    def _decoded(self, path: str) -> str:
-        return self.read(self.files[path]).decode("utf-8", "replace").replace("\r\n", "\n")
-
     def _text(self, path: str) -> str:
         content_id = self.files[path]
         cached = self._texts.get(path)
         if cached and cached.content_id == content_id:
             return cached.text
-        text = self._decoded(path)
-        if path.endswith(_CPP_SUFFIXES):
+        text = self.read(content_id).decode("utf-8", "replace").replace("\r\n", "\n")
+        if path.endswith((*_CPP_SUFFIXES, *_GPU_SUFFIXES)):
             text = without_comments(text)
         self._texts[path] = _CachedText(content_id=content_id, text=text)
         return text

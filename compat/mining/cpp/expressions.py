@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from ..symbolic import terms
 from ..symbolic.terms import UNKNOWN, Operation, Term
+from . import unquote
 from .syntax import Syntax
-from .text import unquote
 from .values import (
     Aggregate,
     Array,

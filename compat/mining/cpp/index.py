@@ -11,10 +11,9 @@ from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 from tree_sitter import Node
 
-from .. import cpp
 from ..tree import Tree
+from . import Function, block, enumerators, find_functions, find_message, name_table
 from .syntax import parse_file, text_of
-from .text import Function, find_functions
 
 Roles: TypeAlias = tuple[str, ...]
 """The files to look in, in order."""
@@ -115,12 +114,12 @@ class SourceIndex:
     @recorded
     def name(self, role: str, table: str, constant: str) -> str | None:
         """Return the name that a global table gives a constant."""
-        return cpp.name_table(self.tree[role], table).get(constant)
+        return name_table(self.tree[role], table).get(constant)
 
     @recorded
     def message(self, role: str, pattern: str) -> str | None:
         """Return the first message of a file in which the pattern matches."""
-        return cpp.find_message(self.tree[role], pattern)
+        return find_message(self.tree[role], pattern)
 
     @recorded
     def library_functions(self, name: str) -> list[Function]:
@@ -161,7 +160,7 @@ def struct(text: str, name: str) -> Struct:
     """Read a struct. It comes out empty if the text does not define it."""
     if name not in text:
         return Struct(members={}, methods={})
-    body = cpp.block(text, rf"struct {re.escape(name)}\b[^;{{()]*")
+    body = block(text, rf"struct {re.escape(name)}\b[^;{{()]*")
     # Methods are cut out first, so that their local variables are not taken for members.
     methods = {}
     without_methods = ""
@@ -188,7 +187,7 @@ def _numbers(text: str) -> dict[str, int]:
     for macro, flag, number, shift in _NUMBER.findall(text):
         values[macro or flag] = int(number) << int(shift or 0)
     for body in re.findall(r"\benum (?:llama_\w+|llm_expert\w+) (\{[^}]*\})", text):
-        values |= cpp.enumerators(body)
+        values |= enumerators(body)
     return values
 
 

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Literal
 
 from ..symbolic import terms
 from ..symbolic.terms import INDEX, UNKNOWN, Bounds, Operation, Term
+from . import Function
 from .calls import CALLS, container_method, evaluate_call
 from .clauses import Demand
 from .expressions import EXPRESSIONS
@@ -20,7 +21,6 @@ from .index import Member
 from .loops import LOOPS
 from .statements import STATEMENTS
 from .syntax import Syntax, parse
-from .text import Function
 from .values import LOCAL, Aggregate, Array, Closure, Value, Variable, as_term, convert, select, unknown_like
 
 Jump = Literal["return", "break", "continue"]

@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeAlias
 
 from ..symbolic import terms
 from ..symbolic.terms import UNKNOWN, Operation, Term
+from . import Function
 from .syntax import Syntax, parse
-from .text import Function
 
 LOCAL = "#"
 """How the path of a local variable starts."""

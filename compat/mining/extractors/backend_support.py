@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import ClassVar, NamedTuple
 
+from ..cpp import Function
 from ..cpp.calls import invalidate_outputs
 from ..cpp.interpreter import Calls, Expressions, Interpreter, Statements
 from ..cpp.syntax import UNEXPECTED_SYNTAX, Syntax, parse
-from ..cpp.text import Function
 from ..cpp.values import Aggregate, Closure, Value, as_term
 from ..symbolic import terms
 from ..symbolic.terms import UNKNOWN, Operation, Term, all_of, any_of, choose, negate, operation

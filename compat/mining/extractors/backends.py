@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import Any
 
 from .. import cpp
+from ..cpp import Function
 from ..cpp.index import functions_named
-from ..cpp.text import Function
 from ..symbolic.formulas import format_term
 from ..symbolic.terms import Term, all_of, any_of, apply, choose, negate, operation
 from ..tree import Features, Tree
@@ -38,8 +38,8 @@ _LOADER_MESSAGES = {
 
 def cuda(tree: Tree) -> Features:
     """Extract the facts of CUDA and of ROCm, which is compiled from the same files."""
-    source = tree.with_comments("cuda")
-    attention = tree.with_comments("cuda-attention")
+    source = tree["cuda"]
+    attention = tree["cuda-attention"]
     names = _defined_as(tree["cuda.h"], "GGML_CUDA_NAME")
     features = {}
     for backend in ("cuda", "rocm"):
@@ -54,13 +54,13 @@ def cuda(tree: Tree) -> Features:
 
 def metal(tree: Tree) -> Features:
     """Extract the facts of Metal."""
-    source = tree.with_comments("metal")
-    device = tree.with_comments("metal-device")
+    source = tree["metal"]
+    device = tree["metal-device"]
     facts = {}
     if "ggml_backend_metal_device_supports_op" in source:
         facts = _refusals("metal", device, "ggml_metal_device_supports_op", "ggml_metal_supports_op")
     if facts:
-        facts |= _missing_product_kernels(tree.with_comments("metal-kernels"))
+        facts |= _missing_product_kernels(tree["metal-kernels"])
         facts["devices"] = "Metal"
         numbered = cpp.capture(r'"%s%d", "(\w+)", device\)', device)
         if numbered:
@@ -71,7 +71,7 @@ def metal(tree: Tree) -> Features:
 
 def vulkan(tree: Tree) -> Features:
     """Extract the facts of Vulkan."""
-    source = tree.with_comments("vulkan")
+    source = tree["vulkan"]
     facts = _refusals("vulkan", source, "ggml_backend_vk_device_supports_op")
     if facts:
         facts |= _device_names(_defined_as(tree["vulkan.h"], "GGML_VK_NAME"))
@@ -89,7 +89,7 @@ def backend_loader(tree: Tree) -> Features:
     facts: Facts = {}
     for role, patterns in _LOADER_MESSAGES.items():
         for name, pattern in patterns.items():
-            message = re.search(pattern, tree.with_comments(role))
+            message = re.search(pattern, tree[role])
             if message:
                 facts[name] = message.group()
     return {"backends/loader": facts}
@@ -107,24 +107,14 @@ def _device_names(prefixes: list[str]) -> Facts:
 
 def _refusals(backend: str, source: str, *function_names: str) -> Facts:
     """For each of QUESTIONS, the formula for its refusal. Empty if the source has none of the functions."""
-    function = next(filter(None, (_cut_out(source, name) for name in function_names)), None)
-    if not function:
+    functions = [function for name in function_names for function in functions_named(source, name)]
+    if not functions:
         return {}
     facts = {}
-    for question, body in _bodies_by_question(function.body).items():
+    for question, body in _bodies_by_question(functions[0].body).items():
         helpers = tuple(_helpers_of(body, source, {}).items())
         facts[f"refuses {question}"] = _formula(backend, question, body, helpers)
     return facts
-
-
-def _cut_out(source: str, name: str) -> Function | None:
-    """Find a function in a file that still has its comments."""
-    if name not in source:
-        return None
-    return next(iter(functions_named(_without_comments(source), name)), None)
-
-
-_without_comments = lru_cache(maxsize=4)(cpp.without_comments)
 
 
 @lru_cache(maxsize=8)
@@ -147,10 +137,10 @@ def _bodies_by_question(body: str) -> dict[str, str]:
 def _helpers_of(body: str, source: str, found: dict[str, Function]) -> dict[str, Function]:
     """Add to `found` the tests of support that a body calls, itself or through others."""
     for name in _HELPER_CALL.findall(body):
-        helper = name not in found and _cut_out(source, name)
-        if helper:
-            found[name] = helper
-            _helpers_of(helper.body, source, found)
+        overloads = functions_named(source, name)
+        if overloads and name not in found:
+            found[name] = overloads[0]
+            _helpers_of(found[name].body, source, found)
     return found
 
 

@@ -33,7 +33,6 @@ def container(tree: Tree) -> Features:
     _, start, rest = tree["gguf"].partition("struct gguf_")
     reader = start + rest
     behaviour: dict[str, object] = dict(cpp.find_messages(reader, PATTERNS["messages"]["container"]))
-    behaviour |= cpp.find_messages(tree["backend"], {"mapped-alignment": r"buffer pointer must be aligned"})
     if _ASSERTION_FORMAT in tree["ggml.h"]:
         behaviour["assertion"] = _ASSERTION_FORMAT
     # An overflow check that divides by a dimension without first testing it for 0.
@@ -96,6 +95,19 @@ def markers(tree: Tree) -> Features:
         for name, marker in markers_by_name.items():
             if any(re.search(marker["pattern"], tree[role]) for role in marker["roles"]):
                 features[kind][name] = True
+    return features
+
+
+def checks(tree: Tree) -> Features:
+    """Extract the line that a build prints for each of the checks that data/patterns.json locates."""
+    features: Features = {}
+    for kind, checks_by_name in PATTERNS["checks"].items():
+        features[kind] = {}
+        for name, check in checks_by_name.items():
+            code = next(filter(None, (tree[role] for role in check["roles"])), "")
+            if "functions" in check:
+                code = cpp.function(code, *check["functions"])
+            features[kind] |= cpp.find_messages(code, {name: check["pattern"]})
     return features
 
 

@@ -19,16 +19,6 @@ _CACHE_INPUTS = {
     "llm_graph_input_mem_hybrid": ("hybrid", {"full": "self_k_idxs", "recurrent": "s_copy"}),
     "llm_graph_input_mem_hybrid_iswa": ("hybrid-window", {**_WINDOW_PARTS, "recurrent": "s_copy"}),
 }
-_VOCABULARY_MESSAGES = {
-    "needs-tokenizer": r"Tokenizer not initialized",
-    "needs-bos": r"^assert: (?:vocab\.)?special_bos_id != ",
-    "needs-eos": r"^assert: (?:vocab\.)?special_eos_id != ",
-}
-_EXPERT_CACHE_MESSAGES = {
-    "expert-cache-needs-gpu": r"cache requires a GPU",
-    "expert-cache-needs-whole-tensors": r"cache does not support tensor parallelism",
-    "expert-cache-needs-experts": r"cache requires a MoE model",
-}
 
 
 def graph_traits(tree: Tree) -> Features:
@@ -83,15 +73,6 @@ def _drafters(tree: Tree) -> dict[str, object]:
 def graph_checks(tree: Tree) -> Features:
     """Extract the checks and limits that libllama and the server apply between loading and answering."""
     checks: dict[str, object] = {}
-    checks |= cpp.find_messages(tree["vocab"] or tree["main"], _VOCABULARY_MESSAGES)
-    checks |= cpp.find_messages(tree["server"], {"needs-cache": r"context does not .*logits computation"})
-    checks |= cpp.find_messages(tree["expert-cache"], _EXPERT_CACHE_MESSAGES)
-    attention = cpp.function(tree["graph"], "::build_attn_mha")
-    checks |= cpp.find_messages(
-        attention, {"cache-rows-need-flash": r"use_flash_attn \|\| kv_rows == nullptr"}
-    )
-    buckets = cpp.function(tree["cache"], "::set_input_pos_bucket")
-    checks |= cpp.find_messages(buckets, {"position-bias-needs-one-stream": r"n_stream == 1"})
     if re.search(r"n_rot == 0\)", cpp.function(tree["graph"], "build_rope_impl")):
         checks["skips-empty-rope"] = True
     if "common_peg_tokens(vocab)" in tree["chat"]:  # it reads every token's attributes at start-up
@@ -102,7 +83,6 @@ def graph_checks(tree: Tree) -> Features:
     most_layers = cpp.capture(r"define LLAMA_MAX_LAYERS\s+(\d+)", tree["hparams.h"])
     if most_layers:
         checks["most-layers"] = int(most_layers)
-    checks |= cpp.find_messages(tree["loader"] or tree["main"], {"too-many-layers": r"^n > N_MAX"})
     return {"graph/checks": checks | _needed_cache_parts(tree)}
 
 

@@ -51,18 +51,6 @@ _NEEDS_F32 = {
     "ROPE": _Assertion("ggml", ("ggml_rope_impl",), r"c->type == GGML_TYPE_F32"),
     "SINKS": _Assertion("ggml", ("ggml_soft_max_add_sinks",), r"sinks->type == GGML_TYPE_F32"),
 }
-_ROPE = ("ggml_compute_forward_rope_flt", "ggml_compute_forward_rope_f32")
-_CHECKS = {
-    "epsilon": _Assertion("cpu-kernels", ("ggml_compute_forward_rms_norm_f32",), r"eps >=? 0"),
-    "rope-within-head": _Assertion("cpu-kernels", _ROPE, r"n_dims <= ne0"),
-    "rope-even": _Assertion("cpu-kernels", _ROPE, r"n_dims % 2 == 0"),
-    "rope-sections-set": _Assertion("cpu-kernels", _ROPE, r"sections\[0\] > 0"),
-    "rope-sections-within-head": _Assertion("cpu-kernels", ("ggml_mrope_cache_init",), r"sect_dims <= ne0"),
-    "heads-divide": _Assertion("ggml", ("ggml_mul_mat",), r"ggml_can_mul_mat\(a, b\)"),
-    "heads-divide-flash": _Assertion(
-        "ggml", ("ggml_flash_attn_ext_impl", "ggml_flash_attn_ext"), r"ggml_can_mul_mat\(k, q\)"
-    ),
-}
 
 
 def operations(tree: Tree) -> Features:
@@ -147,12 +135,6 @@ def _elementwise(tree: Tree) -> Kernel:
     if refusal:
         return Kernel(types=["F32"], refusal=refusal)
     return Kernel(types=[])
-
-
-def kernel_checks(tree: Tree) -> Features:
-    """Extract the assertions that ggml makes about a model's hyperparameters."""
-    messages = {name: _message(tree, assertion) for name, assertion in _CHECKS.items()}
-    return {"graph/checks": {name: message for name, message in messages.items() if message}}
 
 
 def _message(tree: Tree, assertion: _Assertion) -> str | None:

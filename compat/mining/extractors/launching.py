@@ -9,18 +9,8 @@ from ...model.command import PROGRAMS
 from ...model.download_rules import DOWNLOAD
 from ...model.presets import PRESETS
 from .. import cpp
-from ..tree import Features, Tree
+from ..tree import PATTERNS, Features, Tree
 
-_PARAMETERS = (
-    "n_ctx",
-    "n_batch",
-    "n_ubatch",
-    "n_parallel",
-    "kv_unified",
-    "swa_full",
-    "fit_params",
-    "fit_params_min_ctx",
-)
 _BOOLEANS = {"true": 1, "false": 0}
 # if (params.n_parallel < 0) { params.n_parallel = 4;
 _AUTOMATIC_SLOTS = re.compile(
@@ -39,7 +29,7 @@ def launching(tree: Tree) -> Features:
 def _defaults(tree: Tree) -> dict[str, object]:
     defaults: dict[str, object] = {}
     parameters = cpp.block(tree["common.h"], r"struct (?:common|gpt)_params")
-    for name in _PARAMETERS:
+    for name in PATTERNS["defaults"]:
         value = cpp.capture(rf"\b{name}\s*=\s*(-?\d+|true|false);", parameters)
         if value in _BOOLEANS:
             defaults[name] = _BOOLEANS[value]

@@ -25,44 +25,11 @@ from ..cpp.values import (
 )
 from ..symbolic import terms
 from ..symbolic.terms import INDEX, UNKNOWN, Operation, Term
+from ..tree import PATTERNS
 from . import loader_calls, loader_source
 from .loader_source import HEADERS, Architecture
 
-ALWAYS_DEFINED = (
-    "n_embd_inp",
-    "n_head",
-    "n_ff",
-    "n_embd_head_k",
-    "n_embd_gqa",
-    "n_embd_k_gqa",
-    "n_embd_v_gqa",
-    "is_mla",
-    "has_kv",
-    "is_swa",
-    "n_swa",
-    "is_recurrent",
-    "is_recr",
-    "n_embd_k_s",
-    "n_embd_v_s",
-    "n_embd_r",
-    "n_embd_s",
-    "n_head_kv",
-    "n_layer",
-    "n_layer_all",
-    "n_layer_nextn",
-    "n_ctx_train",
-    "n_embd_head_v",
-    "causal_attn",
-    "pooling_type",
-    "swa_type",
-    "classifier_free_guidance",
-    "n_embd_v_gqa_max",
-    "attn_soft_cap",
-    "use_alibi",
-    "n_embd_head",
-    "nextn_predict_layers",
-    "pooling_type_cls",
-)
+ALWAYS_DEFINED: list[str] = PATTERNS["hyperparameters"]
 """The hyperparameters that other rules and the memory estimate need, under all their past names."""
 SUSPECTED = "suspected_refusal();"
 """Stands in a suspect's code where the runtime may refuse the model."""

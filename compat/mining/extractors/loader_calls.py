@@ -9,11 +9,11 @@ import re
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ..cpp import Function
 from ..cpp.calls import CALLS, NAMES_KEY_OR_TENSOR, container_method, first_argument, invalidate_outputs
 from ..cpp.interpreter import Branch, Calls
 from ..cpp.loops import LOOPS, run_loop
 from ..cpp.syntax import Syntax, parse
-from ..cpp.text import Function
 from ..cpp.values import (
     Aggregate,
     Array,

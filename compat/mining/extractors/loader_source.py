@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from .. import cpp
+from ..cpp import Function, find_functions
 from ..cpp.index import Member, SourceIndex, functions_named, recorded, struct
-from ..cpp.text import Function, find_functions
 from ..tree import MODELS, ROLES, Features, Tree
 
 OWN_PART = "load_own_part();"

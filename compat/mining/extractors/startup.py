@@ -16,11 +16,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import ClassVar
 
+from ..cpp import Function
 from ..cpp.clauses import Demand, write_clauses
 from ..cpp.index import Answers, Member, SourceIndex
 from ..cpp.interpreter import Branch, Expressions, Interpreter, Statements
 from ..cpp.syntax import UNEXPECTED_SYNTAX, Syntax, parse
-from ..cpp.text import Function
 from ..cpp.values import LOCAL, Closure, Value, Variable, as_term
 from ..symbolic import terms
 from ..symbolic.terms import UNKNOWN, Operation, Term

@@ -4,10 +4,11 @@ import re
 from functools import cache, lru_cache
 
 from .. import cpp
+from ..cpp import Function
 from ..cpp.index import SourceIndex, functions_named, recorded, struct
-from ..cpp.text import Function
 from ..symbolic import terms
 from ..symbolic.terms import UNKNOWN, Operation, Term
+from ..tree import PATTERNS
 
 STRUCT = "@"
 """How the path of a struct starts that carries settings."""
@@ -18,23 +19,7 @@ CONTEXT_PARAMS = "@context"
 
 # The terms that stand for a launch's flags and for its model. rules/startup/ gives them their values.
 
-SETTINGS = {
-    "n_ctx": "context",
-    "n_batch": "batch",
-    "n_ubatch": "ubatch",
-    "n_parallel": "slots",
-    "kv_unified": "kv_unified",
-    "swa_full": "swa_full",
-    "cache_type_k": "cache_k",
-    "cache_type_v": "cache_v",
-    "flash_attn_type": "flash",
-    "flash_attn": "flash_is_on",
-    "embedding": "embedding",
-    "reranking": "reranking",
-    "pooling_type": "pooling",
-    "split_mode": "split_mode",
-    "main_gpu": "main_gpu",
-}
+SETTINGS: dict[str, str] = PATTERNS["settings"]
 """The members of `common_params` that are symbols, with their names in formulas. Others are constants."""
 
 ARCHITECTURE = terms.operation("architecture")

@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from .. import cpp
+from ..cpp import Function
 from ..cpp.index import all_functions
 from ..cpp.syntax import text_of
-from ..cpp.text import Function
 from ..extractors.loader import Check, Suspect, compact
 from ..tree import LIBRARY, MODELS, Tree
 from .refusals import Refusal, called_name, innermost_if, refusals, refusing_macros, slice_of

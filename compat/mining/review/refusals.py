@@ -9,8 +9,8 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from .. import cpp
+from ..cpp import Function
 from ..cpp.syntax import parse_file, text_of
-from ..cpp.text import Function
 from ..extractors.loader import SUSPECTED
 
 _FINGERPRINT_DIGITS = 10
