@@ -1,4 +1,4 @@
-"""Writes the interpreter's demands as clauses, in the format that docs/table.md describes."""
+"""Writes the interpreter's demands as clauses, in the format that docs/data.md describes."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ _PLAIN_FIELDS = ("form", "type", "tensors", "anything")  # all others hold formu
 
 @dataclass
 class Demand:
-    """What the code asks of a file or a launch. Each becomes a clause; docs/table.md lists the kinds."""
+    """What the code asks of a file or a launch. Each becomes a clause; docs/data.md lists the kinds."""
 
     kind: str
     subject: str

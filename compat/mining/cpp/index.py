@@ -7,13 +7,15 @@ Most files are the same from one build to the next, so what is read from one is 
 import re
 from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache, wraps
-from typing import NamedTuple, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar, cast
 
 from tree_sitter import Node
 
-from ..tree import Tree
 from . import Function, block, enumerators, find_functions, find_message, name_table
 from .syntax import parse_file, text_of
+
+if TYPE_CHECKING:
+    from ..tree import Tree
 
 Roles: TypeAlias = tuple[str, ...]
 """The files to look in, in order."""
@@ -70,7 +72,7 @@ class SourceIndex:
     So code that relies on that reads `tree` only inside a function under `@recorded`.
     """
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: "Tree") -> None:
         self.tree = tree
         self._cache: Answers = {}
         self._recording: Answers = {}

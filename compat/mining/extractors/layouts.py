@@ -15,7 +15,7 @@ The loader's C++ is interpreted on symbols instead of on a model file. Take this
 3. The loop's body runs once, with the symbol `i` as its counter, and both sides of the `if` run.
 4. `create_tensor` records a demand for `blk.{}.ffn_gate_inp.weight`, with its shape, the loop's bounds
    and the branch's condition. A `throw` or an assertion would record a refusal in the same way.
-5. Each demand is written down as a clause of the support table (see docs/table.md). A call that cannot be
+5. Each demand is written down as a clause of the support table (see docs/data.md). A call that cannot be
    followed becomes an `opaque` clause. What most architectures share is stated once.
 """
 

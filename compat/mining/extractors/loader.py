@@ -52,7 +52,8 @@ _TENSOR_FLAGS = (
     "TENSOR_READ_LAZY",
 )
 _CHECK_CALL = re.compile(
-    r"(?:.*[.>])?(?:GGML_ASSERT|GGML_ABORT|GGUF_GET_KEY|create_tensor|get_key|get_key_or_arr|get_arr|get_arr_n)(?:<.*)?"
+    r"(?:.*[.>])?(?:GGML_(?:ASSERT|ABORT)|GGUF_GET_KEY|create_tensor"
+    r"|get_key(?:_or_arr)?|get_arr(?:_n)?)(?:<.*)?"
 )
 
 
@@ -177,7 +178,7 @@ class Loader(Interpreter):
         "lambda_expression": _lambda_expression,
         "new_expression": _new_expression,
     }
-    call_from_source = loader_calls.function_from_source
+    call_from_source = loader_calls.call_from_source
     call_method = loader_calls.call_method
 
     def __init__(self, index: SourceIndex, architecture: Architecture) -> None:

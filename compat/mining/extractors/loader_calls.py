@@ -58,7 +58,8 @@ _OF_A_LIBRARY = re.compile(
     r"std::.*|gg(?:ml|uf)_\w+|GGML_(?:PAD|MIN|MAX)|\w+_cast|u?int\d*(?:_t)?|unsigned|LLM_(?:TN|KV)"
     r"|(?:sqrt|log|log2|exp|pow|round|floor|ceil|f?abs|fmax|fmin|l?lround)f?|isnan"
     r"|str(?:n?cmp|len|str)|mem(?:set|cpy)|snprintf"
-)  # These two are matched against code without white space.
+)
+# These two are matched against code without white space.
 _INSERTS_UNLESS_NEGATIVE = re.compile(r"\{?if\((?P<item>\w+)>=0\)\{?(?P<set>\w+)\.insert\((?P=item)\);\}*")
 _CHANGES_OR_LEAVES = re.compile(r"[^=!<>]=[^=]|\+\+|--|break|continue|return")
 
@@ -66,7 +67,7 @@ _CHANGES_OR_LEAVES = re.compile(r"[^=!<>]=[^=]|\+\+|--|break|continue|return")
 # Functions that are followed
 
 
-def function_from_source(loader: Loader, name: str, arguments: list[Syntax]) -> Value:
+def call_from_source(loader: Loader, name: str, arguments: list[Syntax]) -> Value:
     """Run one of the tree's own functions, or allow for one that cannot be followed."""
     if loader.this and loader_source.hparams_method(loader.index, name):
         return hparams_method(loader, name, arguments)
@@ -137,7 +138,7 @@ def call_method(loader: Loader, owner: Syntax, name: str, arguments: list[Syntax
     if variable and variable.path == "hparams":
         return hparams_method(loader, name, arguments)
     if variable and variable.path == "":  # the model
-        return function_from_source(loader, name, arguments)
+        return call_from_source(loader, name, arguments)
     if _hands_over_loading(arguments):
         loader.demand("opaque", f"a call of {name}", anything=True)
     return container_method(loader, owner, name, arguments)

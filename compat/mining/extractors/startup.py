@@ -2,7 +2,7 @@
 
 The interpreter follows the server from `main` through `common_init_from_params`, `llama_init_from_model` and
 the constructors to the warm-up run. The flags and the model are symbols, so one set of clauses serves all
-architectures. docs/table.md describes them.
+architectures. docs/data.md describes them.
 
 A struct that carries settings is the set of variables whose paths start with its own, such as
 "@launch.n_ctx". As a value it is that path. The model and the context are one struct, whose path is empty.
