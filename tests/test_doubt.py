@@ -193,6 +193,15 @@ def test_a_set_that_is_filled_in_another_way_is_unknown(project, old, new):
     assert verdicts_on_items(project, SET_OF_ITEMS.replace(old, new), [-1, 2, 2]) == ["unknown"]
 
 
+def test_what_an_unknown_method_of_the_loader_may_have_read_is_unknown(project):
+    optional_up = OPTIONAL_UP.replace("hparams.width", "hparams.experts")
+    timeline = project.as_tree(
+        {"get_key(LLM_KV_EXPERTS": "read_key(LLM_KV_EXPERTS", OPTIONAL_UP: optional_up}
+    )
+    layout, _ = timeline.features_at("layout/alpha", 1)
+    assert layout["tensor blk.{}.up.weight"]["shape"] == ["unknown"]
+
+
 def test_an_extractor_that_raises_is_doubt_for_a_tree_and_an_error_for_an_update(project, monkeypatch):
     def projectors(tree):
         raise KeyError("LLM_KV_NEW")

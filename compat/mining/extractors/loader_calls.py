@@ -196,6 +196,8 @@ def _loader_method(loader: Loader, name: str, arguments: list[Syntax]) -> Value:
         loader.demand("opaque", "a partial load", tensors=True)
     elif any(_is_key_or_tensor(loader, argument) for argument in arguments):
         loader.demand("opaque", f"a call of {name}", anything=True)
+        for argument in arguments[1:]:  # it may read the key into any of them
+            loader.invalidate(argument)
     return UNKNOWN
 
 
