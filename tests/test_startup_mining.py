@@ -2,8 +2,8 @@
 
 import pytest
 
-from ggufcheck.mining.extractors.images import images
-from ggufcheck.mining.startup import Startup
+from ggufcheck.mining.extractors.projectors import images
+from ggufcheck.mining.extractors.startup import Startup
 from ggufcheck.mining.tree import Tree
 
 HEADER = """

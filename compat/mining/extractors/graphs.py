@@ -1,12 +1,14 @@
 """What a build needs of a model after loading it: to build its graph, fill the inputs, and take a prompt.
 
-Reads `llama_model_rope_type`, the constructor of `llama_context`, and the `set_input` methods.
+Reads `llama_model_rope_type`, the constructor of `llama_context`, `set_input` and `build_moe_ffn`.
 """
 
 import re
+from functools import lru_cache
 
 from .. import cpp
 from ..tree import Features, Tree
+from .loader_source import find_loaders
 
 _ARCHITECTURE = re.compile(r"LLM_ARCH_\w+")
 _ROPE_WITH_SECTIONS = {"MROPE", "IMROPE"}
@@ -16,16 +18,6 @@ _CACHE_INPUTS = {
     "llm_graph_input_attn_kv(?:_unified)?_iswa": ("window", _WINDOW_PARTS),
     "llm_graph_input_mem_hybrid": ("hybrid", {"full": "self_k_idxs", "recurrent": "s_copy"}),
     "llm_graph_input_mem_hybrid_iswa": ("hybrid-window", {**_WINDOW_PARTS, "recurrent": "s_copy"}),
-}
-_VOCABULARY_MESSAGES = {
-    "needs-tokenizer": r"Tokenizer not initialized",
-    "needs-bos": r"^assert: (?:vocab\.)?special_bos_id != ",
-    "needs-eos": r"^assert: (?:vocab\.)?special_eos_id != ",
-}
-_EXPERT_CACHE_MESSAGES = {
-    "expert-cache-needs-gpu": r"cache requires a GPU",
-    "expert-cache-needs-whole-tensors": r"cache does not support tensor parallelism",
-    "expert-cache-needs-experts": r"cache requires a MoE model",
 }
 
 
@@ -81,15 +73,6 @@ def _drafters(tree: Tree) -> dict[str, object]:
 def graph_checks(tree: Tree) -> Features:
     """Extract the checks and limits that libllama and the server apply between loading and answering."""
     checks: dict[str, object] = {}
-    checks |= cpp.find_messages(tree["vocab"] or tree["main"], _VOCABULARY_MESSAGES)
-    checks |= cpp.find_messages(tree["server"], {"needs-cache": r"context does not .*logits computation"})
-    checks |= cpp.find_messages(tree["expert-cache"], _EXPERT_CACHE_MESSAGES)
-    attention = cpp.function(tree["graph"], "::build_attn_mha")
-    checks |= cpp.find_messages(
-        attention, {"cache-rows-need-flash": r"use_flash_attn \|\| kv_rows == nullptr"}
-    )
-    buckets = cpp.function(tree["cache"], "::set_input_pos_bucket")
-    checks |= cpp.find_messages(buckets, {"position-bias-needs-one-stream": r"n_stream == 1"})
     if re.search(r"n_rot == 0\)", cpp.function(tree["graph"], "build_rope_impl")):
         checks["skips-empty-rope"] = True
     if "common_peg_tokens(vocab)" in tree["chat"]:  # it reads every token's attributes at start-up
@@ -100,7 +83,6 @@ def graph_checks(tree: Tree) -> Features:
     most_layers = cpp.capture(r"define LLAMA_MAX_LAYERS\s+(\d+)", tree["hparams.h"])
     if most_layers:
         checks["most-layers"] = int(most_layers)
-    checks |= cpp.find_messages(tree["loader"] or tree["main"], {"too-many-layers": r"^n > N_MAX"})
     return {"graph/checks": checks | _needed_cache_parts(tree)}
 
 
@@ -120,3 +102,40 @@ def _needed_cache_parts(tree: Tree) -> dict[str, object]:
             if not re.search(rf"\b{tensor}->buffer", conditions):
                 needed[f"needs-layer {cache} {part}"] = refusal
     return needed
+
+
+# The architectures that take their experts' gating function from the file
+
+# struct llm_build_x : …, llm_build_x::llm_build_x(…), or llama_model_x::graph::graph(…)
+_BUILDER = re.compile(r"(?m)^(?:struct )?(llm_build_\w+|llama_model_\w+)(?:<\w+>)?\s*:")
+_AS_ARGUMENT = re.compile(r"hparams\.expert_gating_func\)?,")
+_ASSIGNMENT = re.compile(r"expert_gating_func\s*=[^=]")
+
+
+def gating(tree: Tree) -> Features:
+    """Extract "gating ARCHITECTURE", with whether its loader has a default, and the functions' numbers."""
+    switch = cpp.block(tree["graph"] or tree["main"], r"switch \(gating_op\)")
+    numbers = cpp.enumerators(cpp.block(tree["hparams.h"], "enum llama_expert_gating_func_type"))
+    functions = sorted(numbers[label] for label in cpp.cases(switch) if label in numbers)
+    if not functions:
+        return {}
+    builders = {name for text in (tree["model"], *tree.models()) for name in _builders_that_pass_it(text)}
+    loaders = find_loaders(tree)
+    traits = {}
+    for name, architecture in loaders.loadable.items():
+        own_builders = {*re.findall(r"llm_build_\w+", architecture.graph), *architecture.classes[:1]}
+        if own_builders & builders:
+            has_default = _ASSIGNMENT.search(loaders.shared_hparams + architecture.hparams)
+            traits[f"gating {name}"] = {"has_default": bool(has_default)}
+    return {"graph/traits": traits, "graph/checks": {"gating-functions": functions}}
+
+
+@lru_cache(maxsize=512)
+def _builders_that_pass_it(text: str) -> set[str]:
+    """The graph builders in a file that hand the model's gating function to `build_moe_ffn`."""
+    builders = set()
+    for use in _AS_ARGUMENT.finditer(text):
+        statement_start = text.rfind(";", 0, use.start())
+        if "build_moe_ffn" in text[statement_start : use.start()]:
+            builders.update(_BUILDER.findall(text, 0, use.start())[-1:])
+    return builders
