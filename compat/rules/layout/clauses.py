@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from ...model import Timeline
 from ...util.memo import memoize
-from .deepstack import with_deepstack
 from .formulas import formula
 
 SHARED_LAYOUT = "layout/_shared"
@@ -125,7 +124,7 @@ def _layouts(timeline: Timeline, kind: str) -> dict[int, Layout]:
     changes_by_build = defaultdict(list)
     for name, changes in history.items():
         for build, stated in changes:
-            changes_by_build[build].append((name, with_deepstack(stated)))
+            changes_by_build[build].append((name, stated))
 
     clauses: dict[str, Any] = dict.fromkeys(name for name in history if not name.startswith(_DEFINITION))
     definitions: dict[str, Any] = {}
