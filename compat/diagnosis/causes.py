@@ -6,12 +6,12 @@ from typing import NamedTuple
 from ..model import BuildRange, Capabilities, Facts, Finding, Timeline
 from ..model.backends import BACKEND_TITLES
 from ..model.companions import CompanionRole
-from ..rules import file_kind
 from ..rules.backends.support import Gpu
 from ..rules.base import RuleContext
 from ..rules.companions import about
+from ..rules.file import names
+from ..rules.file.names import USE_FORK_OR_UPDATE
 from ..rules.keys import RECONVERT
-from ..rules.names import USE_FORK_OR_UPDATE
 from ..rules.ollama_failures import CONVERT_AGAIN
 from ..util.formatting import format_build_ranges
 from .logged_run import LoggedRun
@@ -102,7 +102,7 @@ def explained(finding: Finding, facts: Facts, build: LoggedBuild) -> Finding:
 
 def other_kind_of_file(facts: Facts, build: LoggedBuild) -> Finding | None:
     """Report a file that is no language model, by the rule for that. `facts` must have all its keys."""
-    for finding in file_kind.kind(RuleContext(facts=facts), build.nearest):
+    for finding in names.file_kind(RuleContext(facts=facts), build.nearest):
         if isinstance(finding, Finding):
             return finding._replace(fix=finding.fix and worded(borrowed(finding.fix), build.program))
     return None

@@ -10,7 +10,7 @@ from ..model import Facts, Finding, Result, Target, Timeline
 from ..model.known_issue import KnownIssue
 from ..rules.base import RuleContext
 from ..rules.explanations import EXPLANATIONS
-from ..rules.known import known_issues, logged_issue
+from ..rules.serving.known import known_issues, logged_issue
 from . import causes, refused_flags, symptoms
 from .logged_run import LoggedRun
 from .marks import ANSWERED, CARRIED_ON, GAVE_UP, READY, WORKING, Marks, line_at, line_span, lines_with

@@ -13,7 +13,7 @@ from ..model import Effect, Finding, Timeline
 from ..model.results import Blame
 from ..rules.explanations import EXPLANATIONS
 from ..rules.ollama_failures import CONVERT_AGAIN
-from ..rules.startup.wording import meaning_of
+from ..rules.serving.startup import meaning_of
 from ..util.formatting import quote
 from ..util.knowledge import read_knowledge
 from ..util.memo import memoize

@@ -1,5 +1,6 @@
 """Whether an estimate fits a machine, and what llama.cpp's --fit changes so that it does."""
 
+from collections.abc import Callable
 from enum import IntEnum
 
 from ..model import Launch
@@ -8,7 +9,6 @@ from ..model.memory import Device, Fits, Machine, Memory
 from ..util.memo import Memo, memoize
 from .compute import CPU_ERROR, GPU_ERROR
 from .estimate import Estimator, Footprint
-from .search import largest_fitting
 from .settings import TRAITS, is_fitting
 
 _CONTEXT_STEP = 256
@@ -222,3 +222,18 @@ def _fitted_gpu_layers(estimator: Estimator, launch: Launch) -> int:
     if fits(estimator.max_gpu_layers):
         return estimator.max_gpu_layers
     return largest_fitting(range(estimator.max_gpu_layers), fits) or 0
+
+
+def largest_fitting(candidates: range, fits: Callable[[int], bool]) -> int | None:
+    """Find the largest candidate that fits, assuming that all smaller ones then do. None if none fits."""
+    if not candidates or not fits(candidates.start):
+        return None
+    low = 0
+    high = len(candidates) - 1
+    while low < high:
+        middle = (low + high + 1) // 2
+        if fits(candidates[middle]):
+            low = middle
+        else:
+            high = middle - 1
+    return candidates[low]

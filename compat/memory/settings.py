@@ -11,17 +11,8 @@ F32_BYTES = 4
 TRAITS = "memory/traits"
 _CONTEXT_PADDING = 256
 _OLD_CONTEXT_PADDING = 32
-
-
-class _Blocks(NamedTuple):
-    block_elements: int
-
-
 _PLAIN_TYPES = ("f32", "f16", "bf16")
-CACHE_TYPES = {
-    **dict.fromkeys(_PLAIN_TYPES, _Blocks(1)),
-    **dict.fromkeys(("q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"), _Blocks(32)),
-}
+CACHE_TYPES = (*_PLAIN_TYPES, "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
 """The types that `kv_cache_type_from_str` accepts."""
 
 

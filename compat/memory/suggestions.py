@@ -7,9 +7,8 @@ from typing import NamedTuple
 from ..model import Launch
 from ..parsing.flags import with_flags
 from .estimate import Estimator
-from .fitting import Fit, allocated, estimate_error, fit_of, fitted
-from .search import largest_fitting
-from .settings import CACHE_TYPES
+from .fitting import Fit, allocated, estimate_error, fit_of, fitted, largest_fitting
+from .settings import cache_type
 
 _CONTEXT_STEP = 1024
 _SHORTEST_CONTEXT = 2048
@@ -159,7 +158,8 @@ class _Search:
         flash_default = self._estimator.build.get("default", "flash_attn")
         is_f16 = self._launch.cache_k == self._launch.cache_v == "f16"
         head_width = self._estimator.model.layout.head_width
-        if not is_f16 or flash_default is None or head_width % CACHE_TYPES[_SMALLER_CACHE].block_elements:
+        block = cache_type(self._estimator.build.timeline, _SMALLER_CACHE).block_elements
+        if not is_f16 or flash_default is None or head_width % block:
             return ()
         flags = ("--cache-type-k", _SMALLER_CACHE, "--cache-type-v", _SMALLER_CACHE)
         # A quantised V cache needs flash attention.

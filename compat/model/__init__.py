@@ -7,11 +7,10 @@ from .facts import Facts, Summary, TensorType, Token, Tokenizer, TypeShare
 from .header import Header, Shard, Stream, Tensor, Value
 from .launch import Launch
 from .memory import Device, Memory
-from .results import Effect, Finding, Report, Result
+from .results import Comparison, Effect, Finding, Report, Result
 from .strings import Strings
 from .support import Support
 from .target import Target, Trial
-from .upgrade import Comparison
 
 __all__ = [
     "BuildRange",

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..model import Report, Result
-from ..model.upgrade import CHANGE_KINDS, ChangeKind, Comparison
+from ..model.results import CHANGE_KINDS, ChangeKind, Comparison
 from ..util.formatting import command_line, format_list
 from . import verdicts
 from .findings import Occurrence, write_grouped

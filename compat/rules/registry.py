@@ -4,14 +4,14 @@ A rule about something that most launches lack is `deferred`, so that they do no
 """
 
 from ..model import Capabilities
-from . import file_kind, layout, names, speculation, template, tensor_table
+from . import layout
 from .base import RuleContext
 from .engine import doubt
 from .engine.rule import Rule, deferred, is_ollama
-from .file import container, quant_label
-from .graph import hyperparameters, kernels, serving
-from .serving import fit, requests, startup
-from .tokens import special, tokenizer
+from .file import container, names, quant_label, tensor_table
+from .graph import hyperparameters, kernels
+from .serving import fit, requests, speculation, startup
+from .tokens import special, template, tokenizer
 
 
 def _has_flags(context: RuleContext, build: Capabilities) -> bool:
@@ -62,7 +62,7 @@ _OF_LOADING = [
     Rule(tensor_table.tensor_types, stage="file"),
     Rule(container.bounds, stage="file"),
     Rule(container.shards, stage="file"),
-    Rule(file_kind.kind, stage="file"),
+    Rule(names.file_kind, stage="file"),
     Rule(deferred("ollama_engine.own_engine", _on_ollama), stage="file"),
     Rule(doubt.misread_source),
     Rule(deferred("ollama_engine.translation", _on_ollama), stage="file"),
@@ -95,18 +95,18 @@ RULES = [
     Rule(deferred("backends.rules.named_devices", _has_backend_or_gpu), stage="launch", may_block=False),
     *_OF_LOADING,
     # These say nothing about which builds load the file.
-    Rule(serving.drafter, stage="launch", may_block=False),
+    Rule(requests.drafter, stage="launch", may_block=False),
     Rule(speculation.mtp_alone, stage="launch", may_block=False),
-    Rule(serving.diffusion, stage="launch", may_block=False),
-    Rule(serving.position_bias, stage="launch", may_block=False),
+    Rule(requests.diffusion, stage="launch", may_block=False),
+    Rule(requests.position_bias, stage="launch", may_block=False),
     Rule(container.mapping, stage="launch"),
     Rule(speculation.mtp_asked, stage="launch"),
     Rule(speculation.mtp_idle, may_block=False),
-    Rule(deferred("adapters.lora_adapters", _has_adapters), stage="launch"),
-    Rule(deferred("adapters.control_vectors", _has_adapters), stage="launch"),
-    Rule(deferred("drafts.draft_model", _drafts, rules=_OF_LOADING), stage="launch"),
-    Rule(deferred("drafts.drafting", _drafts), stage="launch"),
-    Rule(deferred("projector.projector", _has_projector), stage="launch"),
+    Rule(deferred("companions.adapters.lora_adapters", _has_adapters), stage="launch"),
+    Rule(deferred("companions.adapters.control_vectors", _has_adapters), stage="launch"),
+    Rule(deferred("companions.drafts.draft_model", _drafts, rules=_OF_LOADING), stage="launch"),
+    Rule(deferred("companions.drafts.drafting", _drafts), stage="launch"),
+    Rule(deferred("companions.projector.projector", _has_projector), stage="launch"),
     # With other flags, the file may still load.
     Rule(startup.cache_types, stage="launch", may_block=False),
     Rule(startup.other_settings, stage="launch", may_block=False),

@@ -9,7 +9,7 @@ from ...model import Capabilities, Finding
 from ...model.backends import BACKEND_TITLES, CPU
 from ...util.formatting import format_list, plural, quote
 from ..base import Findings, RuleContext, Unchecked, render
-from ..graph.base import is_idle_mtp
+from ..graph import is_idle_mtp
 from ..graph.kernels import EMBEDDING, PRODUCTS, operations_of, tensor_groups
 from ..layout import block_of
 from .support import Gpu, gpu_of

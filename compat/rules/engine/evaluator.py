@@ -10,10 +10,10 @@ from ...model.target import ArchitectureList
 from ...util.formatting import format_build_ranges, format_list, quote
 from ...util.memo import memoize
 from ..base import RuleContext
+from ..file.tensor_table import type_ids
 from ..keys import with_repair_commands
-from ..known import known_issues
 from ..layout.clauses import SHARED_LAYOUT, compile_clauses
-from ..tensor_table import type_ids
+from ..serving.known import known_issues
 from .advice import Adviser
 from .doubt import on_later_release
 from .launch import RuleResults, ranges_of, results_of

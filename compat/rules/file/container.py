@@ -8,7 +8,7 @@ from ...util.file_names import is_byte_piece, shard_name
 from ...util.formatting import format_list, format_size, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, printed
-from ..tensor_table import REPLACE_FILE, fails_if_checked, foreign_types, invalid_container, table_findings
+from .tensor_table import REPLACE_FILE, fails_if_checked, foreign_types, invalid_container, table_findings
 
 _ALIGNMENT_KEY = "general.alignment"
 _MMAP_ALIGNMENT = 32  # ggml's TENSOR_ALIGNMENT

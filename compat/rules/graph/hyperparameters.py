@@ -7,7 +7,7 @@ from ..keys import RECONVERT, Keys
 from ..layout import cache_parts, outcome_of
 from ..layout.caches import CacheParts
 from ..layout.environment import HeaderEnvironment
-from .base import CHECKS, TRAITS, failed_check, loaded_model
+from . import CHECKS, TRAITS, failed_check, loaded_model
 
 _EPSILONS = (".attention.layer_norm_rms_epsilon", ".attention.layer_norm_epsilon")
 _ROPE_DIMENSIONS = ".rope.dimension_count"

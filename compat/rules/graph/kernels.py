@@ -13,7 +13,7 @@ from ...util.memo import memoize
 from ..base import Findings, RuleContext, render
 from ..keys import RECONVERT
 from ..layout import Evaluated, block_of
-from .base import is_run, loaded_model
+from . import is_run, loaded_model
 
 _KERNELS = "graph/kernels"
 _F32 = 0  # GGML_TYPE_F32, which every kernel takes

@@ -9,8 +9,8 @@ from ...model import Capabilities, Facts, Finding
 from ...util.formatting import format_list, plural, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, printed, render
+from ..file.names import architecture_of
 from ..keys import RECONVERT, Keys
-from ..names import architecture_of
 from .clauses import block_of
 from .environment import four_axes
 from .outcome import Evaluation, FailedAssertion, KeyFault, MissingTensor, Outcome, ShapeMismatch

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from ...model import Capabilities, Facts, Launch, Shard, Strings, Timeline, Value
 from ...util.memo import Memo, memoize
 from ..base import RuleContext
+from ..file.names import architecture_of
 from ..keys import Keys
-from ..names import architecture_of
 from .clauses import SHARED_LAYOUT, Clause, families_of, layout_at
 from .environment import HeaderEnvironment, HeaderValues, KeyRead, key_reads
 from .outcome import BEHAVIOURS, ClauseResults, Evaluation, Outcome

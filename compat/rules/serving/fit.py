@@ -13,7 +13,7 @@ from ...util.formatting import command_line, format_list, format_size, plural
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, Unchecked, shared
 from ..layout import cache_layout, outcome_of
-from ..speculation import SERVER, draft_context, is_assistant
+from .speculation import SERVER, draft_context, is_assistant
 
 
 class Estimate(NamedTuple):

@@ -11,7 +11,7 @@ from ...util.formatting import quote
 from ...util.json_fields import number_at, object_at, text_at
 from ..base import Findings, RuleContext, Unchecked
 from ..keys import copy_command
-from ..template import uses_jinja
+from ..tokens.template import uses_jinja
 from . import vocabulary
 from .vocabulary import Pair, adds_bos, mismatch
 

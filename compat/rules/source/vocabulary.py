@@ -13,8 +13,8 @@ from ...util.formatting import decode, format_list, plural, quote
 from ...util.json_fields import ids_at, number_at
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, Unchecked
+from ..file.names import PRE_TOKENIZER, tokenizer_of
 from ..keys import Keys
-from ..names import PRE_TOKENIZER, tokenizer_of
 from ..tokens.stops import special_token_keys, special_tokens
 
 _RECONVERT = "Convert the model again, or check that this is its source."

@@ -9,8 +9,8 @@ from ...model.facts import token_type
 from ...util.formatting import decode, format_list, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, Unchecked, printed
+from ..file.names import PRE_TOKENIZER, architecture_of, tokenizer_of
 from ..keys import RECONVERT, Keys, copy_command
-from ..names import PRE_TOKENIZER, architecture_of, tokenizer_of
 from .stops import SpecialTokens, special_token_keys, special_tokens
 
 MARKER = re.compile("<(?:\\||｜)[^\\s<>\0]{1,60}(?:\\||｜)>|<(?:start|end)_of_[a-z]+>|\\[/?INST\\]".encode())

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ...model import Capabilities, Facts
 from ...model.facts import token_type
 from ..base import RuleContext, shared
+from ..file.names import PRE_TOKENIZER, TokenizerSpec, tokenizer_of
 from ..keys import Keys
-from ..names import PRE_TOKENIZER, TokenizerSpec, tokenizer_of
 
 _ROLES_WITH_A_WARNING = ("eos", "eot", "eom")
 """The build prints a warning when it has to add one of these to the stop tokens."""

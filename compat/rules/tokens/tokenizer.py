@@ -9,10 +9,10 @@ from ...model import Capabilities, Facts, Finding, Strings, Value
 from ...util.formatting import decode, format_list, plural, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, printed
-from ..graph.base import failed_check, loaded_model
+from ..file.names import PRE_TOKENIZER, TOKENIZER, TokenizerSpec, tokenizer_of
+from ..file.tensor_table import fails_if_checked
+from ..graph import failed_check, loaded_model
 from ..keys import RECONVERT, Keys
-from ..names import PRE_TOKENIZER, TOKENIZER, TokenizerSpec, tokenizer_of
-from ..tensor_table import fails_if_checked
 from .stops import special_token_keys, special_tokens
 
 _TOKENS = "tokenizer.ggml.tokens"

@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 
-from ..model import Capabilities, Facts, Finding, Strings
-from ..util.formatting import decode, format_list, quote
-from ..util.memo import memoize
-from .base import Findings, RuleContext, render
-from .companions import about, file_name, not_analysed
-from .engine.rule import Rule
-from .keys import Keys
-from .layout import cache_layout
-from .names import tokenizer_of
-from .speculation import (
+from ...model import Capabilities, Facts, Finding, Strings
+from ...util.formatting import decode, format_list, quote
+from ...util.memo import memoize
+from ..base import Findings, RuleContext, render
+from ..engine.rule import Rule
+from ..file.names import tokenizer_of
+from ..keys import Keys
+from ..layout import cache_layout
+from ..serving.speculation import (
     MTP,
     SERVER,
     SIMPLE,
@@ -21,7 +20,8 @@ from .speculation import (
     is_assistant,
     types_in_effect,
 )
-from .tokens.stops import special_tokens
+from ..tokens.stops import special_tokens
+from . import about, file_name, not_analysed
 
 _LAYER_READERS = "drafting/layer-readers"
 _PROGRAMS_BUILT_ON_THE_SERVER = ("server", "cli", "unknown")

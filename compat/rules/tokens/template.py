@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..model import Capabilities, Facts, Finding, Rendering
-from ..model.chat import ANSWER, QUESTION
-from ..model.facts import token_type
-from ..util.formatting import closest_match, format_list, quote
-from ..util.memo import memoize
-from .base import Findings, RuleContext, Unchecked, printed, render
-from .keys import Keys
-from .tokens.special import MARKER, describe
-from .tokens.stops import special_tokens
+from ...model import Capabilities, Facts, Finding, Rendering
+from ...model.chat import ANSWER, QUESTION
+from ...model.facts import token_type
+from ...util.formatting import closest_match, format_list, quote
+from ...util.memo import memoize
+from ..base import Findings, RuleContext, Unchecked, printed, render
+from ..keys import Keys
+from .special import MARKER, describe
+from .stops import special_tokens
 
 _NAMES = "template/names"
 _CHECKS = "template/checks"

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 
-from ..model import Capabilities, Facts, Finding
-from ..model.companions import CompanionRole
-from ..model.errors import MISSING_FILE_CODES
-from . import tensor_table
-from .base import Findings, RuleContext, Unchecked
-from .file import container
+from ...model import Capabilities, Facts, Finding
+from ...model.companions import CompanionRole
+from ...model.errors import MISSING_FILE_CODES
+from ..base import Findings, RuleContext, Unchecked
+from ..file import container, tensor_table
 
 _CHECKS_OF_ANY_FILE = (container.structure, tensor_table.tensor_types, container.bounds)
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..model import Effect, Facts, Finding, Runtime
-from ..model.known_issue import Circumstances, KnownIssue
-from ..util.memo import memoize
-from .base import RuleContext
+from ...model import Effect, Facts, Finding, Runtime
+from ...model.known_issue import Circumstances, KnownIssue
+from ...util.memo import memoize
+from ..base import RuleContext
 
 _RECURRENT_TENSORS = (".ssm_", ".time_mix_", ".shortconv.")
 

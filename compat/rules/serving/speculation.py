@@ -3,12 +3,12 @@
 MTP is multi-token prediction. The rules for a separate draft model are with those for other companions.
 """
 
-from ..model import Capabilities, Facts, Finding, Launch
-from ..util.formatting import format_build_ranges, plural, quote
-from . import names
-from .base import Findings, RuleContext
-from .graph.serving import AS_DRAFT
-from .layout import outcome_of
+from ...model import Capabilities, Facts, Finding, Launch
+from ...util.formatting import format_build_ranges, plural, quote
+from ..base import Findings, RuleContext
+from ..file import names
+from ..layout import outcome_of
+from .requests import AS_DRAFT
 
 SERVER = "drafting/server"
 """The kind of fact that says what the server does with a draft."""

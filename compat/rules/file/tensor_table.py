@@ -6,10 +6,10 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from ..model import Capabilities, Effect, Facts, Finding, Tensor, TensorType
-from ..util.formatting import format_build_ranges, format_list, plural, quote
-from ..util.memo import memoize
-from .base import Findings, RuleContext, printed
+from ...model import Capabilities, Effect, Facts, Finding, Tensor, TensorType
+from ...util.formatting import format_build_ranges, format_list, plural, quote
+from ...util.memo import memoize
+from ..base import Findings, RuleContext, printed
 
 REPLACE_FILE = "The file is at fault: get another copy, or convert the model again."
 

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..model import Capabilities, Facts, Finding, Tensor
-from ..util.formatting import format_list, plural, quote
-from ..util.memo import memoize
-from .base import Findings, RuleContext, render
-from .companions import unsettled
-from .keys import Keys
-from .layout import outcome_of
-from .names import ARCHITECTURE
-from .tensor_table import extent
+from ...model import Capabilities, Facts, Finding, Tensor
+from ...util.formatting import format_list, plural, quote
+from ...util.memo import memoize
+from ..base import Findings, RuleContext, render
+from ..file.names import ARCHITECTURE
+from ..file.tensor_table import extent
+from ..keys import Keys
+from ..layout import outcome_of
+from . import unsettled
 
 FACTS = "adapters/lora"
 _HALVES = (".lora_a", ".lora_b")
