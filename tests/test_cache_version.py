@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from ggufcheck import __version__
 from ggufcheck.services import cache_version as hashing
 from ggufcheck.util import paths
-from ggufcheck.util.version import VERSION
 
 ROOT = Path(__file__).parent.parent
 
@@ -42,7 +42,7 @@ def write_record(site):
         elif file.is_file():
             digest = urlsafe_b64encode(hashlib.sha256(file.read_bytes()).digest()).rstrip(b"=").decode()
             rows.append(f"{name},sha256={digest},{file.stat().st_size}")
-    record = site / f"ggufcheck-{VERSION}.dist-info/RECORD"
+    record = site / f"ggufcheck-{__version__}.dist-info/RECORD"
     record.parent.mkdir(exist_ok=True)
     record.write_text("\r\n".join(rows), newline="")
 

@@ -260,7 +260,7 @@ def test_the_outcome_follows_from_output_and_ending(log, status, was_stopped, ou
         transcript.add(2, bytes([byte]))
         transcript.add(1, b".")
     ending = Ending(status=status, was_stopped=was_stopped)
-    assert outcomes.of_command(ending, transcript).outcome == outcome
+    assert outcomes.of_command(ending, transcript.text(), was_ready=transcript.shows_ready).outcome == outcome
 
 
 @pytest.mark.parametrize("noise", [b"request\n" * 8192, b"." * 65_536], ids=["lines", "one line"])

@@ -17,7 +17,6 @@ from ..model.support import (
     UpstreamExtent,
 )
 from ..parsing.flag_uses import FlagSet
-from ..rules.explanations import EXPLANATIONS, Explanation
 from ..runtimes import SupportTable, apps, queries
 from ..runtimes.support_table import UPSTREAM
 from ..services import runtime_resolver
@@ -25,7 +24,6 @@ from ..services.runtime_registry import refuse_empty, registered
 from ..services.support_tables import current_table, downstream
 from ..util.formatting import format_list
 from ..util.secrets import masked
-from ..util.version import VERSION
 
 
 class RuntimeSupport(NamedTuple):
@@ -136,11 +134,6 @@ def supports(name: str) -> list[Support]:
     return queries.supports({UPSTREAM: table.timeline, **others}, name)
 
 
-def explanations() -> dict[str, Explanation]:
-    """The explanation of each finding, by its code."""
-    return EXPLANATIONS
-
-
 def runtime_names(start: str) -> list[str]:
     """Names for a shell to complete. A runtime's releases are listed once its name has been typed."""
     table = current_table()
@@ -149,13 +142,6 @@ def runtime_names(start: str) -> list[str]:
         return [f"{name}:{release['version']}" for release in downstream(name, table).releases]
     builds = (f"b{build}" for build in (table.timeline.history_end, *table.timeline.snapshots))
     return ["latest", "all", "installed", *apps.NAMES, *registered(), *table.releases, *builds]
-
-
-def version() -> str:
-    """The line that --version prints."""
-    timeline = current_table().timeline
-    table = f"newest build b{timeline.newest}; every build to b{timeline.history_end}, {timeline.date}"
-    return f"ggufcheck {VERSION} (table: {table})"
 
 
 def is_runtime_flag(word: str) -> bool:

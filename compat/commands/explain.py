@@ -4,15 +4,15 @@ from collections.abc import Iterable
 
 import click
 
-from ..api.runtimes import explanations
 from ..model import InputError
 from ..report import document, markdown
+from ..rules.explanations import EXPLANATIONS
 from ..util.formatting import closest_match, quote
 from . import console, options
 
 
 def _complete_code(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    return [code for code in explanations() if code.startswith(start)]
+    return [code for code in EXPLANATIONS if code.startswith(start)]
 
 
 def _unknown_code(name: str, known: Iterable[str]) -> InputError:
@@ -33,7 +33,7 @@ def explain(code: str | None) -> None:
     \b
       ggufcheck explain unknown-architecture
     """
-    known = explanations()
+    known = EXPLANATIONS
     chosen = list(known.values())
     if code:
         name = code.lower().replace("_", "-")

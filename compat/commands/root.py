@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from .. import __version__
 from ..model import InputError
 from ..model.errors import refuse_undecodable
 from ..util.formatting import closest_match
@@ -120,9 +121,11 @@ def _print_if_possible(error: InputError) -> None:
 
 def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
     if asked and not context.resilient_parsing:
-        from ..api.runtimes import version
+        from ..services.support_tables import current_table
 
-        click.echo(version())
+        timeline = current_table().timeline
+        table = f"newest build b{timeline.newest}; every build to b{timeline.history_end}, {timeline.date}"
+        click.echo(f"ggufcheck {__version__} (table: {table})")
         context.exit()
 
 

@@ -133,3 +133,8 @@ def lines_with(pattern: re.Pattern[str], log: str, start: int = 0) -> Iterator[s
         yield line_at(log, match.start())
         _, line_end = line_span(log, match.start())
         start = min(line_end, match.start() + _MAX_AFTER)  # further matches in what was yielded add nothing
+
+
+def shows_ready(text: str) -> bool:
+    """Tell whether a piece of a log shows that the model has loaded."""
+    return READY.first(text) is not None

@@ -322,3 +322,11 @@ def _sighting(symptom: Symptom, match: re.Match[str]) -> Sighting:
             subject = first_word.strip('"')
     line = line_at(match.string, match.start())
     return Sighting(symptom=symptom, subject=subject, values=match.groups(), line=line, at=match.start())
+
+
+def code_of(error: str, upstream: Timeline) -> str:
+    """Name the cause that a loader's error stands for."""
+    sighting = Finder([upstream]).first(fatal(upstream), error)
+    if sighting is None:
+        return "runtime-refused"
+    return sighting.symptom.code

@@ -15,7 +15,7 @@ from .git import Repository
 from .miner import single_build
 from .review.reviewed import reviewed
 from .review.reviewer import Judge, TreeReviewer
-from .tree import Features, Tree
+from .tree import PATTERNS, Features, Tree
 from .writing import replacing_folder
 
 _log = get_logger(__name__)
@@ -71,7 +71,8 @@ def copy_sources(repository: Repository, target: Path) -> None:
 
 def _cache_key(contents: dict[str, bytes], table: SupportTable) -> str:
     """A hash of all that the result depends on: the sources, the table, the miner and its libraries."""
-    digest = hashlib.sha256(json.dumps([table.builds, reviewed().build, len(reviewed().refusals)]).encode())
+    inputs = [table.builds, reviewed().build, len(reviewed().refusals), PATTERNS]
+    digest = hashlib.sha256(json.dumps(inputs).encode())
     for files in (contents, _miner_code()):
         for path, content in sorted(files.items()):
             digest.update(path.encode(errors="replace") + hashlib.sha256(content).digest())

@@ -1,17 +1,9 @@
 """What a scan did."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from ..store.revisions import Replaced
 from .errors import InputError
-
-
-class Replaced(NamedTuple):
-    """A model that has changed since it was last stored."""
-
-    ref: str
-    earlier: str
-    """The ref under which its earlier revision is kept."""
 
 
 @dataclass

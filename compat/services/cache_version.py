@@ -17,8 +17,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from .. import __version__
 from ..util import paths
-from ..util.version import VERSION
 
 _PACKAGE = "ggufcheck"
 _LEFT_OUT = ("__pycache__", "mining")  # the miner's work shows in the tables
@@ -90,7 +90,7 @@ def _folder_of(package: str) -> Path:
 def _hash_of_wheel(code: Path) -> str:
     """The package's `hash_of_folders`, from the hashes in its wheel's RECORD. Empty if there is none."""
     try:
-        record = (code.parent / f"{_PACKAGE}-{VERSION}.dist-info/RECORD").read_text("utf-8")
+        record = (code.parent / f"{_PACKAGE}-{__version__}.dist-info/RECORD").read_text("utf-8")
     except (OSError, ValueError):
         return ""
     rows = [row for row in record.splitlines() if row.startswith(f"{_PACKAGE}/")]

@@ -6,7 +6,6 @@ from ..model import Finding
 from ..model.runs import Ending, Observation
 from ..parsing.settings import incidental_flags
 from .log_diagnoser import DiagnosedRun, diagnose_text
-from .transcript import Transcript
 
 _KILLED = 137  # SIGKILL, which an operator sends as well as a system that is out of memory
 _CANNOT_LISTEN = re.compile(r"(?i)couldn't bind|address already in use|port is already allocated")
@@ -23,20 +22,19 @@ def of_log(run: DiagnosedRun) -> Observation:
     return Observation(outcome="unknown")
 
 
-def of_command(ending: Ending, transcript: Transcript) -> Observation:
+def of_command(ending: Ending, log: str, *, was_ready: bool) -> Observation:
     """What a command's output and its ending show together."""
     ended_well = ending.was_stopped or ending.status == 0
-    if transcript.shows_ready and ended_well:
+    if was_ready and ended_well:
         return Observation(outcome="worked", exit_status=ending.status)
 
-    log = transcript.text()
     failure = Observation(outcome="failed", exit_status=ending.status, incidental=_is_incidental(log))
     causes = [cause for cause in map(_cause, diagnose_text(log)) if cause]
     if ended_well:  # a cause that is only inferred would explain why the log stops, which is known
         causes = [cause for cause in causes if cause.prints]
     if causes:
         return failure._replace(code=causes[-1].code)
-    if ending.was_stopped or (transcript.shows_ready and ending.status == _KILLED):
+    if ending.was_stopped or (was_ready and ending.status == _KILLED):
         return Observation(outcome="unknown", exit_status=ending.status)
     if ending.status == 0:
         return Observation(outcome="worked", exit_status=ending.status)

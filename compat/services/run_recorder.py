@@ -46,7 +46,9 @@ class RunRecorder:
         """Record how the command ended, and return any warnings."""
         if self._saving_ready:
             self._saving_ready.result()
-        observation = outcomes.of_command(ending, self._transcript)
+        observation = outcomes.of_command(
+            ending, self._transcript.text(), was_ready=self._transcript.shows_ready
+        )
         # The output of llama-bench does not tell which of its launches failed.
         ran_all = self._is_attributable and observation.outcome == "worked" and not ending.was_stopped
         if not self._is_one_launch and not ran_all:

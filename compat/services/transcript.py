@@ -3,7 +3,7 @@
 from collections import defaultdict
 from threading import Lock
 
-from ..rules import diagnosis
+from ..diagnosis.marks import shows_ready
 from ..sources.text_files import decode_leniently
 
 _START_BYTES = 1 << 20  # for the loading of the model
@@ -27,7 +27,7 @@ class Transcript:
         with self._lock:
             output = self._unfinished_lines[stream] + chunk
             if not self.shows_ready:
-                self.shows_ready = diagnosis.shows_ready(output.decode("utf-8", "replace"))
+                self.shows_ready = shows_ready(output.decode("utf-8", "replace"))
             lines_end = output.rfind(b"\n") + 1
             if len(output) - lines_end > _LONGEST_LINE:
                 lines_end = len(output)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn, TypeVar
 
 from ..model import BuildRange, Header, InputError, Result, Summary
-from ..model.scan import Replaced
 from ..services.cache_version import cache_version
 from ..sources import MISSING_FILE, File, Listing
 from ..util.log import get_logger
@@ -19,7 +18,7 @@ from .errors import StoreError
 from .headers import Headers, StoredHeader
 from .locks import CHECK_LOCK_WAIT
 from .models import Models, StoredFile, StoredModel, StoredShard
-from .revisions import retire_missing
+from .revisions import Replaced, retire_missing
 
 _log = get_logger(__name__)
 

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from sqlalchemy import Column, MetaData, Table, select
 
-from ..model.scan import Replaced
 from ..util.log import get_logger
 from ..util.progress import Progress
 from . import engines, schema
@@ -23,6 +22,7 @@ from .engines import Location
 from .errors import StoreError
 from .formats import CURRENT_FORMAT
 from .merge_models import ModelBatch
+from .revisions import Replaced
 from .verdicts import SupportRows
 
 _log = get_logger(__name__)

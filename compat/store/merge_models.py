@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from ..model.scan import Replaced
 from .bulk import Row, delete_rows, insert_rows, read_rows, update_rows
-from .revisions import pinned_refs
+from .revisions import Replaced, pinned_refs
 from .schema import model, model_key, model_span, model_type, verdict, verdict_finding
 
 _DETAIL_TABLES = (model_type, model_key, model_span)

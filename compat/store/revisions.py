@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from .database import Transaction
 
@@ -10,6 +11,14 @@ LAST_CHARACTER = "\U0010ffff"
 _HUB_REF = re.compile(r"(?P<repo>hf:[^/]+/[^/@]+)(?:@[^/]+)?(?P<path>/.+)", re.DOTALL)
 _ESCAPE = re.compile(r"\\(?:ud[89a-f][0-9a-f]{2}|x00)")
 _IDENTITY_DIGITS = 12
+
+
+class Replaced(NamedTuple):
+    """A model that has changed since it was last stored."""
+
+    ref: str
+    earlier: str
+    """The ref under which its earlier revision is kept."""
 
 
 def pinned_refs(origin: str, revision: str | None, identity: str | None, model_id: int) -> list[str]:

@@ -22,10 +22,7 @@ _COMMON_KINDS = ("graph/checks", "graph/kernels", "graph/operations", "graph/tra
 _ALWAYS_UNCHECKED = "The weights themselves: only the header is read."
 _OWN_SERVER = "The chat template and drafting: this runtime handles them itself, not as llama-server does."
 _OWN_FLAGS = "Whether this runtime has these flags: they are read as llama-server's."
-_ASSUMED = (
-    "The tokens and merges: they are assumed to be those of another file in the repo, which has as many, "
-    "as long, and the same first and last ones. --exact reads them."
-)
+_ASSUMED = "The tokens and merges: with --no-exact they are assumed to be those of another file in the repo."
 _FAILS_ON_ANY_RUNTIME = ("truncated-file", "missing-shard", "not-a-model")
 
 
@@ -268,7 +265,7 @@ def _reconcile(findings: Sequence[Finding], trial: Trial, upstream: Timeline) ->
 
 def _after_refusal(predicted: Sequence[Finding], trial: Trial, upstream: Timeline) -> list[Finding]:
     """Confirm the findings that the refusal shows, or add one if no rule foresaw it."""
-    from ..diagnosis import code_of  # it is slow to import, and most checks do not need it
+    from ...diagnosis.symptoms import code_of  # it is slow to import, and most checks do not need it
 
     code = code_of(trial.message, upstream)
     findings = []
