@@ -52,7 +52,7 @@ def isolated(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path / name))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("GGUFCHECK_DEBUG", "1")
-    monkeypatch.setattr("ggufcheck.services.table_age.today", lambda: date.min)
+    monkeypatch.setattr("ggufcheck.cells.report_builder.today", lambda: date.min)
     for module in ("http", "ranged"):
         monkeypatch.setattr(f"ggufcheck.sources.{module}.pause", lambda attempt: None)
 

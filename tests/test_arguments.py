@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import ggufcheck
-from ggufcheck.model import Capabilities, Timeline
-from ggufcheck.parsing.flag_uses import FlagSet
-from ggufcheck.parsing.flags import parse_flags
+from ggufcheck.launch.flag_uses import FlagSet
+from ggufcheck.launch.flags import parse_flags
+from ggufcheck.table.capabilities import Capabilities, Timeline
 from ggufcheck.util.secrets import mask_secrets
 from support import fake_runtime
 from support.facts import TABLE

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from ggufcheck import __version__
-from ggufcheck.services import cache_version as hashing
-from ggufcheck.util import paths
+from ggufcheck.table import cache_version as hashing
+from ggufcheck.util import files as paths
 
 ROOT = Path(__file__).parent.parent
 
@@ -92,6 +92,6 @@ def test_files_are_read_again_only_if_they_were_recent_or_the_note_is_damaged(ta
     expected, _ = in_new_process()
     monkeypatch.setattr(time, "time_ns", lambda: changed + 60 * 10**9)
     assert (in_new_process(), in_new_process()) == ((expected, 2), (expected, 2))
-    (note,) = paths.cache().glob("hashes/*")
+    (note,) = paths.cache_folder().glob("hashes/*")
     note.write_text(note.read_text()[:-5])
     assert in_new_process() == (expected, 3)

@@ -7,7 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from ggufcheck.chat import Renderer, renderer
+from ggufcheck.chat import renderer
+from ggufcheck.chat.renderer import Renderer
 from support.results import codes
 
 BROKEN = "{% x"

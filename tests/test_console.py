@@ -12,7 +12,8 @@ from pathlib import Path
 import click
 import pytest
 
-from ggufcheck.commands import cli, console, options, process
+from ggufcheck.commands import cli, console, options
+from ggufcheck.util import process
 from support.outside import GGUFCHECK, dump, stats
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
@@ -184,7 +185,7 @@ def test_verbose_is_everywhere_and_escaped(run, monkeypatch):
 
     assert all("--verbose" in run(*command, "--help").stdout for command in commands())
     log = get_logger("ggufcheck.test")
-    monkeypatch.setattr("ggufcheck.commands.explain.explanations", lambda: log.info("%s", "a\x1b\n") or {})
+    monkeypatch.setattr("ggufcheck.commands.checks.explanations", lambda: log.info("%s", "a\x1b\n") or {})
     for words in ("--verbose explain", "explain --verbose", "--verbose explain --verbose"):
         assert re.fullmatch(r"\[.*\] test: a\\x1b\\n\n", run(*words.split()).stderr)
     assert run("explain").stderr == ""

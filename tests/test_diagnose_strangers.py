@@ -14,8 +14,8 @@ import ggufcheck
 from ggufcheck import diagnosis
 from ggufcheck.diagnosis import symptoms
 from ggufcheck.diagnosis.marks import Marks
-from ggufcheck.parsing.flag_table import FLAGS
-from ggufcheck.services.support_tables import current_table, downstream
+from ggufcheck.launch.flag_uses import FLAGS
+from ggufcheck.table.current import current_table, downstream
 from support.backtracking import exceeds, hostile_texts
 from support.outside import rows
 from support.results import codes

@@ -2,15 +2,19 @@
 
 import pytest
 
-from ggufcheck.mining import Repository, miner, update
+from ggufcheck.errors import InputError
+from ggufcheck.mining import Repository, miner
 from ggufcheck.mining.review import reviewer
+from ggufcheck.mining.review.known_models import wrong_verdicts
 from ggufcheck.mining.review.loading_path import fingerprints
 from ggufcheck.mining.review.reviewed import Reviewed
 from ggufcheck.mining.review.reviewer import TreeReviewer, WrongVerdict
 from ggufcheck.mining.tree import Tree
-from ggufcheck.model import InputError, Runtime, Target
-from ggufcheck.rules import Evaluator, RuleContext
-from ggufcheck.services.known_models import wrong_verdicts
+from ggufcheck.mining.update import update
+from ggufcheck.rules.base import RuleContext
+from ggufcheck.rules.engine.evaluator import Evaluator
+from ggufcheck.table.capabilities import Runtime
+from ggufcheck.table.target import Target
 from support.facts import TABLE, facts_of
 from support.runtime_tree import PLAIN, commit, write_tree
 
@@ -206,7 +210,7 @@ def test_an_extractor_that_raises_is_doubt_for_a_tree_and_an_error_for_an_update
     def projectors(tree):
         raise KeyError("LLM_KV_NEW")
 
-    monkeypatch.setattr(miner.projectors, "projectors", projectors)
+    monkeypatch.setattr(projectors, "projectors", projectors)
     assert project.verdict(project.as_tree({})) == "unknown"
     with pytest.raises(InputError, match="'projectors' fails on this source, with KeyError"):
         update(None, Repository(project.original), {}, project.folder / "updated")

@@ -2,9 +2,9 @@
 
 import pytest
 
-from ggufcheck.model import Capabilities
-from ggufcheck.model.download_rules import DownloadRules
 from ggufcheck.sources import choose
+from ggufcheck.sources.references import DownloadRules
+from ggufcheck.table.capabilities import Capabilities
 from support.facts import TABLE
 
 FILES = ["a-mtp-Q8_0.gguf", "m-BF16.gguf", "m-F16.gguf", "m-Q4_0.gguf", "m-Q8_0.gguf"]

@@ -8,15 +8,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from ggufcheck.api import runtimes_update
 from ggufcheck.mining import SOURCES
 from ggufcheck.mining.downstreams import readers
 from ggufcheck.mining.downstreams.base import MinedRelease
 from ggufcheck.mining.downstreams.update import differences_from_upstream
-from ggufcheck.runtimes.data_directory import DataDirectory
-from ggufcheck.runtimes.downstream import ABSENT
-from ggufcheck.services.support_tables import load_downstream, load_table
-from ggufcheck.util import paths
+from ggufcheck.runtimes import update as runtimes_update
+from ggufcheck.table.current import load_downstream, load_table
+from ggufcheck.table.directory import DataDirectory
+from ggufcheck.table.downstream import ABSENT
+from ggufcheck.util import files as paths
 from support import go_model
 from support.runtime_tree import PLAIN, commit, git, write_tree
 

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from ggufcheck.api import runtimes_update
 from ggufcheck.mining import SOURCES
-from ggufcheck.model import profiles
-from ggufcheck.model.profiles import all_profiles, downstream_names
-from ggufcheck.util import paths
-from ggufcheck.util.knowledge import data_folder, read_knowledge
+from ggufcheck.runtimes import update as runtimes_update
+from ggufcheck.table import profiles
+from ggufcheck.table.profiles import all_profiles, downstream_names
+from ggufcheck.util import files as paths
+from ggufcheck.util.files import data_folder, read_knowledge
 from support import make_inputs, ollama_models, ollama_store
 from support.facts import TABLE
 from support.results import codes, only

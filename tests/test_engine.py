@@ -6,9 +6,11 @@ import sys
 
 import pytest
 
-from ggufcheck.model import Capabilities, Finding, Launch
-from ggufcheck.model.kinds import UnknownKindError
+from ggufcheck.launch.launch import Launch
+from ggufcheck.results import Finding
 from ggufcheck.rules.base import RuleContext, SharedResults, shared
+from ggufcheck.table.capabilities import Capabilities
+from ggufcheck.table.kinds import UnknownKindError
 from ggufcheck.util.memo import Memo
 from support.facts import TABLE
 

@@ -2,13 +2,14 @@ import json
 
 import pytest
 
-from ggufcheck.model import Capabilities, InputError, Launch
-from ggufcheck.model.command import Command
-from ggufcheck.parsing.command import parse_command
-from ggufcheck.parsing.flag_table import FLAGS, FLAGS_BY_NAME
-from ggufcheck.parsing.flag_uses import ON_EVERY_BUILD, FlagSet
-from ggufcheck.parsing.flags import as_read_with, parse_flags, takes_path
-from ggufcheck.parsing.presets import from_preset, from_variables, is_router, models_own_flags
+from ggufcheck.errors import InputError
+from ggufcheck.launch.command import Command
+from ggufcheck.launch.flag_uses import FLAGS, FLAGS_BY_NAME, ON_EVERY_BUILD, FlagSet
+from ggufcheck.launch.flags import as_read_with, parse_flags, takes_path
+from ggufcheck.launch.launch import Launch
+from ggufcheck.launch.parse import parse_command
+from ggufcheck.launch.presets import from_preset, from_variables, is_router, models_own_flags
+from ggufcheck.table.capabilities import Capabilities
 from support.facts import TABLE
 
 

@@ -4,9 +4,8 @@ import itertools
 
 import pytest
 
-from ggufcheck.mining.symbolic.formulas import format_term
-from ggufcheck.mining.symbolic.terms import COMPARISONS, UNKNOWN, any_size, apply, operation, substitute
-from ggufcheck.rules.layout.formulas import deciding_calls, formula
+from ggufcheck.mining.terms import COMPARISONS, UNKNOWN, any_size, apply, format_term, operation, substitute
+from ggufcheck.table.formulas import deciding_calls, formula
 
 OUTER, INNER = (operation("variable", name) for name in "ij")
 

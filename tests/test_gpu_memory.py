@@ -7,10 +7,10 @@ import pytest
 
 import ggufcheck
 from conftest import CASES
-from ggufcheck.model import InputError
-from ggufcheck.model.metal import metal_share
-from ggufcheck.probe import find_install
-from ggufcheck.services.hardware import machine
+from ggufcheck.errors import InputError
+from ggufcheck.memory.machine import machine
+from ggufcheck.probe.install import find_install
+from ggufcheck.table.backends import metal_share
 from support import small_models
 from support.results import codes, only
 

@@ -2,11 +2,15 @@ import json
 
 import pytest
 
-from ggufcheck.mining import Repository, update
+from ggufcheck.errors import InputError
+from ggufcheck.mining import Repository
 from ggufcheck.mining.miner import Miner
 from ggufcheck.mining.tree import Tree
-from ggufcheck.model import InputError, Runtime, Target
-from ggufcheck.rules import Evaluator, RuleContext
+from ggufcheck.mining.update import update
+from ggufcheck.rules.base import RuleContext
+from ggufcheck.rules.engine.evaluator import Evaluator
+from ggufcheck.table.capabilities import Runtime
+from ggufcheck.table.target import Target
 from support.facts import facts_of
 from support.runtime_tree import PLAIN, commit, git, write_tree
 

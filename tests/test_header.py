@@ -2,8 +2,8 @@ import gguf
 import numpy as np
 import pytest
 
-from ggufcheck.header import parse
-from ggufcheck.model import InputError
+from ggufcheck.errors import InputError
+from ggufcheck.header.parser import parse
 from support import make_inputs
 from support.facts import Chunks, read
 

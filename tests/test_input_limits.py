@@ -19,7 +19,7 @@ def in_folder_with_model(tmp_path, monkeypatch, write, db):
 
 
 def test_a_pattern_that_backtracks_for_ever_is_refused(monkeypatch):
-    monkeypatch.setattr("ggufcheck.services.pattern_limit.SECONDS", 0.0)
+    monkeypatch.setattr("ggufcheck.cells.pattern_limit.SECONDS", 0.0)
     with pytest.raises(ggufcheck.InputError, match=r"pattern '\(\.\*\.\*\)\*X' takes over the limit"):
         ggufcheck.check("m.gguf", "b9222", flags=["-ot", "(.*.*)*X=CPU"])
 

@@ -10,8 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from ggufcheck.probe import Probe, cache, child, find_install, sparse_model
-from ggufcheck.util import paths
+from ggufcheck.probe import child
+from ggufcheck.probe import prober as cache
+from ggufcheck.probe import trials as sparse_model
+from ggufcheck.probe.install import find_install
+from ggufcheck.probe.prober import Probe
+from ggufcheck.util import files as paths
 from support import fake_runtime
 from support.facts import TABLE
 from support.results import codes, only
@@ -63,7 +67,7 @@ def script(file, body):
 
 def ask(program, name="smollm3"):
     """A fresh probe's answer about one architecture, as a new command would get it."""
-    probe = Probe(find_install(Path(program)), paths.cache())
+    probe = Probe(find_install(Path(program)), paths.cache_folder())
     return probe.answers({"architecture": [name]})["architecture"].get(name)
 
 
@@ -232,7 +236,7 @@ def test_the_cache_is_used_until_the_probing_code_changes(runtime, monkeypatch):
 def test_a_damaged_cache_is_ignored(runtime, damage):
     program = runtime()
     ask(program)
-    (file,) = paths.cache().glob("*.json")
+    (file,) = paths.cache_folder().glob("*.json")
     file.write_text(damage)
     assert ask(program) is False
 

@@ -5,8 +5,8 @@ import json
 import pytest
 from jsonschema_rs import Draft202012Validator
 
-from ggufcheck.model.known_issue import Circumstances, KnownIssue
-from ggufcheck.util.knowledge import read_knowledge
+from ggufcheck.table.known_issue import Circumstances, KnownIssue
+from ggufcheck.util.files import read_knowledge
 
 SCHEMA = read_knowledge("schemas/known_issues.json")
 ENTRY = {"id": "x", "runtime": "llama.cpp", "message": "Wrong.", "source": "a commit", "builds": [10, 20]}

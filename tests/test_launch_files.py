@@ -6,7 +6,7 @@ import os
 import pytest
 
 import ggufcheck
-from ggufcheck.services.header_reader import HeaderReader
+from ggufcheck.cells.headers import HeaderReader
 
 NEW = {"general.architecture": "smollm3"}
 FILES = {

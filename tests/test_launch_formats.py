@@ -4,15 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from ggufcheck.model import Capabilities, InputError
-from ggufcheck.model.command import Command, FileView, Mount
-from ggufcheck.parsing import presets
-from ggufcheck.parsing.flag_uses import FlagSet
-from ggufcheck.parsing.launch_files import compose, llama_swap, modelfile, systemd, yaml_values
-from ggufcheck.parsing.launch_files.base import LaunchFile
-from ggufcheck.parsing.launch_files.compose_variables import interpolate, read_env_file
-from ggufcheck.parsing.launch_files.compose_words import split_command
-from ggufcheck.parsing.local_paths import local_path
+from ggufcheck.errors import InputError
+from ggufcheck.launch import presets
+from ggufcheck.launch.command import Command, FileView, Mount, local_path
+from ggufcheck.launch.flag_uses import FlagSet
+from ggufcheck.launch_files import compose, llama_swap, modelfile, systemd, yaml_values
+from ggufcheck.launch_files.base import LaunchFile
+from ggufcheck.launch_files.compose import interpolate, read_env_file, split_command
+from ggufcheck.table.capabilities import Capabilities
 from support.facts import TABLE
 
 

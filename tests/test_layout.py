@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from ggufcheck.model import Capabilities, Launch, Timeline
+from ggufcheck.launch.launch import Launch
 from ggufcheck.rules.base import RuleContext
 from ggufcheck.rules.layout import outline
-from ggufcheck.rules.layout.formulas import formula
-from ggufcheck.services import support_tables
+from ggufcheck.table import current as support_tables
+from ggufcheck.table.capabilities import Capabilities, Timeline
+from ggufcheck.table.formulas import formula
 from support.facts import TABLE, read
 from support.results import codes, only
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 import ggufcheck
-from ggufcheck.model import InputError
-from ggufcheck.sources import Locator, NoGgufError
+from ggufcheck.errors import InputError
+from ggufcheck.sources.local import NoGgufError
+from ggufcheck.sources.locate import Locator
 from support import make_inputs
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs named pipes and links")

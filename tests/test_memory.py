@@ -6,10 +6,10 @@ import shlex
 import pytest
 
 from conftest import CASES
+from ggufcheck.errors import InputError
+from ggufcheck.launch.flags import parse_flags
 from ggufcheck.memory.allocator import Graph, Per
-from ggufcheck.model import InputError
-from ggufcheck.parsing.flags import parse_flags
-from ggufcheck.services.hardware import machine
+from ggufcheck.memory.machine import machine
 from support.results import codes, only
 from support.small_models import hybrid, latent_attention
 

@@ -7,9 +7,12 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from ggufcheck.api import db as db_api
-from ggufcheck.model.runs import Observation, Prediction
-from ggufcheck.store import Database, engines, merge, retire, runs
+from ggufcheck.database import merge
+from ggufcheck.database import merge as db_api
+from ggufcheck.store import engines, runs
+from ggufcheck.store.database import Database
+from ggufcheck.store.models import retire
+from ggufcheck.store.runs import Observation, Prediction
 from support import postgres
 from support.outside import GGUFCHECK, dump, queries_of, restored, rows
 

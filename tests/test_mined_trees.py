@@ -8,11 +8,11 @@ import tempfile
 
 import pytest
 
+from ggufcheck.errors import InputError
 from ggufcheck.mining import Repository, copy_sources, mine_tree, sourcetree
 from ggufcheck.mining.miner import Miner
+from ggufcheck.mining.review.known_models import wrong_verdicts
 from ggufcheck.mining.tree import PATTERNS
-from ggufcheck.model import InputError
-from ggufcheck.services.known_models import wrong_verdicts
 from support.facts import TABLE
 from support.runtime_tree import PLAIN, commit, git, write_tree
 

@@ -267,7 +267,7 @@ def test_a_socks_proxy(write, monkeypatch, scheme):
     ],
 )
 def test_a_proxy_that_cannot_be_used_is_named_as_the_cause(monkeypatch, scheme, installed, said):
-    monkeypatch.setattr("ggufcheck.sources.proxies.find_spec", lambda name: installed)
+    monkeypatch.setattr("ggufcheck.sources.http.find_spec", lambda name: installed)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("ALL_PROXY", f"{scheme}://me:sesame@127.0.0.1:{closed.getsockname()[1]}")

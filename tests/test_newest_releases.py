@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from ggufcheck.probe import lm_studio
+from ggufcheck.probe import install as lm_studio
 from support.results import codes, only
 
 pytestmark = pytest.mark.usefixtures("frozen_table")
@@ -49,7 +49,7 @@ def test_a_model_card_has_a_row_for_each_runtime(write, run, recipes):
     [(date(2027, 6, 1), "acme", 1), (date(2027, 6, 1), "llama", 0), (date(2026, 12, 1), "acme", 0)],
 )
 def test_an_old_table_is_mentioned_once_where_it_matters(write, run, monkeypatch, today, architecture, count):
-    monkeypatch.setattr("ggufcheck.services.table_age.today", lambda: today)
+    monkeypatch.setattr("ggufcheck.cells.report_builder.today", lambda: today)
     path = write(metadata={"general.architecture": architecture})
     assert run(path, "-r", "latest", "-r", "b9222").stderr.count("runtimes update") == count
 

@@ -9,14 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from ggufcheck.api import runtimes_update
 from ggufcheck.migrations import tables as migration
-from ggufcheck.model import Capabilities, Finding, Timeline
+from ggufcheck.results import Finding
 from ggufcheck.rules.base import Unchecked
 from ggufcheck.rules.engine.doubt import doubting_unmined
-from ggufcheck.runtimes.data_directory import FORMAT, DataDirectory
-from ggufcheck.services.support_tables import load_downstream, load_table
-from ggufcheck.util import paths
+from ggufcheck.runtimes import update as runtimes_update
+from ggufcheck.table.capabilities import Capabilities, Timeline
+from ggufcheck.table.current import load_downstream, load_table
+from ggufcheck.table.directory import FORMAT, DataDirectory
+from ggufcheck.util import files as paths
 from support.results import codes
 from support.runtime_tree import PLAIN, commit, write_tree
 
@@ -272,7 +273,7 @@ def test_it_opens_where_nothing_can_be_written(fork, has_cache, write, judge):
     """Files stand where the folders would be made, since no mode stops root from writing."""
     paths.updated_tables().with_name("migrated-tables").touch()
     if not has_cache:
-        paths.cache().parent.touch()
+        paths.cache_folder().parent.touch()
     path = write(metadata={"tokenizer.ggml.pre": "acme"})
     assert [judge(path, f"koboldcpp:{version}").verdict for version in ("1.76", "9.0")] == ["fails", "ok"]
 
@@ -288,6 +289,6 @@ def test_a_damaged_table_is_named_and_left_alone(fork, run):
 
 def test_a_fork_that_an_earlier_release_registered_still_serves(run):
     """Both earlier releases kept a copy of its sources, and wrote this entry."""
-    copy = write_tree(paths.registry().with_name("forks") / "mine", TWO)
+    copy = write_tree(paths.registry_file().with_name("forks") / "mine", TWO)
     save(copy.parent.parent, {"runtimes.json": {"mine": {"path": str(copy), "url": "file:///gone"}}})
     assert "alpha, beta" in run("runtimes", "show", "mine").stdout

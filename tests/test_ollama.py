@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from ggufcheck.model import InputError
-from ggufcheck.rules.layout.formulas import formula
-from ggufcheck.runtimes.data_directory import DataDirectory
-from ggufcheck.sources import Locator
+from ggufcheck.errors import InputError
+from ggufcheck.sources.locate import Locator
+from ggufcheck.table.directory import DataDirectory
+from ggufcheck.table.formulas import formula
 from support import ollama_store
 from support.ollama_models import MODELS, changed
 from support.results import codes, only

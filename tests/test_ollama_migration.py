@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from ggufcheck.migrations.tables.ollama_formulas import convert_entries
-from ggufcheck.rules.ollama_failures import first_hit
-from ggufcheck.runtimes.data_directory import DataDirectory
+from ggufcheck.rules.ollama.failures import first_hit
+from ggufcheck.table.directory import DataDirectory
 from support.facts import read
 from support.ollama_models import changed
 

@@ -7,7 +7,7 @@ import pytest
 from ggufcheck.mining import Repository
 from ggufcheck.mining.downstreams.base import DownstreamRepo
 from ggufcheck.mining.downstreams.ollama import compatibility_features, engine_features
-from ggufcheck.rules.ollama_failures import first_hit
+from ggufcheck.rules.ollama.failures import first_hit
 from support import go_model
 from support.facts import TABLE, read
 from support.runtime_tree import commit

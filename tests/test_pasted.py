@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ggufcheck.parsing import packages
+from ggufcheck.launch import containers as packages
 from support.facts import TABLE
 
 NEWEST = f"b{TABLE.timeline.newest}"

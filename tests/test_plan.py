@@ -1,8 +1,8 @@
 import pytest
 
-from ggufcheck.model import InputError
-from ggufcheck.parsing.flag_uses import FlagSet
-from ggufcheck.parsing.plan import parse
+from ggufcheck.errors import InputError
+from ggufcheck.launch.flag_uses import FlagSet
+from ggufcheck.sweeps.plan import parse
 from support.facts import TABLE
 
 FLAGS = FlagSet.of_any_build(TABLE.timeline)

@@ -10,13 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ggufcheck
-from ggufcheck.header import parse
-from ggufcheck.model import InputError
-from ggufcheck.model.command import Command
-from ggufcheck.parsing.command import parse_command
-from ggufcheck.parsing.flag_table import FLAGS_BY_NAME
-from ggufcheck.parsing.flags import parse_flags
-from ggufcheck.report import document, junit, markdown
+from ggufcheck.errors import InputError
+from ggufcheck.header.parser import parse
+from ggufcheck.launch.command import Command
+from ggufcheck.launch.flag_uses import FLAGS_BY_NAME
+from ggufcheck.launch.flags import parse_flags
+from ggufcheck.launch.parse import parse_command
+from ggufcheck.report import ci as junit
+from ggufcheck.report import document, markdown
 from ggufcheck.sources import references
 from support import make_inputs
 from support.facts import Chunks
@@ -77,7 +78,7 @@ def settled(report):
     """It has an outcome, and every format can tell it."""
     assert report.results or report.errors
     assert json.loads(document.of_check(report), parse_constant=pytest.fail)["schema"]
-    assert (junit.of_report(report, False) + markdown.of_report(report)).encode()
+    assert (junit.as_junit(report, False) + markdown.of_report(report)).encode()
 
 
 @given(

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from ggufcheck.model.runs import Ending
-from ggufcheck.services import outcomes
-from ggufcheck.services.transcript import Transcript
+from ggufcheck.diagnosis import recording as outcomes
+from ggufcheck.run.record import Transcript
+from ggufcheck.store.runs import Ending
 from support.outside import GGUFCHECK, dump, rows
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the stand-in programs are scripts")

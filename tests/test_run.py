@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from ggufcheck.model.command import Command, ModelArgument
-from ggufcheck.parsing.command import parse_command
+from ggufcheck.launch.command import Command, ModelArgument
+from ggufcheck.launch.parse import parse_command
 from support import fake_runtime
 from support.facts import TABLE
 from support.outside import GGUFCHECK

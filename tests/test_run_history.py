@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 import ggufcheck
-from ggufcheck.api import run as run_api
-from ggufcheck.api import run_record
-from ggufcheck.model.runs import Ending
-from ggufcheck.parsing.settings import settings_of
+from ggufcheck.launch.settings import settings_of
+from ggufcheck.run import check as run_api
+from ggufcheck.run import record as run_record
+from ggufcheck.store.runs import Ending
 from support.outside import queries_of, rows
 
 NEW = {"general.architecture": "smollm3"}

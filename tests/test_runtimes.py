@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from ggufcheck.model import InputError
-from ggufcheck.runtimes import resolve
-from ggufcheck.runtimes.data_directory import read_entries
-from ggufcheck.services.runtime_registry import registered
-from ggufcheck.services.support_tables import current_table
-from ggufcheck.util import paths
+from ggufcheck.errors import InputError
+from ggufcheck.runtimes.registry import registered
+from ggufcheck.table.current import current_table
+from ggufcheck.table.directory import read_entries
+from ggufcheck.table.upstream import resolve
+from ggufcheck.util import files as paths
 from support.facts import TABLE
 
 
@@ -120,8 +120,8 @@ def test_list_show_and_diff(run, frozen_table):
 
 
 def save_registry(content):
-    paths.registry().parent.mkdir(parents=True)
-    paths.registry().write_bytes(content)
+    paths.registry_file().parent.mkdir(parents=True)
+    paths.registry_file().write_bytes(content)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -152,7 +152,7 @@ def test_a_registry_of_the_wrong_shape_is_named_and_kept(run, content, said):
         done = run("runtimes", *command)
         message = " ".join(done.stderr.split())
         assert (done.exit_code, said in message, "runtimes.json" in message) == (2, True, True)
-    assert paths.registry().read_text() == content
+    assert paths.registry_file().read_text() == content
 
 
 @pytest.mark.parametrize(

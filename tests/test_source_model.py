@@ -5,7 +5,7 @@ import json
 import pytest
 
 import ggufcheck
-from ggufcheck.model.source import TokenizerHashes
+from ggufcheck.publishing.source_model import TokenizerHashes
 from support.results import codes, only
 from support.source_models import CHATML, KEYS, VOCAB, tokenizer_json, write_source
 
@@ -39,7 +39,7 @@ def source(tmp_path):
 def as_gpt2(monkeypatch):
     """No converter knows the tiny tokenizer, so it is given the hash of GPT-2's."""
     hashes = TokenizerHashes(values=(GPT2_HASH,))
-    monkeypatch.setattr("ggufcheck.parsing.source_model.tokenizer_hashes", lambda *_: hashes)
+    monkeypatch.setattr("ggufcheck.publishing.parse.tokenizer_hashes", lambda *_: hashes)
 
 
 def mismatches(result):
@@ -190,7 +190,7 @@ def test_the_source_supplies_what_is_missing(model, source, judge):
 
 
 def test_without_the_extra_the_output_says_so(model, source, judge, monkeypatch):
-    monkeypatch.setattr("ggufcheck.parsing.tokenizer_hash.find_spec", lambda name: None)
+    monkeypatch.setattr("ggufcheck.publishing.parse.find_spec", lambda name: None)
     assert any("tokenizers package" in reason for reason in judge(model(), source=source()).unchecked)
 
 

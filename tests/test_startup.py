@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 import ggufcheck
+from ggufcheck.launch.launch import Launch
 from ggufcheck.mining.extractors.loader import ALWAYS_DEFINED
-from ggufcheck.model import Capabilities, Launch, Timeline
-from ggufcheck.rules import RuleContext
+from ggufcheck.rules.base import RuleContext
 from ggufcheck.rules.serving.startup import cache_types, other_settings
+from ggufcheck.table.capabilities import Capabilities, Timeline
 from support.facts import TABLE, facts_of
 from support.small_models import MODELS
 

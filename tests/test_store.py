@@ -13,7 +13,11 @@ from sqlalchemy import create_engine
 
 import ggufcheck
 from ggufcheck.migrations.__main__ import current_sql
-from ggufcheck.store import Database, StoreError, engines, formats, locks, retire, retire_missing, schema
+from ggufcheck.store import database as formats
+from ggufcheck.store import database as locks
+from ggufcheck.store import engines, schema
+from ggufcheck.store.database import Database, StoreError
+from ggufcheck.store.models import retire, retire_missing
 from support.outside import GGUFCHECK, dump, restored, rows
 
 

@@ -12,9 +12,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import ggufcheck
-from ggufcheck.api.models import Filters, find_models
-from ggufcheck.api.scan import scan
-from ggufcheck.util import paths
+from ggufcheck.database.scan import scan
+from ggufcheck.database.search import Filters, find_models
+from ggufcheck.util import files as paths
 from support.outside import rows
 from support.recipe import build
 

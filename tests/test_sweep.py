@@ -3,7 +3,7 @@ import json
 import pytest
 
 import ggufcheck
-from ggufcheck.parsing.plan import MAX_CELLS
+from ggufcheck.sweeps.plan import MAX_CELLS
 from support.outside import rows, stats
 
 PLAN = """# two by two by four

@@ -11,9 +11,9 @@ import ggufcheck
 from ggufcheck.diagnosis import symptoms
 from ggufcheck.diagnosis.programs import worded
 from ggufcheck.rules.explanations import EXPLANATIONS
-from ggufcheck.runtimes import apps
-from ggufcheck.services.support_tables import current_table, downstream
-from ggufcheck.util.knowledge import read_knowledge
+from ggufcheck.table import apps
+from ggufcheck.table.current import current_table, downstream
+from ggufcheck.util.files import read_knowledge
 
 LISTED = symptoms.of_groups(*symptoms.SYMPTOMS)
 PROGRAMS = read_knowledge("log_programs.json")

@@ -4,8 +4,8 @@ import gzip
 
 import pytest
 
-from ggufcheck.model import InputError
-from ggufcheck.sources.ref_lists import is_list, read_list
+from ggufcheck.database.scan import is_list, read_list
+from ggufcheck.errors import InputError
 from ggufcheck.sources.text_files import read_log, read_text
 
 LIMIT = 1000

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from ggufcheck import chat
+from ggufcheck.chat.renderer import Renderer
 from support.results import codes, only
 
 CHATML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content EXTRA }}END\n{% endfor %}"
@@ -135,7 +135,7 @@ def test_rendering_is_bounded(with_template, judge, monkeypatch, source):
 
 
 def test_a_template_cannot_reach_python():
-    with closing(chat.Renderer()) as renderer:
+    with closing(Renderer()) as renderer:
         rendering = renderer.start("{{ ''.__class__.__mro__[1].__subclasses__() }}", "", "")()
     assert rendering.prompt is None
     assert "unsafe" in rendering.render_error

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ggufcheck.parsing.flags import edit_flags
+from ggufcheck.launch.flags import edit_flags
 
 WRONG_KEY_TYPE = {"llama.context_length": {"type": "u64", "value": 4096}}
 

@@ -1,4 +1,4 @@
-"""Runs chat templates in a child process: Jinja's sandbox limits what they reach, not what they consume."""
+"""Runs chat templates in a child process, since Jinja's sandbox limits neither time nor memory."""
 
 import json
 import signal
@@ -9,16 +9,59 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from threading import Lock, Timer
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..model import Rendering
-from ..model.chat import ANSWER, CASTS, QUESTION
 from ..util.concurrency import BackgroundTask
 from ..util.log import get_logger
-from .samples import SAMPLES
+from .rendering import ANSWER, CASTS, QUESTION, TOOL_CALL, TOOL_RESULT, Rendering
 
 if TYPE_CHECKING:
     from .sandbox import Job, Reply
+
+
+_SYSTEM = {"role": "system", "content": "Be brief."}
+_HELLO = {"role": "user", "content": "Hello"}
+_ANSWER = {"role": "assistant", "content": ANSWER}
+_QUESTION = {"role": "user", "content": QUESTION}
+_TOOL = {
+    "type": "function",
+    "function": {
+        "name": "get_weather",
+        "description": "Get the weather.",
+        "parameters": {
+            "type": "object",
+            "properties": {"city": {"type": "string", "description": "The city."}},
+            "required": ["city"],
+        },
+    },
+}
+_CALL_ID = "call00001"  # some templates insist on nine letters or digits
+_CALL = {
+    "role": "assistant",
+    "content": "",
+    "tool_calls": [
+        {
+            "id": _CALL_ID,
+            "type": "function",
+            "function": {"name": "get_weather", "arguments": {"city": "Oslo"}},
+        }
+    ],
+}
+_RESULT = {"role": "tool", "name": "get_weather", "tool_call_id": _CALL_ID, "content": "Rain"}
+
+SAMPLES: dict[str, dict[str, Any]] = {
+    "one message": {"messages": [_HELLO], "add_generation_prompt": True},
+    "a system message": {"messages": [_SYSTEM, _HELLO], "add_generation_prompt": True},
+    "a second turn": {"messages": [_HELLO, _ANSWER, _QUESTION], "add_generation_prompt": True},
+    "a list of tools": {"messages": [_HELLO], "tools": [_TOOL], "add_generation_prompt": True},
+    TOOL_CALL: {"messages": [_HELLO, _CALL], "tools": [_TOOL], "add_generation_prompt": False},
+    TOOL_RESULT: {
+        "messages": [_HELLO, _CALL, _RESULT],
+        "tools": [_TOOL],
+        "add_generation_prompt": True,
+    },
+}
+"""A template's variables, by a name that a message can use."""
 
 MAX_TEMPLATE = 1 << 20
 SECONDS = 4
@@ -28,6 +71,7 @@ _ATTEMPTS = 2
 _CACHE_SIZE = 256
 # The sandbox is imported as a top-level module: importing this package would double the child's start-up.
 _START = "import sys; sys.path[:] = sys.argv[1:]; import sandbox; sandbox.serve()"
+
 
 # The child's exit status when a template has used up its processor time.
 if sys.platform == "win32":

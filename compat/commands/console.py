@@ -1,21 +1,25 @@
-"""Where output goes: results to stdout; progress, warnings and errors to stderr."""
+"""Where output goes: results to stdout, in the format asked for; progress, warnings and errors to stderr."""
 
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, TextIO
 
 import click
 
-from ..model import InputError
+from ..errors import InputError
 from ..report.terminal import Page, safe
-from ..util.progress import Progress
+from ..util.concurrency import Progress
 from ..util.secrets import masked
+from . import options
 
 if TYPE_CHECKING:
     import rich.progress
+
+    from ..results import Report
+
 
 _SECONDS_BEFORE_BAR = 0.4  # quicker work is not worth the import of a progress bar
 _DEFAULT_COLUMNS = 80
@@ -121,3 +125,55 @@ def _new_bar(label: str, in_bytes: bool) -> "rich.progress.Progress":
     )
     bar.add_task(label)
     return bar
+
+
+def show(report: "Report", as_text: "Callable[[Page, Report], None]", strict: bool = False) -> None:
+    """Print `report` on stdout. `as_text` writes the text format, which differs between commands."""
+    format_name = options.chosen_format()
+    if format_name == "text":
+        with page() as written:
+            as_text(written, report)
+    else:
+        document(_render(report, format_name, strict))
+
+
+def finish(report: "Report", strict: bool = False) -> None:
+    """Print the report's warnings and errors, and exit with its status."""
+    print_problems(report.warnings, report.errors)
+    click.get_current_context().exit(report.exit_code(strict))
+
+
+def _render(report: "Report", format_name: str, strict: bool) -> str:
+    if format_name == "json":
+        from ..report import document
+
+        if report.axes is None:
+            return document.of_check(report)
+        return document.of_sweep(report)
+    if report.comparisons and format_name in ("junit", "github"):  # They fail only for what the upgrade does.
+        from ..report import upgrade
+
+        report = upgrade.with_reasons_only(report)
+    if format_name == "junit":
+        from ..report import ci
+
+        return ci.as_junit(report, strict)
+    if format_name == "github":
+        from ..report import ci
+
+        return ci.as_annotations(report, strict)
+    if format_name == "html":
+        from ..report import html
+
+        return html.of_report(report)
+    if format_name == "csv":
+        from ..report import rows
+
+        if report.comparisons:
+            return rows.of_upgrade(report)
+        return rows.of_report(report)
+    from ..report import markdown
+
+    if report.comparisons:
+        return markdown.of_upgrade(report)
+    return markdown.of_report(report)

@@ -11,27 +11,20 @@ from typing import Any
 import click
 
 from .. import __version__
-from ..model import InputError
-from ..model.errors import refuse_undecodable
+from ..errors import InputError, refuse_undecodable
+from ..util import process
 from ..util.formatting import closest_match
 from ..util.secrets import masked
-from . import console, options, process
+from . import console, options
 
-_COMMANDS = (
-    "check",
-    "inspect",
-    "convertible",
-    "runtimes",
-    "scan",
-    "models",
-    "query",
-    "db",
-    "run",
-    "sweep",
-    "diagnose",
-    "explain",
-)
-"""Each is in the module of its name, which is imported only when it is needed."""
+_COMMANDS = {
+    **dict.fromkeys(("check", "inspect", "convertible"), "checks"),
+    "runtimes": "runtimes",
+    **dict.fromkeys(("scan", "models", "query", "db"), "database"),
+    "run": "run",
+    **dict.fromkeys(("sweep", "diagnose", "explain"), "checks"),
+}
+"""The module of each subcommand, in the order of the help. A subcommand imports its job only when it runs."""
 _COULD_NOT_CHECK = 2
 _SWITCH_SECONDS = 0.0005  # threads that wait on the network or the disk need the interpreter only for moments
 
@@ -45,7 +38,7 @@ class _Root(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f".{cmd_name}", __package__), cmd_name)
+        command: click.Command = getattr(import_module(f".{_COMMANDS[cmd_name]}", __package__), cmd_name)
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -121,7 +114,7 @@ def _print_if_possible(error: InputError) -> None:
 
 def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
     if asked and not context.resilient_parsing:
-        from ..services.support_tables import current_table
+        from ..table.current import current_table
 
         timeline = current_table().timeline
         table = f"newest build b{timeline.newest}; every build to b{timeline.history_end}, {timeline.date}"

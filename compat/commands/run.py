@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from ..api import run as run_api
-from ..model import InputError, Report
-from ..report import matrix, verdicts
+from ..errors import InputError
 from ..report.terminal import Page
-from . import console, options, output, process
+from ..util import process
+from . import console, options
 
 if TYPE_CHECKING:
-    from ..api.run_record import RunRecorder
+    from ..results import Report
+    from ..run.record import RunRecorder
 
 _WILL_FAIL = 1
 
@@ -62,12 +62,14 @@ def run(
       ggufcheck run --record -- llama-server -m model.gguf
       ggufcheck run --vram auto -- llama-bench -m a.gguf,b.gguf -ngl 99
     """
+    from ..run import check
+
     _require_program(command[0], dry_run=dry_run, has_runtime=bool(runtime))
-    if run_api.loads_nothing(command) and not dry_run:
+    if check.loads_nothing(command) and not dry_run:
         process.replace_with(command)
     database = options.sqlite(db)
     with console.progress("Reading headers") as progress:
-        checked = run_api.check_command(
+        checked = check.check_command(
             command,
             runtime,
             ram=ram,
@@ -80,11 +82,11 @@ def run(
         )
     report = checked.report
     status = report.exit_code(strict)
-    will_fail = run_api.will_fail(report)
+    will_fail = check.will_fail(report)
     if will_fail:
         status = _WILL_FAIL
     if dry_run:
-        output.show(report, _write, strict)
+        console.show(report, _write, strict)
         console.print_problems(report.warnings, report.errors)
         context.exit(status)
 
@@ -93,7 +95,7 @@ def run(
             _write(page, report)
     recorder = None
     if record:
-        from ..api import run_record  # only now, since it brings all that diagnoses a log
+        from ..run import record as run_record  # only now, since it brings all that diagnoses a log
 
         recorder = run_record.recorder(command, runtime, checked, database)
     is_refused = will_fail or (strict and status != 0)
@@ -118,7 +120,7 @@ def run(
 
 
 def _run_recorded(command: Sequence[str], recorder: "RunRecorder") -> NoReturn:
-    from .supervisor import Child
+    from ..run.supervisor import Child
 
     child = Child(command, recorder.add_output)
     ending = child.wait()
@@ -132,6 +134,8 @@ def _run_recorded(command: Sequence[str], recorder: "RunRecorder") -> NoReturn:
 
 def _require_program(program: str, *, dry_run: bool, has_runtime: bool) -> None:
     """Raise InputError unless the command starts with a program that is there, or need not be."""
+    from ..launch import parse
+
     if program.startswith("-"):
         fix = f"Write `ggufcheck run -- llama-server {program} ...`."
         raise InputError("not-found", "The command must start with its program.", fix, ref=program)
@@ -140,7 +144,7 @@ def _require_program(program: str, *, dry_run: bool, has_runtime: bool) -> None:
     if re.search(r"\s-", program):
         fix = 'Remove the quotes: write $COMMAND, not "$COMMAND".'
         raise InputError("not-found", "The whole command was given as one word.", fix)
-    if dry_run and (has_runtime or run_api.is_container_engine(program)):
+    if dry_run and (has_runtime or parse.is_container_engine(program)):
         return
     fix = "Check the path."
     if dry_run:
@@ -148,9 +152,12 @@ def _require_program(program: str, *, dry_run: bool, has_runtime: bool) -> None:
     raise InputError("not-found", "There is no such program, or it cannot be run.", fix, ref=program)
 
 
-def _write(page: Page, report: Report) -> None:
+def _write(page: Page, report: "Report") -> None:
+    from ..report import verdicts
+    from ..report.verdicts import write_matrix
+
     has_entries = any(result.entry for result in report.results)
     if len(report.results) > len(report.models) and not has_entries:  # llama-bench, with lists of values
-        matrix.write(page, report)
+        write_matrix(page, report)
     else:
         verdicts.write(page, report)

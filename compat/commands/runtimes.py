@@ -6,11 +6,7 @@ from pathlib import Path
 
 import click
 
-from ..api import runtimes as runtimes_api
-from ..api import runtimes_update
-from ..model import InputError
-from ..report import document
-from ..report import runtimes as text
+from ..errors import InputError
 from . import console, options
 
 
@@ -36,7 +32,11 @@ def list_(name: str | None) -> None:
     \b
       ggufcheck runtimes list ollama
     """
-    tables = runtimes_api.list_runtimes(name)
+    from ..report import document
+    from ..report import runtimes as text
+    from ..runtimes import questions
+
+    tables = questions.list_runtimes(name)
     if options.wants_json():
         click.echo(document.dumps({"runtimes": tables}))
         return
@@ -57,7 +57,11 @@ def show(name: str) -> None:
     \b
       ggufcheck runtimes show b9894
     """
-    runtime, answer = runtimes_api.show_runtime(name)
+    from ..report import document
+    from ..report import runtimes as text
+    from ..runtimes import questions
+
+    runtime, answer = questions.show_runtime(name)
     if options.wants_json():
         click.echo(document.dumps({"runtime": document.runtime(runtime), **answer}))
         return
@@ -75,7 +79,11 @@ def supports(name: str) -> None:
     \b
       ggufcheck runtimes supports MXFP4
     """
-    found = runtimes_api.supports(name)
+    from ..report import document
+    from ..report import runtimes as text
+    from ..runtimes import questions
+
+    found = questions.supports(name)
     if options.wants_json():
         click.echo(document.dumps({"supports": [support._asdict() for support in found]}))
         return
@@ -94,7 +102,11 @@ def diff(old: str, new: str) -> None:
     \b
       ggufcheck runtimes diff b8606 b9894
     """
-    before, after, changes = runtimes_api.diff_runtimes(old, new)
+    from ..report import document
+    from ..report import runtimes as text
+    from ..runtimes import questions
+
+    before, after, changes = questions.diff_runtimes(old, new)
     if options.wants_json():
         click.echo(
             document.dumps({"from": document.runtime(before), "to": document.runtime(after), **changes})
@@ -163,8 +175,12 @@ def update(
       ggufcheck runtimes update ollama
       ggufcheck runtimes update ~/src/llama.cpp koboldcpp=~/src/koboldcpp
     """
+    from ..report import document
+    from ..report import runtimes as text
+    from ..runtimes.update import update_table
+
     with console.progress("Analysing builds", in_bytes=False) as progress:
-        done, errors = runtimes_update.update_table(
+        done, errors = update_table(
             dict(map(_source, sources)),
             snapshots=snapshots,
             output=Path(output) if output else None,
@@ -206,7 +222,9 @@ def add(name: str, source: str) -> None:
     \b
       ggufcheck runtimes add mine ~/src/llama.cpp/build/bin
     """
-    runtime = runtimes_update.add_runtime(name, source)
+    from ..runtimes.update import add_runtime
+
+    runtime = add_runtime(name, source)
     with console.page() as page:
         page.line(" ".join([f"Added. Use it with `--runtime {name}`.", *runtime.notes]))
 
@@ -220,4 +238,6 @@ def remove(name: str) -> None:
     \b
       ggufcheck runtimes remove mine
     """
-    runtimes_update.remove_runtime(name)
+    from ..runtimes.update import remove_runtime
+
+    remove_runtime(name)

@@ -3,16 +3,18 @@
 import re
 from typing import NamedTuple
 
-from ..model import BuildRange, Capabilities, Facts, Finding, Timeline
-from ..model.backends import BACKEND_TITLES
-from ..model.companions import CompanionRole
+from ..header.facts import Facts
+from ..launch.launch import CompanionRole
+from ..results import Finding
 from ..rules.backends.support import Gpu
 from ..rules.base import RuleContext
 from ..rules.companions import about
 from ..rules.file import names
 from ..rules.file.names import USE_FORK_OR_UPDATE
 from ..rules.keys import RECONVERT
-from ..rules.ollama_failures import CONVERT_AGAIN
+from ..rules.ollama.failures import CONVERT_AGAIN
+from ..table.backends import BACKEND_TITLES
+from ..table.capabilities import BuildRange, Capabilities, Timeline
 from ..util.formatting import format_build_ranges
 from .logged_run import LoggedRun
 from .marks import LOADS_DRAFT, Marks, line_span

@@ -4,14 +4,16 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..header import extract
-from ..model import Facts, Header, Launch, Shard, TypeShare, Value
-from ..model.backends import CPU, backend_named
-from ..model.memory import Machine
-from ..parsing.flag_table import FLAGS
-from ..parsing.flags import with_flags
-from ..runtimes import SupportTable
-from ..sources import redact_url
+from ..header.extract import extract
+from ..header.facts import Facts, TypeShare
+from ..header.records import Header, Shard, Value
+from ..launch.flag_uses import FLAGS
+from ..launch.flags import with_flags
+from ..launch.launch import Launch
+from ..memory.amounts import Machine
+from ..sources.references import redact_url
+from ..table.backends import CPU, backend_named
+from ..table.upstream import SupportTable
 from .marks import BUILD, HEADER_READ, LOADS_DRAFT, Marks
 from .programs import program_of
 from .text import texts_of_runs

@@ -7,13 +7,19 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..memory import CACHE_TYPES, Estimator, SizedCompanions, SizedModel, unknown_cache_types, uses_flash
+from ..header.facts import Facts, TensorType
+from ..header.records import Shard, Tensor
+from ..launch.launch import Launch
+from ..memory.amounts import PARTS, Memory
+from ..memory.estimate import Estimator, SizedCompanions
 from ..memory.fitting import Fit, fit_of
+from ..memory.placement import SizedModel
+from ..memory.settings import CACHE_TYPES, unknown_cache_types, uses_flash
 from ..memory.suggestions import solutions
-from ..model import Capabilities, Effect, Facts, Finding, Launch, Shard, Tensor, TensorType
-from ..model.memory import PARTS, Memory
+from ..results import Effect, Finding
 from ..rules.base import RuleContext
 from ..rules.layout import cache_layout
+from ..table.capabilities import Capabilities
 from ..util.formatting import command_line, format_size
 from .logged_run import LoggedRun
 from .marks import CARRIED_ON, Marks, line_at, line_span

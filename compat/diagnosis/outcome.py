@@ -6,11 +6,14 @@ A failure whose cause no symptom names is reported with the line that comes near
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..model import Facts, Finding, Result, Target, Timeline
-from ..model.known_issue import KnownIssue
+from ..header.facts import Facts
+from ..results import Finding, Result
 from ..rules.base import RuleContext
 from ..rules.explanations import EXPLANATIONS
 from ..rules.serving.known import known_issues, logged_issue
+from ..table.capabilities import Timeline
+from ..table.known_issue import KnownIssue
+from ..table.target import Target
 from . import causes, refused_flags, symptoms
 from .logged_run import LoggedRun
 from .marks import ANSWERED, CARRIED_ON, GAVE_UP, READY, WORKING, Marks, line_at, line_span, lines_with

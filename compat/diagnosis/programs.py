@@ -6,7 +6,7 @@ Advice is kept as steps, whose flags are fields. `worded` makes the text, for on
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from ..util.knowledge import read_knowledge
+from ..util.files import read_knowledge
 
 _PROGRAMS = read_knowledge("log_programs.json")
 _SETTINGS = {program["name"]: program["settings"] for program in _PROGRAMS}

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from ..model import Capabilities, Finding, Launch, Timeline
-from ..parsing.flag_uses import FlagSet, accepts, looks_like_a_flag, read_uses
-from ..parsing.flag_values import refusal_of
+from ..launch.flag_uses import FlagSet, accepts, looks_like_a_flag, read_uses
+from ..launch.flag_values import refusal_of
+from ..launch.launch import Launch
+from ..results import Finding
 from ..rules.arguments.command_line import faults_in
 from ..rules.arguments.findings import with_correction
+from ..table.capabilities import Capabilities, Timeline
 from ..util.formatting import command_line, format_build_ranges
 from .causes import LoggedBuild
 from .programs import Advice, Step, takes_flags, worded

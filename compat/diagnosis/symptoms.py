@@ -9,13 +9,13 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
-from ..model import Effect, Finding, Timeline
-from ..model.results import Blame
+from ..results import Blame, Effect, Finding
 from ..rules.explanations import EXPLANATIONS
-from ..rules.ollama_failures import CONVERT_AGAIN
+from ..rules.ollama.failures import CONVERT_AGAIN
 from ..rules.serving.startup import meaning_of
+from ..table.capabilities import Timeline
+from ..util.files import read_knowledge
 from ..util.formatting import quote
-from ..util.knowledge import read_knowledge
 from ..util.memo import memoize
 from .marks import line_at, line_span
 from .programs import Advice, Step, worded

@@ -1,14 +1,24 @@
-"""Reading a header's bytes from a stream as they are needed, within limits."""
+"""Reads a header's bytes from a stream as they are needed, within limits."""
 
 import re
 import struct
+from collections import deque
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from ..model import InputError, Stream, Strings
-from ..model.header import Piece
-from ..model.strings import MIN_STRINGS_FOR_PATTERN, short_string_pattern, split_short_strings
+from ..errors import InputError
 from ..util.formatting import format_size
+from .records import (
+    MIN_STRINGS_FOR_PATTERN,
+    Header,
+    Piece,
+    Stream,
+    Strings,
+    piece_bytes,
+    short_string_pattern,
+    split_short_strings,
+)
 
 MAX_HEADER = 256 << 20
 MAX_STRING = 128 << 20
@@ -18,6 +28,20 @@ _STRINGS_BETWEEN_SPLITS = 4
 _TYPICAL_STRING = 16  # bytes, with its length
 _COMPARED_TAIL = 1 << 15  # bytes at the end of a list that a jump compares
 REDOWNLOAD = "Download it again and compare its SHA-256 with the publisher's."
+
+_TOKENS = "tokenizer.ggml.tokens"
+_VOCABULARY_KEYS = (_TOKENS, "tokenizer.ggml.merges")
+_LONG_LIST = 8192  # strings; a shorter list is not worth sharing
+_MAX_REAL_TOKENS = 1 << 20  # a longer list is split only after the header has proved valid
+_RECENT_LISTS = 4  # two vocabularies, of up to 40 MiB each
+_SLACK = 1 << 14  # bytes, for keys that one quant has and another lacks
+
+ReferenceHeader = Callable[[int], Header | None]
+"""Given a number of tokens, returns the fully read header of another file of the repo with as many."""
+
+
+_recent_lists: deque[Strings] = deque(maxlen=_RECENT_LISTS)
+"""The last few long lists, so that models with the same bytes share one `Strings`."""
 
 
 def damaged(what: str) -> InputError:
@@ -235,3 +259,63 @@ def _truncated(length: int) -> InputError:
         f"The file is incomplete: it ends inside its header, after {format_size(length)}.",
         "Resume or repeat the download.",
     )
+
+
+def _read_or_share(cursor: Cursor, count: int, split: bool) -> Strings:
+    """Read `count` strings, or return the recent list that has exactly their bytes."""
+    for known in _recent_lists.copy():  # another thread may add one
+        if known.count == count and cursor.skip_if_equal(known):
+            return known
+    strings = cursor.strings(count, split)
+    if count >= _LONG_LIST and cursor.order == "<":
+        _recent_lists.appendleft(strings)
+    return strings
+
+
+class ListReader:
+    """Reads the lists of strings of one header.
+
+    With a `reference_header`, tokens and merges that start and end like that header's are not read but
+    assumed to be equal. This saves most of a download, and can be wrong: `assumed` then becomes True.
+    """
+
+    def __init__(self, reference_header: ReferenceHeader | None = None, assumed: bool = False) -> None:
+        self._find_reference = reference_header
+        self._reference: Header | None = None
+        self.assumed = assumed
+
+    def read(self, cursor: Cursor, key: str, count: int) -> Strings:
+        """Read the `count` strings that are the value of `key`."""
+        if key == _TOKENS and self._find_reference and count >= _LONG_LIST:
+            self._reference = self._find_reference(count)
+            self._find_reference = None
+        if key in _VOCABULARY_KEYS and self._reference:
+            known = self._reference.strings(key)
+            if known.count == count and _jump_over(cursor, known, self._reference):
+                self.assumed = True
+                return known
+            self._reference = None
+        is_vocabulary = key == _TOKENS and count <= _MAX_REAL_TOKENS
+        strings = _read_or_share(cursor, count, split=is_vocabulary)
+        if is_vocabulary and count >= _LONG_LIST:
+            _ = strings.has_repeats  # builds the index now, while the merges are still downloading
+        return strings
+
+
+def _jump_over(cursor: Cursor, strings: Strings, reference: Header) -> bool:
+    """Try to pass one of the reference's lists without reading it, and tell whether that worked."""
+    if strings not in reference.pieces or reference.big_endian or cursor.order != "<":
+        return False
+    later_pieces = reference.pieces[reference.pieces.index(strings) + 1 :]
+    next_run = piece_bytes(later_pieces[0])
+    name_length = int.from_bytes(next_run[:8], "little")
+    next_name = next_run[: 8 + name_length]  # of the key or tensor that follows the list
+    if not next_name:
+        return False
+    vocabulary = [reference.strings(key) for key in _VOCABULARY_KEYS]
+    bytes_to_next_jump = _SLACK
+    for piece in later_pieces:
+        if piece in vocabulary:
+            break
+        bytes_to_next_jump += len(piece_bytes(piece))
+    return cursor.jump_if_similar(strings, next_name, bytes_to_next_jump)

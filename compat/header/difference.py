@@ -2,15 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
+from typing import Any, NamedTuple
 from zlib import crc32
 
-from ..model import Facts, Strings, Value
-from ..model.changes import Change
-from ..model.facts import token_type
 from ..util.formatting import decode
+from .facts import Facts, token_type
+from .records import Strings, Value
 
 _COMPARED_FACTS = ("revision", "size_bytes", "quant", "parameters", "tensor_count", "gguf_version")
 _TOKEN_KEYS = ("tokenizer.ggml.tokens", "tokenizer.ggml.token_type")
+
+
+class Change(NamedTuple):
+    """One difference. `topic` is fact, key, tensor or token. `old` or `new` is None if it is absent."""
+
+    topic: str
+    name: str
+    old: Any
+    new: Any
 
 
 def changes(old: Facts, new: Facts) -> Iterator[Change]:

@@ -7,22 +7,9 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
-from ..model import (
-    Facts,
-    Header,
-    Shard,
-    Strings,
-    Summary,
-    Tensor,
-    TensorType,
-    Token,
-    Tokenizer,
-    TypeShare,
-    Value,
-)
-from ..model.facts import token_type
-from ..model.strings import NO_STRINGS
 from ..util.formatting import decode, plural
+from .facts import Facts, Summary, TensorType, Token, Tokenizer, TypeShare, token_type
+from .records import NO_STRINGS, Header, Shard, Strings, Tensor, Value
 
 _ShapeCounts = Counter[tuple[int, ...]]
 _MAX_LISTED_ITEMS = 512  # enough for a value per layer; a vocabulary is described, not listed

@@ -1,4 +1,4 @@
-"""The streaming parser for GGUF versions 2 and 3.
+"""The streaming parser for GGUF versions 2 and 3. Of any other file, it tells what that is.
 
 It reads whatever can be read, including what llama.cpp refuses (unknown tensor types, nested
 arrays, big-endian files): the rules decide whether that loads.
@@ -11,11 +11,27 @@ from array import array
 from contextlib import suppress
 from typing import Any
 
-from ..model import Header, InputError, Stream, Tensor, Value
+from ..errors import ASK_CONVERTIBLE, InputError
 from ..util.formatting import decode
-from .cursor import Cursor, check_limit, damaged
-from .lists import ListReader
-from .sniff import not_gguf
+from .cursor import Cursor, ListReader, check_limit, damaged
+from .file_names import is_byte_piece
+from .records import Header, Stream, Tensor, Value
+
+_CONVERT = "Get a GGUF of the model, or make one with llama.cpp's convert_hf_to_gguf.py."
+_FETCH = "Fetch the content: `git lfs pull`, or `hf download`."
+# The bytes that a file may start with, what it is then, and the fix.
+_SIGNATURES: list[tuple[tuple[bytes, ...], str, str]] = [
+    ((b"version https://git-lfs",), "a Git LFS pointer", _FETCH),
+    ((b"# xet version",), "a Xet pointer", _FETCH),
+    ((b"lmgg", b"fmgg", b"tjgg", b"algg"), "in a legacy GGML/GGJT format from before GGUF", _CONVERT),
+    ((b"MZqFpD",), "a llamafile, an executable with the GGUF inside", "Extract the GGUF with `unzip`."),
+    (
+        (b"PK\x03\x04",),
+        "a zip archive or a PyTorch checkpoint",
+        f"If it is an archive, unpack it. {_CONVERT}",
+    ),
+    ((b"\x1f\x8b", b"\x28\xb5\x2f\xfd"), "compressed", "Unpack it first."),
+]
 
 MAX_ARRAY_ITEMS = 1 << 24
 MAX_ITEMS = 1 << 25
@@ -32,6 +48,37 @@ _STRUCT_CODES = dict(zip(_TYPES, "BbHhIifB..Qqd", strict=True))
 _SMALLEST_TENSOR_ENTRY = 24
 _SMALLEST_KEY_ENTRY = 13
 _USUAL_NAME = 256  # bytes
+
+
+def not_gguf(start: bytes, name: str) -> InputError:
+    """Make the error for a file with these first bytes and this name."""
+    what, fix = _identify(start, name)
+    return InputError("not-gguf", f"Not a GGUF file: it is {what}.", fix)
+
+
+def _identify(start: bytes, name: str) -> tuple[str, str]:
+    """Return what the file is, and the fix."""
+    if not start:
+        return "empty (0 bytes)", "Download it again."
+    if is_byte_piece(name):
+        return "a later piece of a byte split", "Join the pieces in order with `cat`."
+    if not start.strip(b"\0"):
+        return "zeros, as a preallocated download is until its data arrives", "Let the download finish."
+    if b"GGUF".startswith(start):
+        return "cut short inside the first four bytes", "Download it again."
+    for magics, what, fix in _SIGNATURES:
+        if start.startswith(magics):
+            return what, fix
+    if start[8:9] == b"{" and start[5:8] == b"\0\0\0":  # a 64-bit length, then JSON
+        return "a safetensors file", f"{_CONVERT} {ASK_CONVERTIBLE}"
+    if name.lower() == "config.json":
+        return "the configuration of a model that is not converted yet", ASK_CONVERTIBLE
+    text = start.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if text.startswith(b"<"):
+        return "a web page (HTML)", "Download from the /resolve/ address, not /blob/, and log in if needed."
+    if text.startswith(b"{"):
+        return "JSON, perhaps a server's error reply", "Read it; if it is a refusal, log in and try again."
+    return f"something that starts with {start[:4]!r}, not 'GGUF'", "Check that this is the file you meant."
 
 
 def parse(stream: Stream, name: str = "", lists: ListReader | None = None) -> Header:

@@ -9,12 +9,11 @@ from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..model.memory import Layer
-from ..util.knowledge import read_knowledge
+from ..util.files import read_knowledge
 from .allocator import AllocationPlan, Graph, Node, Per
-from .placement import CPU, Placement
+from .amounts import Layer
+from .placement import CPU, Placement, SizedModel
 from .settings import F16_BYTES, F32_BYTES, CacheType
-from .sized_model import SizedModel
 
 CPU_ERROR = 0.15
 GPU_ERROR = 0.3

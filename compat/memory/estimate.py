@@ -5,12 +5,23 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ..model import Capabilities, Facts, Launch
-from ..model.memory import Device, Layer, Machine, Memory
+from ..header.facts import Facts
+from ..launch.launch import Launch
+from ..table.capabilities import Capabilities
 from ..util.memo import Memo, memoize
 from .allocator import AllocationPlan
+from .amounts import Device, Layer, Machine, Memory
 from .compute import Block, BlockReader, GraphShape, Product, allocation_plan
-from .placement import CPU, Placement, PlacementFlags, bytes_by_device, place, placement_flags
+from .placement import (
+    CPU,
+    Placement,
+    PlacementFlags,
+    SizedModel,
+    bytes_by_device,
+    place,
+    placement_flags,
+    weights_of,
+)
 from .settings import (
     F32_BYTES,
     TRAITS,
@@ -22,7 +33,6 @@ from .settings import (
     resolve_settings,
     window_cells,
 )
-from .sized_model import SizedModel, weights_of
 
 _SERVER = "drafting/server"
 _HALVES = ("lora_a", "lora_b")

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from enum import IntEnum
 
-from ..model import Launch
-from ..model.launch import TensorOverride
-from ..model.memory import Device, Fits, Machine, Memory
+from ..launch.launch import Launch, TensorOverride
 from ..util.memo import Memo, memoize
+from .amounts import Device, Fits, Machine, Memory
 from .compute import CPU_ERROR, GPU_ERROR
 from .estimate import Estimator, Footprint
 from .settings import TRAITS, is_fitting

@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..model import Capabilities, Launch, Timeline
+from ..header.facts import Summary
+from ..launch.launch import Launch
+from ..table.capabilities import Capabilities, Timeline
 from ..util.memo import memoize
+from .amounts import Machine
 
 F16_BYTES = 2
 F32_BYTES = 4
@@ -14,6 +17,9 @@ _OLD_CONTEXT_PADDING = 32
 _PLAIN_TYPES = ("f32", "f16", "bf16")
 CACHE_TYPES = (*_PLAIN_TYPES, "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
 """The types that `kv_cache_type_from_str` accepts."""
+
+FRONT_END = "memory/front-end"
+_ALL_LAYERS = -1
 
 
 class CacheType(NamedTuple):
@@ -193,3 +199,46 @@ def window_cells(settings: Settings, window: int, swa_full: bool, build: Capabil
 
 def _round_up(count: int, multiple: int) -> int:
     return (count + multiple - 1) // multiple * multiple
+
+
+def with_front_end_defaults(launch: Launch, build: Capabilities, model: Summary, machine: Machine) -> Launch:
+    """Fill in what the user left open. Mirrors Ollama's `NewLlamaServer`, and `Llama.__init__` in Python."""
+    defaults = build.all(FRONT_END)
+    runs_server = "runs-server" in defaults
+    has_own_engine = build.has("engine_architecture", model.architecture or "")
+    slots = launch.slots or 1
+    batch = launch.batch or defaults.get("n_batch")
+    gpu_layers = launch.gpu_layers
+    if gpu_layers is None:
+        gpu_layers = defaults.get("n_gpu_layers", _ALL_LAYERS)
+    return launch._replace(
+        program="server" if runs_server else "library",
+        context=_context(launch, defaults, model, machine),
+        slots=slots,
+        batch=batch,
+        ubatch=launch.ubatch or defaults.get("n_ubatch") or batch,
+        flash=launch.flash or _flash(defaults, model),
+        gpu_layers=gpu_layers,
+        fit="fits-layers" in defaults,
+        # Unlike llama-server, the library caches the whole context for sliding-window layers.
+        swa_full=launch.swa_full or not (runs_server or has_own_engine),
+    )
+
+
+def _context(launch: Launch, defaults: Mapping[str, Any], model: Summary, machine: Machine) -> int:
+    trained = model.context_length or 1
+    context = launch.context
+    if context is None:
+        context = defaults["n_ctx"]
+        for least_vram, longer in defaults.get("n_ctx_by_vram", ()):
+            if sum(machine.vram) >= least_vram:
+                context = max(context, longer)
+    if "caps-context" in defaults:
+        context = min(context, trained)
+    return context or trained
+
+
+def _flash(defaults: Mapping[str, Any], model: Summary) -> str:
+    if "runs-server" in defaults or model.architecture in defaults.get("flash-architectures", ()):
+        return "auto"
+    return "off"

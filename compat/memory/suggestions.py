@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from itertools import chain, combinations
 from typing import NamedTuple
 
-from ..model import Launch
-from ..parsing.flags import with_flags
+from ..launch.flags import with_flags
+from ..launch.launch import Launch
 from .estimate import Estimator
 from .fitting import Fit, allocated, estimate_error, fit_of, fitted, largest_fitting
 from .settings import cache_type

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..model import InputError, Timeline
-from ..model.capabilities import Changes
-from .errors import update_error
+from ..errors import InputError
+from ..table.capabilities import Changes, Timeline
 from .extractors import (
     arguments,
     backends,
@@ -22,6 +21,7 @@ from .extractors import (
 )
 from .extractors.layouts import Layouts
 from .extractors.startup import Startup
+from .git import update_error
 from .tree import LIBRARY, MODELS, Features, Tree
 
 History = dict[str, dict[str, Changes]]

@@ -7,11 +7,10 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..model import Timeline
-from ..runtimes import SupportTable
+from ..table.capabilities import Timeline
+from ..table.upstream import SupportTable
 from ..util.log import get_logger
-from .errors import update_error
-from .git import Repository
+from .git import Repository, update_error
 from .miner import single_build
 from .review.reviewed import reviewed
 from .review.reviewer import Judge, TreeReviewer

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..util.knowledge import read_knowledge
+from ..util.files import read_knowledge
 from .cpp import without_comments
 
 Features = dict[str, dict[str, Any]]

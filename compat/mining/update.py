@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..model.kinds import UNMINED
-from ..runtimes import SupportTable
-from ..runtimes.data_directory import BuildsInfo, DataDirectory
-from ..util.progress import Progress
-from .errors import update_error
-from .git import Commit, Repository
+from ..table.directory import BuildsInfo, DataDirectory
+from ..table.kinds import UNMINED
+from ..table.upstream import SupportTable
+from ..util.concurrency import Progress
+from .git import Commit, Repository, update_error
 from .miner import History, Recorder, check_plausible, recorded_features
 from .review.reviewer import BuildMiner, Judge, check_verdicts
 from .tree import Features, Tree

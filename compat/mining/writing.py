@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..model.profiles import PROFILE_FILE
-from ..runtimes.data_directory import BUILDS, BuildsInfo, write_folder
-from .errors import update_error
+from ..table.directory import BUILDS, BuildsInfo, write_folder
+from ..table.profiles import PROFILE_FILE
+from .git import update_error
 from .miner import History
 
 _HANDWRITTEN_FILES = {"reported.json", PROFILE_FILE}

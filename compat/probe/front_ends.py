@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from ..model import InputError
-from ..util.regular_files import open_regular
+from ..errors import InputError
+from ..util.files import open_regular
 from . import child
 
 _PRINTED_VERSIONS = {

@@ -1,16 +1,22 @@
-"""Finds the parts of an installed llama.cpp, starting from any one of them."""
+"""Finds the runtimes that are installed on this machine, and the parts of each, starting from any one."""
 
+import importlib.util
+import json
 import mmap
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from ..model import InputError
-from ..util.regular_files import open_regular
-from . import lm_studio
+from ..errors import InputError
+from ..util.files import open_regular
+
+_MAX_SIZE = 1 << 20
+_BUILD_OR_COMMIT = re.compile(r"llama\.cpp\b.{0,40}?\b(?P<name>b\d{4,5}|[0-9a-f]{7,40})\b", re.IGNORECASE)
 
 _SERVER_FLAGS = ("--host", "probe.sock")  # a Unix socket, so that no port is opened
 _ONE_TOKEN_FLAGS = ("-n", "1", "-p", "a")
@@ -38,6 +44,50 @@ _UPSTREAM_PROGRAM = re.compile(
 _BUILD_IN_NAME = re.compile(r"(?<![a-z\d])(b\d{3,5}|v\d+\.\d+\.\d+)(?!\d)")
 _SUBFOLDERS = ("bin", "build/bin", "build/bin/Release", "lib", "bins/*", "Library/bin")
 _LOADER_TEXT = b"general.architecture"
+
+
+def engine_version(folder: Path) -> str | None:
+    """The engine's version in backend-manifest.json, if it is an engine of llama.cpp."""
+    manifest = _read_json(folder / "backend-manifest.json")
+    if not isinstance(manifest, dict) or manifest.get("engine", "llama.cpp") != "llama.cpp":
+        return None
+    version = manifest.get("version")
+    if isinstance(version, str) and re.fullmatch(r"\d{1,4}(\.\d{1,4})+", version):
+        return version
+    return None
+
+
+def stated_build(folder: Path) -> str | None:
+    """The build or commit that display-data.json names in the release notes of this engine's version."""
+    version = engine_version(folder)
+    notes = list(_release_notes(_read_json(folder / "display-data.json")))
+    own_notes = [note for note in notes if note.get("version") == version]
+    for note in (own_notes or notes)[:1]:
+        match = _BUILD_OR_COMMIT.search(note["releaseNotes"])
+        if match:
+            return match["name"]
+    return None
+
+
+def _release_notes(value: Any, depth: int = 6) -> Iterator[dict[str, Any]]:
+    """The objects with a text as `releaseNotes`. The format is not documented, so they may be anywhere."""
+    if isinstance(value, dict):
+        if isinstance(value.get("releaseNotes"), str):
+            yield value
+        value = list(value.values())
+    if isinstance(value, list) and depth:
+        for item in value:
+            yield from _release_notes(item, depth - 1)
+
+
+def _read_json(file: Path) -> Any:
+    """A file's content, or None if it is missing or damaged: the engine can be probed without it."""
+    try:
+        if not file.is_file() or file.stat().st_size > _MAX_SIZE:
+            return None
+        return json.loads(file.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return None
 
 
 @dataclass(frozen=True)
@@ -88,7 +138,7 @@ class Install:
     def version_hints(self) -> Iterator[str]:
         """The versions that its package, its file name and its folders' names suggest."""
         folder = self.core.parent
-        stated = lm_studio.stated_build(folder)
+        stated = stated_build(folder)
         if stated:
             yield stated
         for record in folder.parent.glob("conda-meta/llama.cpp-*.json"):
@@ -194,3 +244,44 @@ def is_script(file: Path) -> bool:
     with suppress(OSError), open_regular(file) as content:
         return content.read(2) == b"#!" or file.suffix.lower() in (".bat", ".cmd")
     return False
+
+
+def installed() -> list[Path]:
+    """Find llama.cpp and Ollama on PATH, and the engines of apps that bundle llama.cpp."""
+    on_path = (shutil.which("llama-server") or shutil.which("llama-cli"), shutil.which("ollama"))
+    found = [Path(program) for program in on_path if program]
+    for folder in _engine_folders():
+        with suppress(InputError):
+            found.append(find_install(folder).core)
+    return list(dict.fromkeys(found))
+
+
+def _engine_folders() -> Iterator[Path]:
+    """Where LM Studio, an older Jan, Unsloth Studio and llama-cpp-python keep their llama.cpp."""
+    home = Path.home()
+    lm_studio_homes = [os.environ.get("LMSTUDIO_HOME"), home / ".cache/lm-studio", home / ".lmstudio"]
+    with suppress(OSError, ValueError):
+        lm_studio_homes.append((home / ".lmstudio-home-pointer").read_text("utf-8").strip())
+    for base in lm_studio_homes:
+        yield from _matches(base, "extensions/backends/llama.cpp-*")
+
+    data_folders = (
+        os.environ.get("XDG_DATA_HOME"),
+        home / ".local/share",
+        home / "Library/Application Support",
+        os.environ.get("APPDATA"),
+    )
+    for base in data_folders:
+        yield from _matches(base, "Jan/data/llamacpp/backends/*/*")
+
+    yield from _matches(home, ".unsloth/llama.cpp")
+
+    binding = importlib.util.find_spec("llama_cpp")
+    if binding and binding.origin:
+        yield from _matches(Path(binding.origin).parent, "lib")
+
+
+def _matches(base: str | Path | None, pattern: str) -> list[Path]:
+    if not base:
+        return []
+    return sorted(Path(base).glob(pattern))

@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from ..model import InputError
-from ..util.territory import Territory
+from ..errors import InputError
+from ..util.files import Territory
 from .install import Install, find_install, is_script
 
 _BESIDE_THE_FILE = "lies in the folder or git work tree of the file that names it"

@@ -1,27 +1,189 @@
-"""Finds out which names an installed runtime supports, by giving it tiny test models."""
+"""Finds out which names an installed runtime supports, from tiny test models, and caches that."""
 
 import errno
+import hashlib
+import json
+import os
+import re
 import signal
+import struct
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
-from ..model import InputError
+from ..errors import InputError
 from ..util.log import get_logger
-from . import cache, child
-from .cache import Answers
+from . import child
 from .install import DIRECT_LOGGERS, LOAD_FLAGS, Install, contains
-from .probe_files import OLDEST_ARCHITECTURE, Question, control_question, is_accepted, tiny_model
+
+OLDEST_ARCHITECTURE = "llama"
+
+_Value = str | int | float | list[str]
+# GGUF's value types.
+_UINT32 = 4
+_FLOAT32 = 6
+_STRING = 8
+_ARRAY = 9
+_GGUF_VERSION = 3
+_TENSOR_ELEMENTS = 1024
+_DATA_SIZE = 1 << 14
+
+_LLAMA_KEYS: dict[str, _Value] = {
+    "general.architecture": OLDEST_ARCHITECTURE,
+    "llama.context_length": 8,
+    "llama.embedding_length": 8,
+    "llama.block_count": 1,
+    "llama.feed_forward_length": 8,
+    "llama.attention.head_count": 1,
+    "llama.attention.layer_norm_rms_epsilon": 1e-5,
+    "tokenizer.ggml.model": "gpt2",
+    "tokenizer.ggml.tokens": ["a", "b", "ab", *map(str, range(128))],  # enough for every default id
+    "tokenizer.ggml.merges": ["a b"],
+}
+_REFUSALS = {
+    "architecture": r"(?:unknown|unsupported) model architecture|CLIP cannot be used",
+    "tokenizer": r"unknown tokenizer",
+    "pre_tokenizer": r"unknown pre-tokenizer",
+    "tensor_type": r"invalid ggml type|invalid type|GGML_TYPE_COUNT|block size \(0\)|REMOVED",
+}
+# No test model is complete, so a runtime that accepts the name fails on something later.
+_LATER_FAILURE = r"error loading model|key not found|GGML_ASSERT|terminate called|what\(\)"
+KINDS = tuple(_REFUSALS)
+
+Answers = dict[str, dict[str, bool]]
+"""By kind and then by name, whether a runtime accepts the name."""
+
+LIBRARY_PATH_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+_COMMIT = re.compile(r"\b[0-9a-f]{7,40}\)")
 
 _ATTEMPTS = 4  # a program's logger can lose the last lines
 _CRASHES = (-signal.SIGSEGV, -signal.SIGABRT)
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOSPC)
 
 _log = get_logger(__name__)
+
+
+class Question(NamedTuple):
+    """Does the runtime support this name? `kind` is one of KINDS; a tensor type's name is its id."""
+
+    kind: str
+    name: str
+
+
+def control_question(kind: str) -> Question:
+    """A name that no runtime has. A runtime that accepts it does not check this kind."""
+    if kind == "tensor_type":
+        return Question(kind=kind, name="9999")
+    return Question(kind=kind, name="no-such-name")
+
+
+def tiny_model(question: Question) -> bytes:
+    """The GGUF file that asks a question. It is written by hand: the gguf package refuses unknown types."""
+    keys: dict[str, _Value]
+    tensor_type = 0
+    if question.kind == "architecture":
+        keys = {"general.architecture": question.name}
+    elif question.kind == "tokenizer":
+        keys = {**_LLAMA_KEYS, "tokenizer.ggml.model": question.name}
+    elif question.kind == "pre_tokenizer":
+        keys = {**_LLAMA_KEYS, "tokenizer.ggml.pre": question.name}
+    else:
+        keys = {"general.architecture": OLDEST_ARCHITECTURE}
+        tensor_type = int(question.name)
+
+    tensor_count, dimensions, offset = 1, 1, 0
+    start = b"GGUF" + struct.pack("<IQQ", _GGUF_VERSION, tensor_count, len(keys))
+    metadata = b"".join(_string(key) + _typed_value(value) for key, value in keys.items())
+    tensor = _string("t") + struct.pack("<IQIQ", dimensions, _TENSOR_ELEMENTS, tensor_type, offset)
+    return start + metadata + tensor + bytes(_DATA_SIZE)
+
+
+def is_accepted(kind: str, log: str) -> bool | None:
+    """Read from a runtime's log whether it accepted the name; None if the log does not say."""
+    if re.search(_REFUSALS[kind], log):
+        return False
+    if re.search(_LATER_FAILURE, log):
+        return True
+    return None
+
+
+def _string(text: str) -> bytes:
+    encoded = text.encode()
+    return struct.pack("<Q", len(encoded)) + encoded
+
+
+def _typed_value(value: _Value) -> bytes:
+    if isinstance(value, list):
+        return struct.pack("<IIQ", _ARRAY, _STRING, len(value)) + b"".join(map(_string, value))
+    if isinstance(value, str):
+        return struct.pack("<I", _STRING) + _string(value)
+    if isinstance(value, float):
+        return struct.pack("<If", _FLOAT32, value)
+    return struct.pack("<II", _UINT32, value)
+
+
+class _Cached(NamedTuple):
+    """What is cached for one install."""
+
+    version_line: str
+    answers: Answers
+
+
+def cache_key(install: Install, wrapper_version: str) -> str | None:
+    """A digest of everything that the answers depend on; None if that cannot be determined.
+
+    A wrapper's files do not tell which build it starts, so its version line must name a commit.
+    """
+    if install.is_wrapper and not _COMMIT.search(wrapper_version):
+        return None
+    files = [install.core]
+    if install.library:
+        files += sorted(install.library.parent.glob("*ggml-base*"))[:1]
+    parts: list[object] = [code_version(), wrapper_version, *map(_digest, files)]
+    for name, program in install.programs_to_probe.items():
+        status = program.stat()
+        parts.append((name, status.st_size, status.st_mtime_ns))
+    parts += [os.environ.get(name) for name in LIBRARY_PATH_VARIABLES]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def code_version() -> list[str]:
+    """Digests of the code that writes the questions and reads the answers."""
+    return [_digest(file) for file in sorted(Path(__file__).parent.glob("*.py"))]
+
+
+def _load_answers(file: Path) -> _Cached | None:
+    """Read an entry; None if the file is missing or damaged."""
+    try:
+        entry = _Cached(**json.loads(file.read_text("utf-8")))
+        values = [value for names in entry.answers.values() for value in names.values()]
+    except (OSError, ValueError, TypeError, AttributeError):
+        return None
+    if isinstance(entry.version_line, str) and all(isinstance(value, bool) for value in values):
+        return entry
+    return None
+
+
+def _save_answers(file: Path, entry: _Cached) -> None:
+    """Write an entry, whole or not at all. A cache that cannot be written only costs time."""
+    temporary = file.with_suffix(f".{os.getpid()}")
+    with suppress(OSError):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            temporary.write_text(json.dumps(entry._asdict()), "utf-8")
+            temporary.replace(file)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 class _Loader(NamedTuple):
@@ -79,14 +241,14 @@ class Probe:
                 del accepted[control_question(kind).name]
             return answers
 
-    def _read_cache(self, folder: Path, wrapper_version: str) -> cache.Entry | None:
+    def _read_cache(self, folder: Path, wrapper_version: str) -> _Cached | None:
         given = self.install.given
-        key = cache.cache_key(self.install, wrapper_version)
+        key = cache_key(self.install, wrapper_version)
         if not key:
             _log.info("probing %s without the cache: it is a wrapper, and reports no commit", given)
             return None
         self._cache_file = folder / f"{key}.json"
-        entry = cache.load(self._cache_file)
+        entry = _load_answers(self._cache_file)
         if entry:
             _log.info("answers of %s are from %s: its files and ours are unchanged", given, self._cache_file)
         else:
@@ -117,7 +279,7 @@ class Probe:
             if accepted is not None:
                 self._answers.setdefault(question.kind, {})[question.name] = accepted
         if self._cache_file:
-            cache.save(self._cache_file, cache.Entry(version_line=self.version_line, answers=self._answers))
+            _save_answers(self._cache_file, _Cached(version_line=self.version_line, answers=self._answers))
 
     def _read_strings(self, questions: list[Question]) -> list[bool | None]:
         # Linkers store a name as the tail of a longer one, so only its end is anchored.
@@ -210,7 +372,7 @@ def _possible_loaders(install: Install) -> list[_Loader]:
             others.append(loader)
     if install.library:
         script = Path(__file__).with_name("library.py")
-        variables = dict.fromkeys(cache.LIBRARY_PATH_VARIABLES, str(install.library.parent))
+        variables = dict.fromkeys(LIBRARY_PATH_VARIABLES, str(install.library.parent))
         command: child.Command = (sys.executable, "-I", "-S", script, install.library)
         reliable.append(_Loader(before=command, variables=variables))
     return reliable + others

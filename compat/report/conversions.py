@@ -1,10 +1,10 @@
 """What `convertible` prints."""
 
-from ..model.conversion import Conversion, ConversionReport
+from ..publishing.convertible import Conversion, ConversionReport
 from ..util.formatting import format_build_ranges
 from . import document
+from .causes import runtime_name
 from .findings import write_finding, write_unchecked
-from .labels import runtime_name
 from .terminal import COLOURS, Page
 
 

@@ -4,11 +4,13 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..model import Comparison, Finding, InputError, Report, Result, Runtime, Summary
-from ..model.memory import PARTS, Memory
-from ..parsing.settings import flags_by_name
-from .best import best_ref
-from .labels import model_args
+from ..errors import InputError
+from ..header.facts import Summary
+from ..launch.settings import flags_by_name
+from ..memory.amounts import PARTS, Memory
+from ..results import Comparison, Finding, Report, Result
+from ..table.capabilities import Runtime
+from .causes import best_ref, model_args
 
 SCHEMA = 1
 _ALWAYS_SHOWN_TOKENS = ("bos", "eos")

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..model import Finding, Report, Result
+from ..results import Finding, Report, Result
 from ..util.formatting import command_line, format_size
 from . import causes
-from .best import best_results, start_command
-from .labels import file_name, main_finding_code, shown_size
-from .memory import FITS_WORDS, describe_gpu_layers, tone
+from .causes import best_results, file_name, main_finding_code, shown_size, start_command
+from .findings import FITS_WORDS, describe_gpu_layers, tone
 from .terminal import COLOURS, Page
 
 _NO_VALUE = "-"

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from ..model import Report, Result
-from ..model.memory import PARTS, Device
+from ..memory.amounts import PARTS, Device
+from ..results import Report, Result
 from ..util.formatting import format_build_ranges, format_size
 from . import causes
+from .causes import shown_size
+from .findings import describe_fit, is_about_fit
 from .fit_table import fit_table, is_in_table
-from .labels import shown_size
-from .memory import describe_fit, is_about_fit
 from .terminal import safe
 
 _CELLS_IN_FULL = 64

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ..model import Comparison, Report, Result
+from ..results import Comparison, Report, Result
 from ..util.formatting import command_line, format_build_ranges, format_list
 from ..util.secrets import FILL_IN_SECRETS, MASK
 from . import causes, upgrade
-from .labels import relevant_ranges, shown_size
+from .causes import relevant_ranges, shown_size
 from .terminal import safe
 
 _MARKS = {"ok": "✅", "warns": "⚠️", "unknown": "❔", "fails": "❌"}

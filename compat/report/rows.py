@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..model import InputError, Report, Result
+from ..errors import InputError
+from ..results import Report, Result
 from ..util.formatting import command_line, format_build_ranges, format_size, plural
-from .causes import setting
+from .causes import file_name, main_finding_code, setting
 from .findings import Occurrence, write_grouped
-from .labels import file_name, main_finding_code
 from .terminal import Page, safe
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")

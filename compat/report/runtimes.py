@@ -5,10 +5,10 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
-from ..model import Runtime
-from ..model.support import Support
+from ..table.capabilities import Runtime
+from ..table.upstream import Support
 from ..util.formatting import format_list
-from .labels import runtime_name
+from .causes import runtime_name
 from .terminal import Page
 
 _SNAPSHOTS_SHOWN = 5

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..model import Report, Result
-from ..model.results import CHANGE_KINDS, ChangeKind, Comparison
+from ..results import CHANGE_KINDS, ChangeKind, Comparison, Report, Result
 from ..util.formatting import command_line, format_list
 from . import verdicts
+from .causes import file_name, launch_name, main_finding_code
 from .findings import Occurrence, write_grouped
-from .labels import file_name, launch_name, main_finding_code
 from .terminal import COLOURS, Page
 
 _HEADINGS: dict[ChangeKind, str] = {

@@ -1,14 +1,13 @@
-"""The text of `check` and `diagnose`: the verdict, its cause and the fix."""
+"""The text of `check`, `sweep` and `diagnose`: the verdict, its cause and the fix."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..model import Finding, Report, Result
-from ..model.results import worst
-from ..util.formatting import command_line, format_build_ranges, format_list, format_size
+from ..results import Finding, Report, Result, worst
+from ..util.formatting import command_line, format_build_ranges, format_list, format_size, plural
 from ..util.secrets import FILL_IN_SECRETS, MASK
-from . import causes, entries, memory
+from . import causes, findings
+from .causes import file_name, launch_name, main_finding_code, relevant_ranges, runtime_name, shown_size
 from .findings import Occurrence, write_finding, write_grouped, write_unchecked
-from .labels import file_name, launch_name, main_finding_code, relevant_ranges, runtime_name, shown_size
 from .terminal import COLOURS, Page
 
 _PREDICTIONS = {
@@ -34,7 +33,7 @@ _WORKS_WITH = "  works with: "
 
 def write(page: Page, report: Report) -> None:
     """Write the results of a check: in full if they are few, else as a table."""
-    if len(causes.rows(report)) > 1 and memory.is_about_fit(report.results):
+    if len(causes.rows(report)) > 1 and findings.is_about_fit(report.results):
         _write_fit_table(page, report)
     elif _needs_entries_table(report):
         _write_entries(page, report)
@@ -63,7 +62,7 @@ def write_diagnosis(page: Page, report: Report) -> None:
         if result.args:
             page.line(command_line(result.args), "  flags:    ", wrap=False)
         if result.memory and _is_short_of_memory(result):
-            memory.write(page, result.memory)
+            findings.write_memory(page, result.memory)
 
 
 def write_footer(page: Page, report: Report) -> None:
@@ -103,7 +102,7 @@ def write_traffic(page: Page, report: Report) -> None:
 
 
 def _write_headline(page: Page, result: Result, text: str) -> None:
-    tone = memory.tone(result)
+    tone = findings.tone(result)
     page.line(
         text,
         f"{page.mark(tone)} ",
@@ -141,7 +140,7 @@ def _write_in_full(page: Page, result: Result, earlier: Sequence[Result]) -> Non
     if loads_on not in map(_describe_loads_on, earlier):
         page.line(loads_on, _LOADS_ON)
     if result.memory:
-        memory.write(page, result.memory, [finding.message for finding in fit_notes])
+        findings.write_memory(page, result.memory, [finding.message for finding in fit_notes])
     if model.mtp_layers and result.mtp_drafting and result.loads:
         page.line("this build can draft with the model's MTP block (`--spec-type draft-mtp`)", "  drafting: ")
 
@@ -295,7 +294,7 @@ def _needs_entries_table(report: Report) -> bool:
 def _write_entries(page: Page, report: Report) -> None:
     """Write a launch file's entries: a row for each, then notes on the runtimes, then the findings."""
     rows = causes.rows(report)
-    entries.write_table(page, rows)
+    write_table(page, rows)
     for note in dict.fromkeys(note for result in report.results for note in _runtime_notes(result)):
         page.line(note, "  runtime: ")
     names = [row.name for row in rows]
@@ -325,4 +324,49 @@ def _is_short_of_memory(result: Result) -> bool:
 def _fit(result: Result) -> str:
     if not result.memory or not result.memory.fits:
         return ""
-    return f"fits: {memory.FITS_WORDS[result.memory.fits]}"
+    return f"fits: {findings.FITS_WORDS[result.memory.fits]}"
+
+
+def write_table(page: Page, rows: Sequence[causes.Row]) -> None:
+    """Write a row for each entry. If all have the same runtimes, each of those has a column."""
+    runtimes = list(rows[0].cells)
+    share_runtimes = all(list(row.cells) == runtimes for row in rows)
+    middle = runtimes if share_runtimes else ["runtime", "verdict"]
+    table = [[" ", "entry", "model", *middle, ""]]
+    colours: list[str | None] = [None]
+    for row in rows:
+        tallies = [causes.tally(cell) for cell in row.cells.values()]
+        if not share_runtimes:
+            tallies = [", ".join(row.cells), ", ".join(tallies)]
+        codes = dict.fromkeys(filter(None, map(main_finding_code, row.results)))
+        verdict = causes.worst_verdict(row.results)
+        table.append([page.mark(verdict), row.name, file_name(row.model), *tallies, ", ".join(codes)])
+        colours.append(COLOURS[verdict])
+    if not any(row.results[0].entry for row in rows):  # Models that -hf picks for different builds.
+        table = [[mark, *rest] for mark, _entry, *rest in table]
+    page.table(table, colours, name_column=table[0].index("model"))
+
+
+def write_matrix(page: Page, report: Report) -> None:
+    """Write results that may hold many sets of flags for each model and runtime."""
+    if not report.results:
+        return
+    runtimes = causes.runtimes(report)
+    rows = causes.rows(report)
+    table = [[" ", "model", *runtimes]]
+    colours: list[str | None] = [None]
+    for row in rows:
+        verdict = causes.worst_verdict(row.results)
+        tallies = [causes.tally(row.cells.get(runtime, [])) for runtime in runtimes]
+        table.append([page.mark(verdict), row.name, *tallies])
+        colours.append(COLOURS[verdict])
+    page.table(table, colours, name_column=1)
+
+    for note in dict.fromkeys(note for result in report.results for note in result.runtime.notes):
+        page.line(note, "  runtime: ")
+    names = [row.name for row in rows]
+    for cause in causes.causes(report):
+        write_finding(page, cause.finding, affects=cause.scope, names=names)
+    loading = [result for result in report.results if result.loads]
+    page.line(f"{len(loading):,} of {plural(len(report.results), 'cell')} will load.")
+    write_footer(page, report)

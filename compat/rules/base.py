@@ -7,13 +7,16 @@ from functools import cached_property, wraps
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, NamedTuple, ParamSpec, TypeVar, cast
 
-from ..model import Capabilities, Facts, Finding, Launch, Rendering, Timeline
-from ..model.companions import UnreadableCompanion
-from ..model.memory import Machine
+from ..chat.rendering import Rendering
+from ..header.facts import Facts
+from ..launch.launch import Launch, UnreadableCompanion
+from ..memory.amounts import Machine
+from ..results import Finding
+from ..table.capabilities import Capabilities, Timeline
 from ..util.memo import Memo, memoize
 
 if TYPE_CHECKING:
-    from ..model.source import Comparison
+    from ..publishing.source_model import Comparison
 
 T = TypeVar("T")
 P = ParamSpec("P")

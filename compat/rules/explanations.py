@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..util.knowledge import read_knowledge
+from ..util.files import read_knowledge
 
 
 class Explanation(NamedTuple):

@@ -8,11 +8,14 @@ from itertools import pairwise
 from pathlib import PurePath
 from typing import Any
 
-from ..model import Capabilities, Facts, Finding, Value
-from ..util.file_names import shard_name
+from ..header.facts import Facts
+from ..header.file_names import shard_name
+from ..header.records import Value
+from ..publishing.source_model import number_at
+from ..results import Finding
+from ..table.capabilities import Capabilities
+from ..util.files import read_knowledge
 from ..util.formatting import command_line
-from ..util.json_fields import number_at
-from ..util.knowledge import read_knowledge
 from .base import RuleContext, printed
 
 RECONVERT = "The file is at fault: get a newer conversion, or convert the model again."

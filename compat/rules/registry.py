@@ -3,7 +3,7 @@
 A rule about something that most launches lack is `deferred`, so that they do not import it.
 """
 
-from ..model import Capabilities
+from ..table.capabilities import Capabilities
 from . import layout
 from .base import RuleContext
 from .engine import doubt
@@ -63,9 +63,9 @@ _OF_LOADING = [
     Rule(container.bounds, stage="file"),
     Rule(container.shards, stage="file"),
     Rule(names.file_kind, stage="file"),
-    Rule(deferred("ollama_engine.own_engine", _on_ollama), stage="file"),
+    Rule(deferred("rules.ollama.engine.own_engine", _on_ollama), stage="file"),
     Rule(doubt.misread_source),
-    Rule(deferred("ollama_engine.translation", _on_ollama), stage="file"),
+    Rule(deferred("rules.ollama.engine.translation", _on_ollama), stage="file"),
     Rule(names.architecture),
     Rule(layout.hyperparameters),
     Rule(hyperparameters.layer_count),
@@ -89,10 +89,12 @@ _OF_LOADING = [
 
 RULES = [
     Rule(requests.unified_program, stage="launch", may_block=False),
-    Rule(deferred("router.presets", _has_presets), stage="launch", may_block=False),
+    Rule(deferred("rules.arguments.presets.presets", _has_presets), stage="launch", may_block=False),
     # With the flag written another way, the file may still load.
-    Rule(deferred("arguments.spelling", _has_flags), stage="launch", may_block=False),
-    Rule(deferred("backends.rules.named_devices", _has_backend_or_gpu), stage="launch", may_block=False),
+    Rule(deferred("rules.arguments.command_line.spelling", _has_flags), stage="launch", may_block=False),
+    Rule(
+        deferred("rules.backends.rules.named_devices", _has_backend_or_gpu), stage="launch", may_block=False
+    ),
     *_OF_LOADING,
     # These say nothing about which builds load the file.
     Rule(requests.drafter, stage="launch", may_block=False),
@@ -102,11 +104,11 @@ RULES = [
     Rule(container.mapping, stage="launch"),
     Rule(speculation.mtp_asked, stage="launch"),
     Rule(speculation.mtp_idle, may_block=False),
-    Rule(deferred("companions.adapters.lora_adapters", _has_adapters), stage="launch"),
-    Rule(deferred("companions.adapters.control_vectors", _has_adapters), stage="launch"),
-    Rule(deferred("companions.drafts.draft_model", _drafts, rules=_OF_LOADING), stage="launch"),
-    Rule(deferred("companions.drafts.drafting", _drafts), stage="launch"),
-    Rule(deferred("companions.projector.projector", _has_projector), stage="launch"),
+    Rule(deferred("rules.companions.adapters.lora_adapters", _has_adapters), stage="launch"),
+    Rule(deferred("rules.companions.adapters.control_vectors", _has_adapters), stage="launch"),
+    Rule(deferred("rules.companions.drafts.draft_model", _drafts, rules=_OF_LOADING), stage="launch"),
+    Rule(deferred("rules.companions.drafts.drafting", _drafts), stage="launch"),
+    Rule(deferred("rules.companions.projector.projector", _has_projector), stage="launch"),
     # With other flags, the file may still load.
     Rule(startup.cache_types, stage="launch", may_block=False),
     Rule(startup.other_settings, stage="launch", may_block=False),
@@ -114,13 +116,13 @@ RULES = [
     Rule(requests.embeddings, stage="launch", may_block=False),
     Rule(requests.slot_size, stage="launch", may_block=False),
     Rule(requests.images, stage="launch", may_block=False),
-    Rule(deferred("backends.rules.computing", _has_backend), stage="launch"),
-    Rule(deferred("backends.rules.any_backend", _may_use_gpu), stage="launch", may_block=False),
+    Rule(deferred("rules.backends.rules.computing", _has_backend), stage="launch"),
+    Rule(deferred("rules.backends.rules.any_backend", _may_use_gpu), stage="launch", may_block=False),
     # A full GPU says nothing about which builds load the file.
     Rule(fit.memory, stage="launch", may_block=False, needs_llama_cpp=False),
     Rule(template.engine, stage="launch"),
     Rule(template.conversation, stage="launch", may_block=False),
     Rule(special.markers, stage="launch", may_block=False),
-    Rule(deferred("source.compare.compare", _has_source), stage="launch", may_block=False),
+    Rule(deferred("publishing.compare.compare", _has_source), stage="launch", may_block=False),
     Rule(quant_label.label, stage="file", may_block=False),
 ]

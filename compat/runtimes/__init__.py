@@ -1,5 +1,1 @@
-"""Reads the support table, which records what each build of each runtime supports."""
-
-from .support_table import SupportTable, resolve
-
-__all__ = ["SupportTable", "resolve"]
+"""A runtime's name to a target: builds, releases and installed programs. Also `runtimes`."""

@@ -1,18 +1,153 @@
-"""Where other programs keep the models that they have downloaded."""
+"""The models that other programs have downloaded to this machine, Ollama's store among them."""
 
-from collections.abc import Iterator
+import json
+import os
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from . import ollama_store, settings
-from .references import Reference
+from ..errors import InputError
+from . import local, locate
+from .local import File, Selection
+from .references import OllamaRef, Reference
+
+_MEDIA_TYPE_PREFIX = "application/vnd.ollama.image."
+_DEFAULT_HOST = "registry.ollama.ai"
+_HUB_HOSTS = ("hf.co", "huggingface.co")
+_FLAG_OF_PARAMETER = {"num_ctx": "-c", "num_batch": "-b", "num_gpu": "-ngl"}
+_LARGEST_PARAMETERS = 65_536
+_DEFAULT_STORES = ("~/.ollama/models", "/usr/share/ollama/.ollama/models")
+
+
+def pulled_model(ref: OllamaRef) -> Selection | None:
+    """Select a pulled model. None if no store has it."""
+    for store in _stores():
+        for host in _host_names(ref.host):
+            manifest = _find_in_any_case(store / "manifests", [host, *ref.name.split("/"), ref.tag])
+            digests = _read_manifest(manifest)
+            if "model" in digests:
+                return select_layers(ref, digests, blob=partial(_blob, store))
+    return None
+
+
+def pulled() -> Iterator[OllamaRef]:
+    """The names of all pulled models."""
+    for store in _stores():
+        for manifest in sorted(store.glob("manifests/*/*/*/*")):
+            if "model" not in _read_manifest(manifest):
+                continue
+            host, owner, name, tag = manifest.relative_to(store / "manifests").parts
+            ref = OllamaRef(host=host, name=f"{owner}/{name}", tag=tag)
+            if host == _DEFAULT_HOST:
+                ref = ref._replace(host=None)
+            yield ref
+
+
+def layer_digests(manifest: object) -> dict[str, list[str]]:
+    """The digests of a manifest's layers, by role: "model", "projector", "template" and so on."""
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("layers"), list):
+        return {}
+    digests: dict[str, list[str]] = {}
+    for layer in manifest["layers"]:
+        if not isinstance(layer, dict):
+            continue
+        role = str(layer.get("mediaType")).removeprefix(_MEDIA_TYPE_PREFIX)
+        digest = str(layer.get("digest"))
+        # A digest becomes part of a path or URL, so it must be nothing else.
+        if digest.startswith("sha256:") and digest.removeprefix("sha256:").isalnum():
+            digests.setdefault(role, []).append(digest)
+    return digests
+
+
+def select_layers(ref: OllamaRef, digests: dict[str, list[str]], blob: Callable[[str], File]) -> Selection:
+    """Select the model with all that Ollama loads along with it. `blob` gives the file of a digest."""
+    name = ref.short_name
+
+    def layers(role: str) -> list[File]:
+        files = []
+        for number, digest in enumerate(digests.get(role, []), 1):
+            suffix = role if number == 1 else f"{role}{number}"
+            files.append(blob(digest)._replace(ref=f"ollama:{name}#{suffix}", name=name, beside=None))
+        return files
+
+    model = layers("model")[0]._replace(
+        ref=f"ollama:{name}",
+        projector=next(iter(layers("projector")), None),
+        adapters=tuple(layers("adapter")),
+        draft=next(iter(layers("draft")), None),
+        flags=tuple(word for layer in layers("params") for word in _flags_of(layer)),
+        bundled=True,
+    )
+    return Selection(files=(model,))
+
+
+def _flags_of(layer: File) -> Iterator[str]:
+    """The parameters that bear on loading, as llama-server's flags."""
+    content = b""
+    with layer.open() as stream:
+        while len(content) <= _LARGEST_PARAMETERS:
+            piece = stream.read(_LARGEST_PARAMETERS)
+            if not piece:
+                break
+            content += piece
+    try:
+        parameters = json.loads(content)
+    except (ValueError, RecursionError):
+        parameters = None
+    if not isinstance(parameters, dict):
+        raise InputError(
+            "unreadable", f"{layer.ref} is not a JSON object.", "Pull or create the model again."
+        )
+    for parameter, flag in _FLAG_OF_PARAMETER.items():
+        value = parameters.get(parameter)
+        if type(value) is int and value >= 0:
+            yield from (flag, str(value))
+
+
+def _host_names(host: str | None) -> list[str]:
+    """The folders in which a host's models may be. The hub has two names."""
+    if host is None:
+        return [_DEFAULT_HOST]
+    if host.lower() in _HUB_HOSTS:
+        return [host, *_HUB_HOSTS]
+    return [host]
+
+
+def _find_in_any_case(folder: Path, names: list[str]) -> Path:
+    """The path under a folder that has these names. Like Ollama, take another letter case if need be."""
+    if os.path.lexists(folder.joinpath(*names)):
+        return folder.joinpath(*names)
+    wanted = [name.lower() for name in names]
+    for path in sorted(folder.glob("/".join("*" * len(names)))):
+        if [part.lower() for part in path.relative_to(folder).parts] == wanted:
+            return path
+    return folder.joinpath(*names)
+
+
+def _blob(store: Path, digest: str) -> File:
+    return local.file(store / "blobs" / digest.replace(":", "-"))._replace(revision=digest)
+
+
+def _stores() -> list[Path]:
+    configured = os.environ.get("OLLAMA_MODELS")
+    if configured:
+        return [Path(configured).expanduser()]
+    return [Path(folder).expanduser() for folder in _DEFAULT_STORES]
+
+
+def _read_manifest(manifest: Path) -> dict[str, list[str]]:
+    try:
+        return layer_digests(json.loads(manifest.read_bytes()))
+    except (OSError, ValueError):
+        return {}
 
 
 def downloaded() -> Iterator[Reference]:
     """References to the Hugging Face cache, llama.cpp's cache, LM Studio's folder and Ollama's models."""
     folders = [_hugging_face_cache(), *_llama_cpp_caches(), _lm_studio_home() / "models"]
     yield from dict.fromkeys(folder for folder in folders if folder.is_dir())
-    yield from ollama_store.pulled()
+    yield from pulled()
 
 
 def has_repo(repo: str) -> bool:
@@ -27,14 +162,14 @@ def has_repo(repo: str) -> bool:
 
 
 def _folder_from_environment(*names: str) -> Path | None:
-    value = settings.first_variable(*names)
+    value = locate.first_variable(*names)
     if not value:
         return None
-    return settings.expand_path(value)
+    return locate.expand_path(value)
 
 
 def _hugging_face_cache() -> Path:
-    return _folder_from_environment("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE") or settings.home() / "hub"
+    return _folder_from_environment("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE") or locate.home() / "hub"
 
 
 def _llama_cpp_caches() -> list[Path]:

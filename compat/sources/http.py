@@ -1,21 +1,24 @@
-"""HTTP requests with retries. Redirects are followed here, so that the token stays on the hub's host."""
+"""HTTP requests with retries. Redirects are followed here, so that the token goes only to the hub."""
 
 import json
 import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any, NamedTuple
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import SplitResult, urljoin, urlsplit
 
 import requests
 import urllib3
+from requests.utils import select_proxy
 
-from ..model import InputError
+from ..errors import InputError
 from ..util.log import get_logger
-from . import proxies
+from .locate import ca_bundle
 from .references import redact_url
-from .settings import ca_bundle
+
+_SCHEMES = ("http", "https", "socks4", "socks4a", "socks5", "socks5h")
 
 _log = get_logger(__name__)
 
@@ -31,6 +34,37 @@ _CHUNK_BYTES = 1 << 18
 _MIN_BYTES_PER_TIMEOUT = 1 << 15  # a slower transfer counts as silent
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _PRINTABLE_ASCII = re.compile(r"[!-~]+")
+
+
+def check_usable(url: str, proxies: Mapping[str, str]) -> None:
+    """Raise InputError if requests cannot use the proxy that applies to a URL."""
+    proxy = _proxy_for(url, proxies)
+    if proxy is None:
+        return
+    if proxy.scheme not in _SCHEMES:
+        message = f"The proxy setting starts with {proxy.scheme}://, which is not supported."
+        fix = "In HTTPS_PROXY, HTTP_PROXY or ALL_PROXY, write http://, https://, socks5h:// or socks4://."
+        raise InputError("network", message, fix)
+    if proxy.scheme.startswith("socks") and not find_spec("socks"):
+        message = "A SOCKS proxy is set, but the PySocks package is not installed."
+        raise InputError("network", message, "Run `pip install PySocks`.")
+
+
+def describe(url: str, proxies: Mapping[str, str]) -> str | None:
+    """The address of the proxy that applies to a URL, without its password. None if there is no proxy."""
+    proxy = _proxy_for(url, proxies)
+    if proxy is None:
+        return None
+    return f"{proxy.scheme}://{proxy.hostname}"
+
+
+def _proxy_for(url: str, proxies: Mapping[str, str]) -> SplitResult | None:
+    address = select_proxy(url, proxies)
+    if not address:
+        return None
+    if "://" not in address:
+        address = f"http://{address}"
+    return urlsplit(address)
 
 
 class TransferInterrupted(Exception):
@@ -171,7 +205,7 @@ class Client:
         if failure.status:
             raise network_error(url, f"it keeps answering with HTTP {failure.status}")
         problem = "no answer in time" if timeouts else "no connection"
-        proxy = proxies.describe(url, self._options_for(url)["proxies"])
+        proxy = describe(url, self._options_for(url)["proxies"])
         if proxy:
             problem += f" through the proxy {proxy}"
         raise network_error(url, problem)
@@ -228,7 +262,7 @@ class Client:
             options = self._session.merge_environment_settings(
                 url, proxies={}, stream=True, verify=ca_bundle(), cert=None
             )
-            proxies.check_usable(url, options["proxies"])
+            check_usable(url, options["proxies"])
             self._send_options[origin] = options
         return self._send_options[origin]
 

@@ -1,5 +1,6 @@
-"""The Hugging Face hub: searching it, listing a repo at one commit, and reading its files."""
+"""The Hugging Face hub and Ollama's registry: searching them, and listing a repo or a model."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -11,13 +12,14 @@ from urllib.parse import urlencode, urljoin
 
 import requests
 
-from ..model import InputError
+from ..errors import InputError
 from ..util.formatting import quote
-from . import repo, url
-from .files import MISSING_FILE, File, Selection
+from . import choose, ranged
+from .caches import layer_digests, select_layers
 from .http import Client, JsonResponse, close_response, network_error
+from .local import MISSING_FILE, File, Selection
 from .ranged import ExplainStatus, file_changed_error, open_ranged
-from .references import DEFAULT_REVISION, HubRef, redact_url
+from .references import DEFAULT_REVISION, HubRef, OllamaRef, redact_url
 
 _MAX_PAGES = 1000
 _PAGE_SIZE = 1000
@@ -26,11 +28,17 @@ _HOW_TO_LOG_IN = "set HF_TOKEN or run `hf auth login`"
 
 _JsonObject = dict[str, Any]
 
+_DEFAULT_REGISTRY = "https://registry.ollama.ai"
+_HEADERS = {
+    "Accept": "application/vnd.docker.distribution.manifest.v2+json",
+    "User-Agent": "ollama/0.0.0 (ggufcheck) Go/0",  # some manifests are refused to other agents
+}
 
-def select(client: Client, ref: HubRef) -> Selection:
+
+def from_hub(client: Client, ref: HubRef) -> Selection:
     """List a repo, and select the files that the reference names."""
     pinned = _PinnedRepo(client, ref)
-    return repo.select(ref, list(pinned.content_ids), pinned.file)
+    return choose.select_in_repo(ref, list(pinned.content_ids), pinned.file)
 
 
 def folder(client: Client, ref: HubRef) -> dict[str, File]:
@@ -172,7 +180,7 @@ def _explain_status(client: Client, ref: HubRef | None, response: requests.Respo
         fix = f"Make a new one, and {_HOW_TO_LOG_IN}."
         return InputError("bad-token", "The hub rejects your token.", fix)
     if ref is None:
-        return url.explain_status(response)
+        return ranged.explain_status(response)
     if code == "GatedRepo":
         return _gated(client, ref.repo)
     if code == "RevisionNotFound":
@@ -185,7 +193,7 @@ def _explain_status(client: Client, ref: HubRef | None, response: requests.Respo
         return InputError("no-access", message, "Try another repo.")
     if "disabled" in hub_message:
         return InputError("no-access", f"The hub refuses {ref.repo}: it is disabled.", "Try another repo.")
-    return url.explain_status(response)
+    return ranged.explain_status(response)
 
 
 def _gated(client: Client, name: str) -> InputError:
@@ -202,3 +210,40 @@ def _repo_not_found(client: Client, name: str) -> InputError:
     if client.has_token:
         fix = "Check the spelling and your token's access."
     return InputError("not-found", f"{name} was not found on the hub: it is missing or private.", fix)
+
+
+def from_ollama(client: Client, ref: OllamaRef) -> Selection:
+    """Fetch a model's manifest, and select its GGUF layer with its companions."""
+    base_url = f"{_registry_url(ref.host)}/v2/{ref.name}"
+    response, manifest = client.json(f"{base_url}/manifests/{ref.tag}", _HEADERS)
+    if response.status_code == 404:
+        message = f"The Ollama registry has no {ref.short_name}."
+        raise InputError("not-found", message, "Check the name and the tag.")
+    if not response.ok:
+        raise ranged.explain_status(response)
+    digests = layer_digests(manifest)
+    if "model" not in digests:
+        message = f"{ref.short_name} holds no GGUF layer."
+        raise InputError("no-gguf", message, "Choose a tag that is a GGUF model.")
+    return select_layers(ref, digests, blob=partial(_blob, client, base_url))
+
+
+def _blob(client: Client, base_url: str, digest: str) -> File:
+    def blob_url() -> str:
+        return f"{base_url}/blobs/{digest}"
+
+    return File(
+        ref=digest,
+        name=digest,
+        open=partial(open_ranged, client, blob_url, ranged.explain_status, _HEADERS),
+        content=digest,
+        revision=digest,
+    )
+
+
+def _registry_url(host: str | None) -> str:
+    if host is None:
+        return (os.environ.get("GGUFCHECK_OLLAMA_REGISTRY") or _DEFAULT_REGISTRY).rstrip("/")
+    if re.fullmatch(r"(localhost|127[0-9.]+)(:[0-9]+)?", host):
+        return f"http://{host}"
+    return f"https://{host}"

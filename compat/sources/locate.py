@@ -1,4 +1,4 @@
-"""Finds the source that has a reference's files."""
+"""Finds the source that has a reference's files, with the hub's settings as huggingface_hub reads them."""
 
 import os
 from collections.abc import Callable, Collection, Iterator
@@ -6,18 +6,72 @@ from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..model import InputError
-from ..util.regular_files import is_inherited_stream
-from . import local, references, settings
-from .files import File, Selection
+from ..errors import InputError
+from ..util.files import is_inherited_stream
+from . import local, references
+from .local import File, Selection
 from .references import HubRef, OllamaRef, Reference
 
 if TYPE_CHECKING:
     from .http import Client
     from .offline import StoredFileLookup
 
+
 Source = Callable[[Reference], Selection | None]
 """Selects the files that a reference names, or returns None to leave it to the next source."""
+
+
+def hub_endpoint() -> str:
+    """The address of the hub, or of a mirror."""
+    return (os.environ.get("HF_ENDPOINT", "").strip() or "https://huggingface.co").rstrip("/")
+
+
+def _hub_is_offline() -> bool:
+    """Whether the environment forbids requests."""
+    return _is_true("HF_HUB_OFFLINE") or _is_true("TRANSFORMERS_OFFLINE")
+
+
+def home() -> Path:
+    """The folder of huggingface_hub's cache and token."""
+    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return expand_path(os.environ.get("HF_HOME") or f"{cache}/huggingface")
+
+
+def ca_bundle() -> str | None:
+    """The file of CA certificates that the variables of requests, curl or OpenSSL name."""
+    return first_variable("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+
+
+def saved_token() -> str | None:
+    """The user's hub token, from the environment or from the file that `hf auth login` writes."""
+    if _is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+        return None
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
+        value = os.environ.get(name, "").strip()
+        if value:
+            return value
+    try:
+        file = expand_path(os.environ.get("HF_TOKEN_PATH") or home() / "token")
+        return file.read_text("utf-8-sig").strip() or None
+    except (OSError, RuntimeError, UnicodeError):
+        return None
+
+
+def first_variable(*names: str) -> str | None:
+    """The value of the first of these environment variables that is set and not empty."""
+    for name in names:
+        if os.environ.get(name):
+            return os.environ[name]
+    return None
+
+
+def expand_path(path: str | Path) -> Path:
+    """Expand `$VARIABLE` and `~`."""
+    return Path(os.path.expandvars(path)).expanduser()
+
+
+def _is_true(name: str) -> bool:
+    return os.environ.get(name, "").upper() in ("1", "ON", "YES", "TRUE")
 
 
 class HubAccess(NamedTuple):
@@ -43,11 +97,11 @@ class Locator:
         self, offline: bool = False, recall: "StoredFileLookup | None" = None, hub: HubAccess | None = None
     ) -> None:
         self._hub = hub or HubAccess()
-        self.is_offline = offline or self._hub.offline or settings.offline()
+        self.is_offline = offline or self._hub.offline or _hub_is_offline()
         # Only an explicit --offline: switching the hub off must not turn a mistyped path into a model.
         self._use_stored_paths = offline
         self._stored_files = recall
-        self.endpoint = (self._hub.endpoint or settings.endpoint()).rstrip("/")
+        self.endpoint = (self._hub.endpoint or hub_endpoint()).rstrip("/")
         self._client: Client | None = None
         self._lock = Lock()
         self.typed: Collection[str] = ()
@@ -119,13 +173,14 @@ class Locator:
 
     def _from_server(self, reference: HubRef | OllamaRef | references.UrlRef) -> Selection:
         client = self._connect(reason="It is neither a local file nor in the database")
-        from . import hub, ollama, url
+        from . import hub, ranged
+        from .hub import from_ollama
 
         if isinstance(reference, HubRef):
-            return hub.select(client, reference)
+            return hub.from_hub(client, reference)
         if isinstance(reference, OllamaRef):
-            return ollama.select(client, reference)
-        return Selection(files=(url.file(client, reference.url),))
+            return from_ollama(client, reference)
+        return Selection(files=(ranged.file_at(client, reference.url),))
 
     def _connect(self, reason: str) -> "Client":
         """The shared client. `reason` starts the error message if requests are forbidden."""
@@ -138,7 +193,7 @@ class Locator:
             if self._client is None:
                 token = self._hub.token
                 if not token and self._hub.uses_saved_token:
-                    token = settings.token()
+                    token = saved_token()
                 self._client = Client(self.endpoint, token, self._hub.max_rate_limit_wait)
             return self._client
 
@@ -154,6 +209,6 @@ def _from_ollama_store(reference: Reference) -> Selection | None:
         reference = OllamaRef(host="hf.co", name=reference.repo, tag=reference.tag or "latest")
     if not isinstance(reference, OllamaRef):
         return None
-    from . import ollama_store
+    from . import caches
 
-    return ollama_store.select(reference)
+    return caches.pulled_model(reference)

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from ..model import InputError
-from . import choose, local, repo
-from .files import File, Selection
+from ..errors import InputError
+from . import choose, local
+from .choose import select_in_repo
+from .local import File, Selection
 from .references import HubRef, Reference, format_ref
 
 StoredFileLookup = Callable[[str], dict[str, File]]
@@ -67,7 +68,7 @@ def _in_folder(folder: Path, lookup: StoredFileLookup) -> Selection | None:
 def _in_repo(reference: HubRef, lookup: StoredFileLookup) -> Selection | None:
     files = {ref.removeprefix(reference.prefix): file for ref, file in lookup(reference.prefix).items()}
     try:
-        selection = repo.select(reference, sorted(files), files.__getitem__)
+        selection = select_in_repo(reference, sorted(files), files.__getitem__)
     except InputError:
         return None
     if selection.listed:

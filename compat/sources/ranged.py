@@ -1,18 +1,21 @@
-"""Reads the start of a remote file, in HTTP ranges no larger than the parser expects to need.
+"""Reads the start of a file at a URL, in HTTP ranges no larger than the parser needs.
 
 The next range is requested while the current one is still arriving. So the connection stays busy, and yet
 no request reaches far into the tensor data.
 """
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
+from urllib.parse import quote, unquote, urlsplit
 
 import requests
 
-from ..model import InputError, Stream
+from ..errors import InputError
+from ..header.records import Stream
 from ..util.concurrency import BackgroundTask
 from ..util.log import get_logger
 from .http import (
@@ -25,6 +28,8 @@ from .http import (
     network_error,
     pause,
 )
+from .local import File
+from .references import redact_url
 
 _log = get_logger(__name__)
 
@@ -37,6 +42,8 @@ _CONTENT_RANGE = re.compile(r"bytes (?P<first>\d{1,19})-(?P<last>\d{1,19})/(?:(?
 
 ExplainStatus = Callable[[requests.Response], InputError]
 """Makes the error to show for a response with an error status."""
+
+_MAX_SHARDS = 2048  # each one that is missing costs a request
 
 
 @contextmanager
@@ -248,3 +255,32 @@ class _RangedStream:
         if sent["size"]:
             file_size = int(sent["size"])
         return _Extent(start=int(sent["first"]), end=int(sent["last"]) + 1, file_size=file_size)
+
+
+def file_at(client: Client, url: str) -> File:
+    """Describe the file at a URL. No request is made until it is opened."""
+    parts = urlsplit(url)
+    folder, name = posixpath.split(parts.path)
+
+    def beside(other_name: str) -> File:
+        path = posixpath.join(folder, quote(other_name))
+        return file_at(client, parts._replace(path=path).geturl())
+
+    return File(
+        ref=redact_url(url),
+        name=unquote(name),
+        open=partial(open_ranged, client, lambda: url, explain_status),
+        beside=beside,
+        max_shards=_MAX_SHARDS,
+    )
+
+
+def explain_status(response: requests.Response) -> InputError:
+    """The error to show for an HTTP error status."""
+    status = response.status_code
+    if status in (404, 410):
+        return InputError("not-found", f"The server has no such file (HTTP {status}).", "Check the address.")
+    if status in (401, 403):
+        fix = "Use an address that needs no login; a signed one may have expired."
+        return InputError("no-access", f"The server refuses access (HTTP {status}).", fix)
+    return InputError("network", f"The server answered with HTTP {status}.", "Check the address.")

@@ -7,9 +7,12 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 from urllib.parse import quote as percent_encode
 
-from ..model import InputError
-from ..model.download_rules import DownloadRules
+from ..errors import InputError
+from ..table.capabilities import Capabilities
 from ..util.formatting import quote
+
+DOWNLOAD = "sources/download"
+"""The kind of fact that holds the rules."""
 
 DEFAULT_REVISION = "main"
 _HUB_HOSTS = ("huggingface.co", "hf.co", "www.huggingface.co")
@@ -32,6 +35,32 @@ _OLLAMA_FORM = (
 )
 _OWNER_FORM = r"(?ia)(?:hf:(?://)?|(?:https://)?(?:hf|huggingface)\.co/)(?P<owner>\w[\w.-]*)/?"
 _HUB_SCHEME = r"(?i)(?:hf|huggingface):(?P<slashes>//)?(?:models/(?=[^/]+/))?"
+
+
+class DownloadRules(NamedTuple):
+    """One build's variant of `find_best_model`. The defaults are for a build that lets the hub pick."""
+
+    default_tags: tuple[str, ...] = ("Q4_K_M", "Q8_0")
+    """The quants to look for when no tag is given, in order."""
+    skipped_names: tuple[str, ...] | None = None
+    """A file with one of these in its name is no model. None stands for every kind of companion."""
+    anchors_tag: bool = True
+    """Whether a tag must start a word of the path. If not, F16 can pick BF16."""
+    ignores_unknown_tag: bool = False
+    """Whether a tag that no file has picks the first model, rather than failing."""
+
+    @classmethod
+    def of(cls, build: Capabilities) -> "DownloadRules":
+        """Look up a build's rules."""
+        facts = build.all(DOWNLOAD)
+        if not facts:
+            return cls()
+        return cls(
+            default_tags=tuple(facts["default-tags"]),
+            skipped_names=tuple(facts["skipped-names"]),
+            anchors_tag="anchors-tag" in facts,
+            ignores_unknown_tag="ignores-unknown-tag" in facts,
+        )
 
 
 class HubRef(NamedTuple):

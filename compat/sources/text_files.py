@@ -8,9 +8,9 @@ from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
-from ..model import InputError
+from ..errors import InputError
+from ..util.files import is_inherited_stream, open_regular
 from ..util.formatting import format_size
-from ..util.regular_files import is_inherited_stream, open_regular
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _GZIP_MAGIC = b"\x1f\x8b"

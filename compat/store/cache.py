@@ -1,29 +1,126 @@
 """The database as a command uses it. Unless the command requires it, a fault costs only a warning."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypedDict, TypeVar
 
-from ..model import BuildRange, Header, InputError, Result, Summary
-from ..services.cache_version import cache_version
-from ..sources import MISSING_FILE, File, Listing
+from ..errors import InputError
+from ..header.facts import Summary
+from ..header.records import Header
+from ..results import Result
+from ..sources.local import MISSING_FILE, File, Listing
+from ..table.cache_version import cache_version
+from ..table.capabilities import BuildRange
 from ..util.log import get_logger
-from . import verdicts
-from .database import Database, Transaction
-from .errors import StoreError
+from ..util.secrets import masked
+from .database import CHECK_LOCK_WAIT, Database, StoreError, Transaction
 from .headers import Headers, StoredHeader
-from .locks import CHECK_LOCK_WAIT
-from .models import Models, StoredFile, StoredModel, StoredShard
-from .revisions import Replaced, retire_missing
+from .models import Models, Replaced, StoredFile, StoredModel, StoredShard, retire_missing
+from .packing import DECODE_ERRORS, pack_result, unpack_result
 
 _log = get_logger(__name__)
 
 T = TypeVar("T")
 _BATCH_SECONDS = 1
+
+
+class SupportRow(TypedDict):
+    """A row of the view `runtime_support`: the builds or releases of a runtime that have one feature."""
+
+    runtime: str
+    kind: str
+    name: str
+    first_build: int | None
+    first_release: str | None
+    first_build_without: int | None
+    first_release_without: str | None
+
+
+SupportRows = Callable[[str], Sequence[SupportRow]]
+"""Given a runtime's name, returns its rows of the view `runtime_support`."""
+
+
+def cached_result(database: Database, model_id: int, summary: Summary, cache_key: str) -> Result | None:
+    """Return the result that was saved under this key, unless it is damaged."""
+    query = "SELECT answer FROM verdict WHERE model_id = ? AND question = ?"
+    for (packed,) in database.rows(query, model_id, cache_key):
+        try:
+            return unpack_result(packed, summary)
+        except DECODE_ERRORS:
+            return None
+    return None
+
+
+def _confirm_result(transaction: Transaction, model_id: int, summary: Summary, cache_key: str) -> None:
+    """Record that a cached result was used again just now."""
+    statement = "UPDATE verdict SET checked_at = ?, revision = ? WHERE model_id = ? AND question = ?"
+    transaction.run(statement, transaction.now, summary.revision, model_id, cache_key)
+
+
+def _save_result(
+    transaction: Transaction,
+    model_id: int,
+    result: Result,
+    *,
+    program: str,
+    flags: str,
+    settings: str,
+    cache_key: str | None,
+) -> None:
+    """Store a check, in place of any earlier one of the same launch. A `cache_key` makes it reusable."""
+    result = masked(result)
+    row: dict[str, object] = {
+        "model_id": model_id,
+        "runtime": result.runtime_name,
+        "program": program,
+        "flags": masked(flags),
+        "settings": masked(settings),
+        "verdict": result.verdict,
+        "checked_at": transaction.now,
+        "revision": result.model.revision,
+        "build": result.runtime.build,
+    }
+    if cache_key:
+        row["question"] = cache_key
+        row["answer"] = pack_result(result)
+    verdict_id = transaction.insert("verdict", row, on_conflict="REPLACE")
+    findings = [
+        {
+            "verdict_id": verdict_id,
+            "position": position,
+            "code": finding.code,
+            "effect": finding.effect,
+            "message": finding.message,
+            "prints": finding.prints,
+            "fix": finding.fix,
+        }
+        for position, finding in enumerate(result.findings)
+    ]
+    transaction.insert_all("verdict_finding", findings)
+
+
+def save_support(
+    transaction: Transaction, cache_version: str, runtimes: Iterable[str], rows_of: SupportRows
+) -> None:
+    """Store what these runtimes support, where that is not yet stored under this cache version."""
+    query = "SELECT 1 FROM support_source WHERE runtime = ? AND surveyor = ?"
+    for runtime in runtimes:
+        if transaction.run(query, runtime, cache_version):
+            continue
+        transaction.run("DELETE FROM support WHERE runtime = ?", runtime)
+        transaction.insert_all("support", rows_of(runtime))
+        source = {"runtime": runtime, "surveyor": cache_version}
+        transaction.insert("support_source", source, on_conflict="REPLACE")
+
+
+def has_support(database: Database, cache_version: str, runtimes: Iterable[str]) -> bool:
+    """Tell whether `save_support` would find nothing to do."""
+    stored = database.rows("SELECT runtime FROM support_source WHERE surveyor = ?", cache_version)
+    return set(runtimes) <= {runtime for (runtime,) in stored}
 
 
 class Requires(IntEnum):
@@ -113,7 +210,7 @@ class Cache:
 
     def find_result(self, model: StoredModel, cache_key: str) -> Result | None:
         """The result that is stored under this key."""
-        return self.read(partial(verdicts.cached_result, self.database, model.id, model.summary, cache_key))
+        return self.read(partial(cached_result, self.database, model.id, model.summary, cache_key))
 
     def stored_files(self, prefix: str) -> dict[str, File]:
         """The stored models whose refs start with `prefix`, as files that can be checked offline."""
@@ -171,13 +268,11 @@ class Cache:
         if not self.is_writable or self._saved_support.issuperset(runtimes):
             return
         self._saved_support.update(runtimes)
-        if self.read(partial(verdicts.has_support, self.database, self.version, runtimes)):
+        if self.read(partial(has_support, self.database, self.version, runtimes)):
             return
-        from ..services.support_tables import support_rows
+        from ..table.current import support_rows
 
-        self.write(
-            lambda transaction: verdicts.save_support(transaction, self.version, runtimes, support_rows)
-        )
+        self.write(lambda transaction: save_support(transaction, self.version, runtimes, support_rows))
 
     def retire_missing(self, listing: Listing) -> None:
         """Retire the stored models that a folder or repo no longer holds. Their past checks stay."""
@@ -225,14 +320,14 @@ class Cache:
 
 def _save_check(transaction: Transaction, model_id: int, summary: Summary, check: Check) -> None:
     if check.is_cached and check.cache_key:
-        verdicts.confirm(transaction, model_id, summary, check.cache_key)
+        _confirm_result(transaction, model_id, summary, check.cache_key)
         return
     settings = ""
     if check.flags:
-        from ..parsing.settings import settings_of  # a check without flags does not need their table
+        from ..launch.settings import settings_of  # a check without flags does not need their table
 
         settings = settings_of(check.flags)
-    verdicts.save(
+    _save_result(
         transaction,
         model_id,
         check.result,

@@ -12,9 +12,16 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.pool import NullPool
 
 from ..util.log import get_logger
-from .errors import SQLITE_ERRORS, StoreError, from_sqlite
-from .formats import CURRENT_FORMAT, MIGRATIONS, format_of
-from .locks import BUSY_TIMEOUT, LockWaiter
+from .database import (
+    BUSY_TIMEOUT,
+    CURRENT_FORMAT,
+    MIGRATIONS,
+    SQLITE_ERRORS,
+    LockWaiter,
+    StoreError,
+    format_of,
+    from_sqlite,
+)
 
 _log = get_logger(__name__)
 

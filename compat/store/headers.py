@@ -9,8 +9,7 @@ import json
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..model import Header, Strings
-from ..model.header import Piece
+from ..header.records import Header, Piece, Strings
 from ..util.memo import memoize
 from .database import Database, OnConflict
 from .packing import DECODE_ERRORS, compress, decompress, digest

@@ -7,8 +7,10 @@ from typing import Any
 
 import zstandard
 
-from ..model import Finding, Result, Runtime, Summary, Token, Tokenizer, TypeShare
-from ..model.memory import Device, Memory
+from ..header.facts import Summary, Token, Tokenizer, TypeShare
+from ..memory.amounts import Device, Memory
+from ..results import Finding, Result
+from ..table.capabilities import Runtime
 
 DECODE_ERRORS = (zstandard.ZstdError, ValueError, LookupError, TypeError, MemoryError, OverflowError)
 """What unpacking a damaged value raises. The last two come from a damaged length."""

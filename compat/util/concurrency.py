@@ -1,4 +1,4 @@
-"""Work in background threads.
+"""Work in background threads, and its progress.
 
 These are daemon threads. Those of `concurrent.futures` keep the process alive, so Ctrl-C would have to wait
 for a stalled download.
@@ -12,7 +12,12 @@ from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 T = TypeVar("T")
+MAX_WORKERS = 16
+"""How many remote files are read at once."""
 _POLL_SECONDS = 0.25  # on Windows an endless wait ignores Ctrl-C
+
+Progress = Callable[[int, int], None]
+"""Called with the amount done, and the total as far as it is known."""
 
 
 class BackgroundTask(Generic[T]):
@@ -63,3 +68,7 @@ def parallel_map(
     while pending:
         oldest = pending.popleft()
         yield oldest()
+
+
+def no_progress(done: int, total: int) -> None:
+    """A `Progress` that shows nothing."""

@@ -13,10 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ggufcheck.model import InputError
-from ggufcheck.runtimes.data_directory import DataDirectory
-from ggufcheck.services.cache_version import hash_of_folders
-from ggufcheck.util import paths
+from ggufcheck.errors import InputError
+from ggufcheck.table.cache_version import hash_of_folders
+from ggufcheck.table.directory import DataDirectory
+from ggufcheck.util import files as paths
 
 from .formats import FIRST_COMPLETE_FORMAT, convert
 from .joining import Table, join
@@ -73,7 +73,7 @@ def migrated(
 
 def _places() -> list[Path]:
     """Where migrated tables are kept, in the order of preference."""
-    return [paths.updated_tables().with_name(_FOLDER), paths.cache() / _FOLDER]
+    return [paths.updated_tables().with_name(_FOLDER), paths.cache_folder() / _FOLDER]
 
 
 def _migrate(

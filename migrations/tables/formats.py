@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from ggufcheck.runtimes.data_directory import BUILDS, FORMAT, DataDirectory, write_builds, write_list
+from ggufcheck.table.directory import BUILDS, FORMAT, DataDirectory, write_builds, write_list
 
 from .ollama_formulas import convert_entries
 

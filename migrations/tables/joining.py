@@ -10,11 +10,11 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ggufcheck.model.capabilities import Changes, covers, value_at
-from ggufcheck.model.kinds import UNMINED, family_of, labels_of
-from ggufcheck.runtimes import SupportTable
-from ggufcheck.runtimes.data_directory import BuildsInfo, DataDirectory, write_folder
-from ggufcheck.runtimes.downstream import Downstream, version_key
+from ggufcheck.table.capabilities import Changes, covers, value_at
+from ggufcheck.table.directory import BuildsInfo, DataDirectory, write_folder
+from ggufcheck.table.downstream import Downstream, version_key
+from ggufcheck.table.kinds import UNMINED, family_of, labels_of
+from ggufcheck.table.upstream import SupportTable
 
 Table = TypeVar("Table", SupportTable, Downstream)
 

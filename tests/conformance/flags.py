@@ -13,10 +13,11 @@ from contextlib import chdir
 from pathlib import Path
 from random import Random
 
-from ggufcheck.model import Capabilities, Finding
-from ggufcheck.parsing.flag_uses import FlagSet
-from ggufcheck.parsing.flags import edit_flags, parse_flags
+from ggufcheck.launch.flag_uses import FlagSet
+from ggufcheck.launch.flags import edit_flags, parse_flags
+from ggufcheck.results import Finding
 from ggufcheck.rules.arguments.command_line import check_command_line
+from ggufcheck.table.capabilities import Capabilities
 from support.facts import TABLE
 
 from . import real

@@ -11,7 +11,7 @@ from pathlib import Path
 from random import Random
 
 import ggufcheck
-from ggufcheck.model import Capabilities
+from ggufcheck.table.capabilities import Capabilities
 from support import recipe as recipes
 from support.facts import TABLE
 

@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ggufcheck.model import Capabilities
-from ggufcheck.rules import RuleContext
+from ggufcheck.rules.base import RuleContext
 from ggufcheck.rules.layout import outcome_of
 from ggufcheck.rules.layout.outcome import KeyFault
+from ggufcheck.table.capabilities import Capabilities
 from support.facts import facts_of
 
 LAYERS = 4

@@ -10,12 +10,15 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from ggufcheck.header.facts import Facts
 from ggufcheck.mining.miner import single_build
+from ggufcheck.mining.review.known_models import wrong_verdicts
 from ggufcheck.mining.review.reviewer import TreeReviewer
 from ggufcheck.mining.tree import Features, Tree
-from ggufcheck.model import Facts, Runtime, Target
-from ggufcheck.rules import Evaluator, RuleContext
-from ggufcheck.services.known_models import wrong_verdicts
+from ggufcheck.rules.base import RuleContext
+from ggufcheck.rules.engine.evaluator import Evaluator
+from ggufcheck.table.capabilities import Runtime
+from ggufcheck.table.target import Target
 from support.facts import TABLE, facts_of
 
 from .edits import HARMLESS, REAL, Edit, Files

@@ -17,8 +17,8 @@ from typing import NamedTuple
 import gguf
 
 import ggufcheck
-from ggufcheck.model import Capabilities
-from ggufcheck.model.converter import CLASSES, PROJECTOR_CLASSES, SCRIPT, SPLITTING
+from ggufcheck.table.capabilities import Capabilities
+from ggufcheck.table.kinds import CLASSES, PROJECTOR_CLASSES, SCRIPT, SPLITTING
 from support import recipe
 from support.facts import TABLE
 

@@ -2,11 +2,11 @@
 
 import io
 
-from ggufcheck.runtimes import SupportTable
-from ggufcheck.runtimes.data_directory import DataDirectory
-from ggufcheck.services.header_reader import HeaderReader
+from ggufcheck.cells.headers import HeaderReader
 from ggufcheck.sources import local
 from ggufcheck.store.cache import Cache
+from ggufcheck.table.directory import DataDirectory
+from ggufcheck.table.upstream import SupportTable
 
 from .recipe import build
 

@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from ggufcheck.runtimes.data_directory import DataDirectory
-from ggufcheck.services import support_tables
+from ggufcheck.table import current as support_tables
+from ggufcheck.table.directory import DataDirectory
 
 HISTORY_END = 10587
 SNAPSHOTS = [10809, 11146, 11312, 11669, 12110, 12651]

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ..symbolic import terms
-from ..symbolic.terms import INDEX, UNKNOWN, Term
+from .. import terms
+from ..terms import INDEX, UNKNOWN, Term
 from .syntax import Syntax
 from .values import Aggregate, Array, Closure, TensorName, Value, Variable, as_term, cast
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ..symbolic.formulas import format_term
-from ..symbolic.terms import LOOP_COUNTERS, Bounds, Operation, Term
+from ..terms import LOOP_COUNTERS, Bounds, Operation, Term, format_term
 
 Clauses: TypeAlias = dict[str, object]
 """Each clause's name, such as "key .block_count", with its fields as JSON values."""

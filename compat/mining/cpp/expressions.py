@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ..symbolic import terms
-from ..symbolic.terms import UNKNOWN, Operation, Term
+from .. import terms
+from ..terms import UNKNOWN, Operation, Term
 from . import unquote
 from .syntax import Syntax
 from .values import (

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from ..symbolic import terms
-from ..symbolic.terms import INDEX, UNKNOWN, Bounds, Operation, Term
+from .. import terms
+from ..terms import INDEX, UNKNOWN, Bounds, Operation, Term
 from . import Function
 from .calls import CALLS, container_method, evaluate_call
 from .clauses import Demand

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..symbolic import terms
-from ..symbolic.terms import INDEX, LOOP_COUNTERS, UNKNOWN, Bounds, Operation, Term
+from .. import terms
+from ..terms import INDEX, LOOP_COUNTERS, UNKNOWN, Bounds, Operation, Term
 from .clauses import Demand
 from .syntax import Syntax
 from .values import LOCAL, Aggregate, Array, Value, Variable, as_term, unknown_like

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ..symbolic import terms
-from ..symbolic.terms import UNKNOWN, Term
+from .. import terms
+from ..terms import UNKNOWN, Term
 from .syntax import Syntax
 from .values import Aggregate, Array, Value, is_array_type, is_map_or_set_type
 

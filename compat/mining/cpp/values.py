@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from ..symbolic import terms
-from ..symbolic.terms import UNKNOWN, Operation, Term
+from .. import terms
+from ..terms import UNKNOWN, Operation, Term
 from . import Function
 from .syntax import Syntax, parse
 

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from ...runtimes import SupportTable
-from ...runtimes.downstream import version_key
+from ...table.downstream import version_key
+from ...table.upstream import SupportTable
 from ..git import Blobs, Repository
 from ..miner import Miner
 from ..tree import MODELS, PATHS, Features, Tree

@@ -2,7 +2,7 @@
 
 import re
 
-from ...model.profiles import profile_of
+from ...table.profiles import profile_of
 from ..git import Blobs
 from ..tree import Features
 from .base import DownstreamRepo

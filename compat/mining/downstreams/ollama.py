@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
-from ...model.engine import EngineFailure, EngineModel, KeyRepair, Repair
-from ...runtimes.downstream import ABSENT
+from ...table.downstream import ABSENT
+from ...table.kinds import EngineFailure, EngineModel, KeyRepair, Repair
 from .. import cpp
 from ..git import Blobs
 from ..golang import mine_model

@@ -13,10 +13,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 
-from ...runtimes.downstream import version_key
+from ...table.downstream import version_key
 from ...util.log import get_logger
-from ..errors import update_error
-from ..git import Blobs
+from ..git import Blobs, update_error
 from .base import DownstreamRepo, MinedRelease, ReleaseTag, unflatten
 from .front_ends import python_defaults
 

@@ -4,15 +4,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ...model.kinds import UNMINED, family_of
-from ...model.profiles import profile_of
-from ...model.support import Release
-from ...runtimes import SupportTable
-from ...runtimes.data_directory import BuildsInfo
-from ...runtimes.downstream import ABSENT, Downstream, is_about_server, version_key
-from ...util.progress import Progress
-from ..errors import update_error
-from ..git import Repository
+from ...table.directory import BuildsInfo
+from ...table.downstream import ABSENT, Downstream, is_about_server, version_key
+from ...table.kinds import UNMINED, family_of
+from ...table.profiles import profile_of
+from ...table.upstream import Release, SupportTable
+from ...util.concurrency import Progress
+from ..git import Repository, update_error
 from ..miner import Recorder, check_plausible, recorded_features
 from ..tree import Features
 from ..writing import check_output, write_table

@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...model.flags import FlagFacts, ValueKind
+from ...table.kinds import FlagFacts, ValueKind
 from .. import cpp
 
 

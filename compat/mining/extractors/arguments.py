@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...model.flags import FlagFacts
+from ...table.kinds import FlagFacts
 from .. import cpp
 from ..tree import Features, Tree
 from .argument_values import Definitions, Handler, NameList, describe, error_text

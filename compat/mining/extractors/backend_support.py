@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import ClassVar, NamedTuple
 
+from .. import terms
 from ..cpp import Function
 from ..cpp.calls import invalidate_outputs
 from ..cpp.interpreter import Calls, Expressions, Interpreter, Statements
 from ..cpp.syntax import UNEXPECTED_SYNTAX, Syntax, parse
 from ..cpp.values import Aggregate, Closure, Value, as_term
-from ..symbolic import terms
-from ..symbolic.terms import UNKNOWN, Operation, Term, all_of, any_of, choose, negate, operation
+from ..terms import UNKNOWN, Operation, Term, all_of, any_of, choose, negate, operation
 
 Values = Mapping[str, Term]
 

@@ -11,8 +11,7 @@ from typing import Any
 from .. import cpp
 from ..cpp import Function
 from ..cpp.index import functions_named
-from ..symbolic.formulas import format_term
-from ..symbolic.terms import Term, all_of, any_of, apply, choose, negate, operation
+from ..terms import Term, all_of, any_of, apply, choose, format_term, negate, operation
 from ..tree import Features, Tree
 from .backend_support import CARDS, QUESTIONS, among, refusal, trait
 

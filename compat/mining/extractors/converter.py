@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ...model.converter import CLASSES, HASHES, PROJECTOR_CLASSES, QUANTISATION, SCRIPT, ClassFacts
+from ...table.kinds import CLASSES, HASHES, PROJECTOR_CLASSES, QUANTISATION, SCRIPT, ClassFacts
 from .. import cpp
 from ..tree import Features, Tree
 

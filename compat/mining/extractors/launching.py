@@ -5,9 +5,9 @@ Reads `common_params`, `llama_model_default_params`, `find_best_model`, common/p
 
 import re
 
-from ...model.command import PROGRAMS
-from ...model.download_rules import DOWNLOAD
-from ...model.presets import PRESETS
+from ...launch.command import PROGRAMS
+from ...launch.launch import PRESETS
+from ...sources.references import DOWNLOAD
 from .. import cpp
 from ..tree import PATTERNS, Features, Tree
 

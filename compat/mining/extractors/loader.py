@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
+from .. import terms
 from ..cpp.clauses import Demand
 from ..cpp.index import Member, SourceIndex
 from ..cpp.interpreter import Branch, Calls, Expressions, Interpreter, Statements
@@ -23,8 +24,7 @@ from ..cpp.values import (
     is_array_type,
     is_map_or_set_type,
 )
-from ..symbolic import terms
-from ..symbolic.terms import INDEX, UNKNOWN, Operation, Term
+from ..terms import INDEX, UNKNOWN, Operation, Term
 from ..tree import PATTERNS
 from . import loader_calls, loader_source
 from .loader_source import HEADERS, Architecture

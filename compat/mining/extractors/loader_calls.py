@@ -9,6 +9,7 @@ import re
 from functools import partial
 from typing import TYPE_CHECKING
 
+from .. import terms
 from ..cpp import Function
 from ..cpp.calls import CALLS, NAMES_KEY_OR_TENSOR, container_method, first_argument, invalidate_outputs
 from ..cpp.interpreter import Branch, Calls
@@ -26,8 +27,7 @@ from ..cpp.values import (
     is_array_type,
     is_map_or_set_type,
 )
-from ..symbolic import terms
-from ..symbolic.terms import INDEX, UNKNOWN, Bounds, Operation, Term
+from ..terms import INDEX, UNKNOWN, Bounds, Operation, Term
 from . import loader_source
 
 if TYPE_CHECKING:

@@ -16,14 +16,14 @@ from collections.abc import Mapping
 from functools import partial
 from typing import ClassVar
 
+from .. import terms
 from ..cpp import Function
 from ..cpp.clauses import Demand, write_clauses
 from ..cpp.index import Answers, Member, SourceIndex
 from ..cpp.interpreter import Branch, Expressions, Interpreter, Statements
 from ..cpp.syntax import UNEXPECTED_SYNTAX, Syntax, parse
 from ..cpp.values import LOCAL, Closure, Value, Variable, as_term
-from ..symbolic import terms
-from ..symbolic.terms import UNKNOWN, Operation, Term
+from ..terms import UNKNOWN, Operation, Term
 from ..tree import Features, Tree
 from . import startup_calls
 from . import startup_source as source

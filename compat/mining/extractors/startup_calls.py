@@ -9,12 +9,12 @@ import re
 from functools import partial
 from typing import TYPE_CHECKING
 
+from .. import terms
 from ..cpp.calls import CALLS, call_function, container_method, first_argument
 from ..cpp.interpreter import Calls
 from ..cpp.syntax import Syntax, parse
 from ..cpp.values import LOCAL, Array, Value, Variable, as_term
-from ..symbolic import terms
-from ..symbolic.terms import UNKNOWN, Term
+from ..terms import UNKNOWN, Term
 from . import startup_source as source
 from .startup_source import CONTEXT_PARAMS, LAUNCH, STRUCT
 

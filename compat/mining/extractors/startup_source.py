@@ -3,11 +3,10 @@
 import re
 from functools import cache, lru_cache
 
-from .. import cpp
+from .. import cpp, terms
 from ..cpp import Function
 from ..cpp.index import SourceIndex, functions_named, recorded, struct
-from ..symbolic import terms
-from ..symbolic.terms import UNKNOWN, Operation, Term
+from ..terms import UNKNOWN, Operation, Term
 from ..tree import PATTERNS
 
 STRUCT = "@"

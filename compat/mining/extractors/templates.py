@@ -8,7 +8,7 @@ import ast
 import re
 from itertools import chain, product
 
-from ...model.chat import CASTS
+from ...chat.rendering import CASTS
 from .. import cpp
 from ..tree import Features, Tree
 

@@ -9,7 +9,7 @@ import json
 import re
 from functools import lru_cache
 
-from ...model.converter import FORCED_BOS, SPLITTING
+from ...table.kinds import FORCED_BOS, SPLITTING
 from .. import cpp
 from ..tree import PATTERNS, Features, Tree
 

@@ -8,32 +8,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...model.engine import EngineModel, Stage
-from ..symbolic.terms import (
-    UNKNOWN,
-    Term,
-    any_of,
-    any_size,
-    negate,
-    operation,
-)
+from ...table.kinds import EngineModel, Stage
+from ..terms import UNKNOWN, Term, any_of, any_size, negate, operation
 from .interpreter import Interpreter
 from .library import BATCH_TOKENS, CONFIG, CONTEXT, Library, shaped
 from .packages import GoType, Package, child, children, descendants, text
 from .trace import StoppedError, Trace, without_nil, zero_value
-from .values import (
-    ELEMENT,
-    TRUE,
-    Choice,
-    Function,
-    Items,
-    Scope,
-    Series,
-    Struct,
-    Value,
-    is_nil,
-    merge,
-)
+from .values import ELEMENT, TRUE, Choice, Function, Items, Scope, Series, Struct, Value, is_nil, merge
 from .writing import write_model
 
 _POSITION = "{}"

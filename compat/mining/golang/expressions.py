@@ -5,13 +5,7 @@ from dataclasses import replace
 
 from tree_sitter import Node
 
-from ..symbolic.terms import (
-    UNKNOWN,
-    Term,
-    all_of,
-    any_of,
-    negate,
-)
+from ..terms import UNKNOWN, Term, all_of, any_of, negate
 from .library import CONFIG, Library
 from .packages import GoType, Package, child, children, descendants, text
 from .trace import Trace, empty_table, without_nil, zero_value

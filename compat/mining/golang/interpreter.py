@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from ..symbolic.terms import UNKNOWN, Term, all_of, any_of, negate, operation
+from ..terms import UNKNOWN, Term, all_of, any_of, negate, operation
 from .expressions import Expressions
 from .library import CONTEXT, as_tensor
 from .packages import GoType, Package, child, children, descendants, text

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from ...model.engine import engine_list
-from ..symbolic.terms import UNKNOWN, Term, all_of, any_of, choose, negate, operation
+from ...table.kinds import engine_list
+from ..terms import UNKNOWN, Term, all_of, any_of, choose, negate, operation
 from .trace import Trace
 from .values import (
     ELEMENT,

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from itertools import count
 from typing import NamedTuple, TypeVar
 
-from ...model.engine import Cause, Stage
-from ..symbolic.terms import UNKNOWN, Operation, Term, all_of, negate, operation, truth
+from ...table.kinds import Cause, Stage
+from ..terms import UNKNOWN, Operation, Term, all_of, negate, operation, truth
 from .packages import GoType, child, text
 from .values import (
     FALSE,

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from tree_sitter import Node
 
-from ...model.engine import LOOP_VARIABLES
-from ..symbolic.terms import UNKNOWN, Operation, Term, apply, choose, negate, operation, substitute, truth
+from ...table.kinds import LOOP_VARIABLES
+from ..terms import UNKNOWN, Operation, Term, apply, choose, negate, operation, substitute, truth
 from .packages import GoType, Package
 
 Value = Any

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from ...model.engine import EngineFailure, EngineModel
-from ..symbolic.formulas import format_term
-from ..symbolic.terms import UNKNOWN, Operation, Term, negate, operation, simplified
+from ...table.kinds import EngineFailure, EngineModel
+from ..terms import UNKNOWN, Operation, Term, format_term, negate, operation, simplified
 from .trace import Failure
 from .values import ELEMENT, TRUE, conjuncts, on_integers, variables_in
 

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ...runtimes.data_directory import DataDirectory
+from ...table.directory import DataDirectory
 from ..git import Repository
 from ..tree import Tree
 from .loading_path import fingerprints

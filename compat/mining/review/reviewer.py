@@ -6,14 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...model import Timeline
-from ...model.kinds import DOUBTED_FACTS, DOUBTED_VERDICTS, family_of
-from ...runtimes import SupportTable
-from ...runtimes.data_directory import DataDirectory
-from ...runtimes.support_table import UPSTREAM
+from ...table.capabilities import Timeline
+from ...table.directory import DataDirectory
+from ...table.kinds import DOUBTED_FACTS, DOUBTED_VERDICTS, family_of
+from ...table.upstream import UPSTREAM, SupportTable
 from ...util.formatting import format_list
-from ..errors import update_error
 from ..extractors.layouts import Layouts
+from ..git import update_error
 from ..miner import MISREAD_FIX, Miner, check_plausible, recorded_features, single_build
 from ..tree import Features, Tree
 from .loading_path import suspects

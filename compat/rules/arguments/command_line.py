@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...model import Capabilities, Finding, Launch, Target, Timeline
-from ...model.target import FlagTrial
-from ...parsing.flag_table import FLAGS_BY_NAME
-from ...parsing.flag_uses import PARSER, FlagSet, Use, read_uses
-from ...parsing.flag_values import Refusal
-from ...parsing.flags import as_read_with
+from ...launch.flag_uses import FLAGS_BY_NAME, PARSER, FlagSet, Use, read_uses
+from ...launch.flag_values import Refusal
+from ...launch.flags import as_read_with
+from ...launch.launch import Launch
+from ...results import Finding
+from ...table.capabilities import Capabilities, Timeline
+from ...table.target import FlagTrial, Target
 from ...util.formatting import format_build_ranges, format_list, quote
-from ..base import Findings, render
+from ..base import Findings, RuleContext, render
 from . import consequences
 from .findings import Corrector, first_faults, refused, with_correction
 
@@ -242,3 +243,8 @@ def _in_doubt(finding: Finding) -> Finding:
     if finding.effect != "fails":
         return finding
     return finding.doubted(_MAY_BE_A_FORK)
+
+
+def spelling(context: RuleContext, build: Capabilities) -> Findings:
+    """Check each word of the command line. Mirrors `common_params_parse_ex`."""
+    yield from check_command_line(context.launch, build)

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 
-from ...model import Capabilities, Finding, Launch
-from ...parsing import c_values
-from ...parsing.flag_uses import PARSER, Flag, FlagSet, Use, looks_like_a_flag, read_uses
-from ...parsing.flag_values import compile_pattern
+from ...launch import c_values
+from ...launch.flag_uses import PARSER, Flag, FlagSet, Use, looks_like_a_flag, read_uses
+from ...launch.flag_values import compile_pattern
+from ...launch.launch import Launch
+from ...results import Finding
+from ...table.capabilities import Capabilities
 from ...util.formatting import format_list, quote
 from ..base import Findings, Unchecked, render
 from .findings import about_flag, not_judged, with_correction

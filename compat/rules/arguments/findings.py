@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from ...model import Capabilities, Finding
-from ...model.flags import FlagFacts
-from ...parsing import c_values
-from ...parsing.flag_uses import FlagSet, Use, Words, accepts
-from ...parsing.flag_values import ON_OFF
+from ...launch import c_values
+from ...launch.flag_uses import FlagSet, Use, Words, accepts
+from ...launch.flag_values import ON_OFF
+from ...results import Finding
+from ...table.capabilities import Capabilities
+from ...table.kinds import FlagFacts
 from ...util.formatting import closest_match, command_line
 from ...util.secrets import MASK
 

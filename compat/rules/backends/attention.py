@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from ...memory import CACHE_TYPES, cache_type, is_quantised, uses_flash
-from ...model import Capabilities, Finding
-from ...model.memory import CacheLayout, Layer
+from ...memory.amounts import CacheLayout, Layer
+from ...memory.settings import CACHE_TYPES, cache_type, is_quantised, uses_flash
+from ...results import Finding
+from ...table.capabilities import Capabilities
 from ..base import Findings, RuleContext, Unchecked, render, shared
 from ..layout import outcome_of
 from ..serving.trial import Trial, caches_by_keys, flash_settings, without_flags

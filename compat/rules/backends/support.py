@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ...model import Capabilities, Finding
-from ...model.backends import BACKEND_TITLES, CPU
+from ...results import Finding
+from ...table.backends import BACKEND_TITLES, CPU
+from ...table.capabilities import Capabilities
+from ...table.formulas import formula
 from ..base import RuleContext
-from ..layout.formulas import formula
 
 LOADER = "backends/loader"
 

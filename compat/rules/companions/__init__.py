@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
-from ...model import Capabilities, Facts, Finding
-from ...model.companions import CompanionRole
-from ...model.errors import MISSING_FILE_CODES
+from ...errors import MISSING_FILE_CODES
+from ...header.facts import Facts
+from ...launch.launch import CompanionRole
+from ...results import Finding
+from ...table.capabilities import Capabilities
 from ..base import Findings, RuleContext, Unchecked
 from ..file import container, tensor_table
 

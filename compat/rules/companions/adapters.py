@@ -4,8 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...model import Capabilities, Facts, Finding, Summary, Tensor
-from ...model.companions import CompanionRole
+from ...header.facts import Facts, Summary
+from ...header.records import Tensor
+from ...launch.launch import CompanionRole
+from ...results import Finding
+from ...table.capabilities import Capabilities
 from ..base import Findings, RuleContext, render
 from ..serving.speculation import SERVER, draft_context
 from . import about, container_findings, file_name, lora, not_analysed, unreadable

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
-from ...model import Capabilities, Facts, Finding, Strings
+from ...header.facts import Facts
+from ...header.records import Strings
+from ...results import Finding
+from ...table.capabilities import Capabilities
 from ...util.formatting import decode, format_list, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, render

@@ -4,7 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...model import Capabilities, Facts, Finding, Tensor
+from ...header.facts import Facts
+from ...header.records import Tensor
+from ...results import Finding
+from ...table.capabilities import Capabilities
 from ...util.formatting import format_list, plural, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, render

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from ...model import Capabilities, Facts, Finding
+from ...header.facts import Facts
+from ...results import Finding
+from ...table.capabilities import Capabilities
 from ...util.formatting import format_list, quote
 from ..base import Findings, RuleContext, Unchecked, printed, render
 from ..file import names

@@ -6,8 +6,8 @@ from itertools import pairwise
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
-from ...model import BuildRange, Capabilities, Finding, Timeline
-from ...model.capabilities import Bracket, covers
+from ...results import Finding
+from ...table.capabilities import Bracket, BuildRange, Capabilities, Timeline, covers
 from ..base import Items, Unchecked
 
 BuildCheck = Callable[[Capabilities], Items]

@@ -7,9 +7,9 @@ the table may end before the user's release.
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ...model import Capabilities, Finding, Timeline
-from ...model.capabilities import Changes
-from ...model.kinds import DOUBTED_FACTS, DOUBTED_VERDICTS, UNMINED, family_of, labels_of
+from ...results import Finding
+from ...table.capabilities import Capabilities, Changes, Timeline
+from ...table.kinds import DOUBTED_FACTS, DOUBTED_VERDICTS, UNMINED, family_of, labels_of
 from ...util.formatting import format_list, quote
 from ...util.memo import memoize
 from ..base import Findings, Items, RuleContext, Unchecked

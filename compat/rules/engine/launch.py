@@ -7,8 +7,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from ...model import Capabilities, Finding, Timeline
-from ...model.memory import Memory
+from ...memory.amounts import Memory
+from ...results import Finding
+from ...table.capabilities import Capabilities, Timeline
 from ...util.memo import Memo, memoize
 from ..base import Items, RuleContext, SharedResults, Unchecked
 from ..registry import RULES, VERSION_RULE

@@ -5,12 +5,12 @@ from functools import cache, partial
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
-from ...model import Capabilities, Finding, Timeline
+from ...results import Finding
+from ...table.capabilities import Capabilities, Timeline
 from ...util.memo import memoize
 from ..base import Check, Findings, Items, RuleContext
 from .doubt import doubting
 
-_RULES_PACKAGE = __name__.removesuffix(".engine.rule")
 _OLLAMA_KINDS = ("engine_architecture", "key_repair", "translated_architecture")
 _REWRITTEN = "The runtime rewrites its own conversions of this architecture, which may fix that."
 
@@ -38,7 +38,7 @@ class Rule(NamedTuple):
 
     def _after_ollama(self, context: RuleContext, build: Capabilities) -> Items:
         """Check what Ollama hands to llama.cpp, if anything. A file that it rewrites may not fail."""
-        from ..ollama_engine import in_own_engine, is_translated
+        from ..ollama.engine import in_own_engine, is_translated
 
         if self.needs_llama_cpp and in_own_engine(context, build):
             return []
@@ -64,7 +64,7 @@ def as_handed_on(context: RuleContext, build: Capabilities) -> RuleContext:
     """The context with the keys that llama.cpp gets, of which Ollama repairs some."""
     if not is_ollama(build.timeline):
         return context
-    from ..ollama_repairs import with_repairs
+    from ..ollama.engine import with_repairs
 
     return context.with_facts(with_repairs(context, build).facts)
 
@@ -72,7 +72,7 @@ def as_handed_on(context: RuleContext, build: Capabilities) -> RuleContext:
 def deferred(name: str, when: Callable[[RuleContext, Capabilities], object], **arguments: Any) -> Check:
     """A check that finds nothing unless `when` holds, and whose module is not imported until then.
 
-    `name` is the function's dotted name inside rules/, and `arguments` are passed on to it.
+    `name` is the function's dotted name inside the package, and `arguments` are passed on to it.
     """
 
     def check(context: RuleContext, build: Capabilities) -> Findings:
@@ -85,5 +85,5 @@ def deferred(name: str, when: Callable[[RuleContext, Capabilities], object], **a
 @cache
 def _imported(name: str) -> Callable[..., Findings]:
     module, _, function = name.rpartition(".")
-    check: Callable[..., Findings] = getattr(import_module(f".{module}", _RULES_PACKAGE), function)
+    check: Callable[..., Findings] = getattr(import_module(f"ggufcheck.{module}"), function)
     return check

@@ -3,8 +3,11 @@
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
-from ...model import Capabilities, Facts, Finding, Header, TensorType
-from ...util.file_names import is_byte_piece, shard_name
+from ...header.facts import Facts, TensorType
+from ...header.file_names import is_byte_piece, shard_name
+from ...header.records import Header
+from ...results import Finding
+from ...table.capabilities import Capabilities
 from ...util.formatting import format_list, format_size, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, printed

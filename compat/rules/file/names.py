@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ...model import Capabilities, Finding, Summary
-from ...model.results import Blame
+from ...header.facts import Summary
+from ...results import Blame, Finding
+from ...table.capabilities import Capabilities
 from ...util.formatting import closest_match, format_build_ranges, quote
 from ..base import Findings, RuleContext, printed
 from ..keys import RECONVERT, Keys

@@ -6,7 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
-from ...model import Capabilities, Facts, Finding, Tensor, TensorType
+from ...header.facts import Facts, TensorType
+from ...header.records import Tensor
+from ...results import Finding
+from ...table.capabilities import Capabilities
 from ...util.memo import memoize
 from ..base import Findings, RuleContext
 from ..keys import repair_commands

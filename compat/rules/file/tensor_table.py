@@ -6,7 +6,10 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from ...model import Capabilities, Effect, Facts, Finding, Tensor, TensorType
+from ...header.facts import Facts, TensorType
+from ...header.records import Tensor
+from ...results import Effect, Finding
+from ...table.capabilities import Capabilities
 from ...util.formatting import format_build_ranges, format_list, plural, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, printed

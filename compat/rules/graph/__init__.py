@@ -1,6 +1,6 @@
 """Models that load and then die, while the graph is built or on its first run: what those rules share."""
 
-from ...model import Capabilities
+from ...table.capabilities import Capabilities
 from ..base import RuleContext, render
 from ..layout import Evaluated, block_of, outcome_of
 

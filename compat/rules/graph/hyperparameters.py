@@ -1,6 +1,8 @@
 """Hyperparameters that the loader accepts, but with which the graph cannot be built or run."""
 
-from ...model import Capabilities, Facts, Finding
+from ...header.facts import Facts
+from ...results import Finding
+from ...table.capabilities import Capabilities
 from ...util.memo import memoize
 from ..base import Findings, RuleContext
 from ..keys import RECONVERT, Keys

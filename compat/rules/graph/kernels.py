@@ -5,10 +5,12 @@ from collections import defaultdict
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...model import Capabilities, Facts, Finding
-from ...model.backends import CPU
+from ...header.facts import Facts
+from ...results import Finding
+from ...table.backends import CPU
+from ...table.capabilities import Capabilities
+from ...util.files import read_knowledge
 from ...util.formatting import format_list, quote
-from ...util.knowledge import read_knowledge
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, render
 from ..keys import RECONVERT

@@ -6,9 +6,10 @@ Mirrors `llama_model::create_memory` and the constructors of the caches that it 
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from ...model import Capabilities, Summary
-from ...model.memory import CacheLayout, Layer
-from ...util.knowledge import read_knowledge
+from ...header.facts import Summary
+from ...memory.amounts import CacheLayout, Layer
+from ...table.capabilities import Capabilities
+from ...util.files import read_knowledge
 from ..base import RuleContext
 from .environment import MAX_LAYERS
 from .outline import Evaluated, outcome_of

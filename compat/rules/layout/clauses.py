@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ...model import Timeline
+from ...table.capabilities import Timeline
+from ...table.formulas import formula
 from ...util.memo import memoize
-from .formulas import formula
 
 SHARED_LAYOUT = "layout/_shared"
 """The kind of fact that holds the clauses of all architectures."""

@@ -6,10 +6,11 @@ from itertools import filterfalse
 from math import isfinite
 from typing import Any, NamedTuple
 
-from ...model import Facts, Value
+from ...header.facts import Facts
+from ...header.records import Value
+from ...table.formulas import Formula, formula
 from ..keys import Keys
 from .clauses import Clause
-from .formulas import Formula, formula
 
 MAX_LAYERS = 512  # LLAMA_MAX_LAYERS
 

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from ...model import Capabilities, Facts, Finding
+from ...header.facts import Facts
+from ...results import Finding
+from ...table.capabilities import Capabilities
 from ...util.formatting import format_list, plural, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, printed, render

@@ -9,10 +9,10 @@ from itertools import islice
 from math import prod
 from typing import Any, Literal, NamedTuple
 
+from ...table.formulas import MAX_ROUNDS, Counters, formula
 from ...util.memo import Memo, memoize
 from .clauses import LOOP_COUNTERS, Clause, block_of, family_of
 from .environment import HeaderEnvironment, four_axes, tensor_name
-from .formulas import MAX_ROUNDS, Counters, formula
 
 BEHAVIOURS = ("bool-arrays", "unsigned-arrays", "checks-extra-dimensions", "checks-skipped-tensors")
 """The loader's behaviours on which the reading of a key, and of a tensor, depends."""

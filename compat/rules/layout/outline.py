@@ -8,7 +8,10 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...model import Capabilities, Facts, Launch, Shard, Strings, Timeline, Value
+from ...header.facts import Facts
+from ...header.records import Shard, Strings, Value
+from ...launch.launch import Launch
+from ...table.capabilities import Capabilities, Timeline
 from ...util.memo import Memo, memoize
 from ..base import RuleContext
 from ..file.names import architecture_of

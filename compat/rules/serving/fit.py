@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
-from ...memory import Estimator, Refusals, SizedCompanions, SizedModel, unknown_cache_types, uses_flash
+from ...launch.launch import Launch
+from ...memory.amounts import PARTS, UNIFIED, Device, Machine, Memory
+from ...memory.estimate import Estimator, SizedCompanions
 from ...memory.fitting import Fit, fit_of, fitted, outcome, worst_fit
-from ...memory.front_ends import FRONT_END, with_front_end_defaults
-from ...model import Capabilities, Finding, Launch, Timeline
-from ...model.backends import CPU
-from ...model.memory import PARTS, UNIFIED, Device, Machine, Memory
-from ...model.metal import metal_share
+from ...memory.placement import Refusals, SizedModel
+from ...memory.settings import FRONT_END, unknown_cache_types, uses_flash, with_front_end_defaults
+from ...results import Finding
+from ...table.backends import CPU, metal_share
+from ...table.capabilities import Capabilities, Timeline
 from ...util.formatting import command_line, format_list, format_size, plural
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, Unchecked, shared
@@ -95,7 +97,7 @@ def _usable_part(machine: Machine, backend: str | None) -> Machine:
 def _on_backend(context: RuleContext, build: Capabilities) -> tuple[bool, Refusals]:
     """Return whether the back end turns flash attention off, and what it leaves to the CPU."""
     from ..backends.attention import attention_of
-    from ..backends.weights import refused_tensors
+    from ..backends.rules import refused_tensors
 
     attention = attention_of(context, build)
     refusals = Refusals(tensors=refused_tensors(context, build), flash_attention=attention == "cpu")

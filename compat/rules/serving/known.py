@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...model import Effect, Facts, Finding, Runtime
-from ...model.known_issue import Circumstances, KnownIssue
+from ...header.facts import Facts
+from ...results import Effect, Finding
+from ...table.capabilities import Runtime
+from ...table.known_issue import Circumstances, KnownIssue
 from ...util.memo import memoize
 from ..base import RuleContext
 

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from ...header.facts import Facts
+from ...launch.command import PROGRAMS
 from ...memory.settings import resolve_settings
-from ...model import Capabilities, Facts, Finding
-from ...model.command import PROGRAMS
-from ...model.results import Effect
+from ...results import Effect, Finding
+from ...table.capabilities import Capabilities
 from ...util.formatting import quote
 from ..base import Findings, RuleContext, render
 from ..file.names import architecture_of

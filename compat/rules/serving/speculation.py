@@ -3,7 +3,10 @@
 MTP is multi-token prediction. The rules for a separate draft model are with those for other companions.
 """
 
-from ...model import Capabilities, Facts, Finding, Launch
+from ...header.facts import Facts
+from ...launch.launch import Launch
+from ...results import Finding
+from ...table.capabilities import Capabilities
 from ...util.formatting import format_build_ranges, plural, quote
 from ..base import Findings, RuleContext
 from ..file import names

@@ -11,9 +11,11 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from ...model import Capabilities, Finding, Launch
+from ...launch.launch import Launch
+from ...results import Finding
+from ...table.capabilities import Capabilities
+from ...util.files import read_knowledge
 from ...util.formatting import format_list
-from ...util.knowledge import read_knowledge
 from ..base import Findings, RuleContext, Unchecked, render, shared
 from ..graph import CHECKS, failed_check
 from ..layout.clauses import Clause

@@ -8,16 +8,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ...memory import uses_flash
-from ...model import Capabilities, Launch, Timeline
-from ...model.backends import CPU
-from ...model.memory import CacheLayout
+from ...launch.launch import Launch
+from ...memory.amounts import CacheLayout
+from ...memory.settings import uses_flash
+from ...table.backends import CPU
+from ...table.capabilities import Capabilities, Timeline
+from ...table.formulas import Counters, formula
 from ...util.memo import Memo, memoize
 from ..base import RuleContext, shared
 from ..layout import Evaluated, cache_layout, outcome_of
 from ..layout.clauses import Clause
 from ..layout.environment import MAX_LAYERS, HeaderEnvironment
-from ..layout.formulas import Counters, formula
 from ..tokens.stops import SpecialTokens, special_tokens
 
 Changes = Mapping[str, Any]

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable
 
-from ...model import Capabilities, Effect, Facts, Finding, Rendering, Strings
-from ...model.chat import ANSWER, QUESTION
-from ...model.facts import token_type
+from ...chat.rendering import ANSWER, QUESTION, Rendering
+from ...header.facts import Facts, token_type
+from ...header.records import Strings
+from ...results import Effect, Finding
+from ...table.capabilities import Capabilities
 from ...util.formatting import decode, format_list, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, Unchecked, printed

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...model import Capabilities, Facts
-from ...model.facts import token_type
+from ...header.facts import Facts, token_type
+from ...table.capabilities import Capabilities
 from ..base import RuleContext, shared
 from ..file.names import PRE_TOKENIZER, TokenizerSpec, tokenizer_of
 from ..keys import Keys

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...model import Capabilities, Facts, Finding, Rendering
-from ...model.chat import ANSWER, QUESTION
-from ...model.facts import token_type
+from ...chat.rendering import ANSWER, QUESTION, Rendering
+from ...header.facts import Facts, token_type
+from ...results import Finding
+from ...table.capabilities import Capabilities
 from ...util.formatting import closest_match, format_list, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, Unchecked, printed, render

@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 from string import ascii_lowercase
 from typing import NamedTuple
 
-from ...model import Capabilities, Facts, Finding, Strings, Value
+from ...header.facts import Facts
+from ...header.records import Strings, Value
+from ...results import Finding
+from ...table.capabilities import Capabilities
 from ...util.formatting import decode, format_list, plural, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, printed

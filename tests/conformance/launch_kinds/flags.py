@@ -2,7 +2,7 @@
 
 import re
 
-from ggufcheck.parsing.flag_uses import FlagSet
+from ggufcheck.launch.flag_uses import FlagSet
 from support.facts import TABLE
 
 from ..flags import VALUES

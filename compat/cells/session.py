@@ -1,0 +1,156 @@
+"""The services that one command uses, wired together."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache, partial
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
+from typing import Self
+
+from ..results import Report
+from ..runtimes import registry
+from ..runtimes.resolver import RuntimeResolver
+from ..sources.locate import HubAccess, Locator
+from ..sources.references import Reference
+from ..store.cache import Cache, Requires
+from ..util.concurrency import Progress
+from ..util.formatting import command_line
+from .checker import Cell, Checker, Subject
+from .history import RunHistory
+from .launches import LaunchResolver, LoadConfig, Options
+from .models import Located, ModelHandle, ModelLoader
+from .report_builder import ReportBuilder
+
+
+class Session:
+    """A context manager that builds the services of one command, and closes them.
+
+    Without a `database`, nothing is cached or stored. `typed` are the user's own references and flags.
+    """
+
+    def __init__(
+        self,
+        database: Path | None,
+        *,
+        requires: Requires = Requires.NOTHING,
+        offline: bool = False,
+        exact: bool = True,
+        typed: Collection[str] = (),
+        progress: Progress | None = None,
+        hub: HubAccess | None = None,
+        lock_wait: float | None = None,
+    ) -> None:
+        self.report = ReportBuilder()
+        self.cache = Cache(database, self.report.warn, requires, lock_wait)
+        self.locator = Locator(offline, self.cache.stored_files if database else None, hub)
+        self.locator.typed = typed
+        self.loader = ModelLoader(self.locator, self.cache, self.report, exact=exact, progress=progress)
+        self.runtimes = RuntimeResolver()
+        self.launches = LaunchResolver(self.loader, self.report, self.runtimes, typed)
+        self.history = RunHistory(self.cache)
+        self.checker = Checker(self.runtimes, self.launches, self.cache, self.history, self.report)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self.checker.close()
+            self.locator.close()
+        finally:
+            self.cache.close()
+
+    def compare_with(self, source: str) -> None:
+        """Have each checked model compared with a source model. Raises InputError if that cannot be read."""
+        from ..publishing.reader import SourceReader
+
+        self.checker.sources = SourceReader(source, self.locator, self.report)
+
+    def runtime_names(self, given: Iterable[str], *, validate: bool = True) -> list[str]:
+        """The names with `all` and `installed` expanded. One that is no runtime goes into the errors."""
+        expanded = []
+        for name in given:
+            with self.report.collecting_errors():
+                expanded += registry.expand(name)
+        if not validate:
+            return expanded
+        valid = []
+        for name in expanded:
+            with self.report.collecting_errors():
+                self.runtimes.resolve(name)
+                valid.append(name)
+        return valid
+
+    def models(self, refs: Iterable[str | Reference]) -> Iterator[ModelHandle]:
+        """The models to check. Files that cannot be read, and companions, go into the report instead."""
+        for _, files in groupby(self.loader.open_all(refs), key=attrgetter("ref_index")):
+            yield from self._models_of_one_ref(files)
+
+    def subjects(
+        self,
+        refs: Iterable[str],
+        runtimes: Sequence[str],
+        flags: Sequence[str],
+        options: Options,
+        *,
+        also_on: str | None = None,
+    ) -> Iterator[Subject]:
+        """The models that references name, with the same flags. `also_on` is the runtime of an upgrade."""
+        asked_for_gpus = [*runtimes, *filter(None, [also_on])]
+
+        @cache
+        def config(backend: str | None) -> LoadConfig:
+            return self.launches.resolve(
+                flags, options._replace(backend=options.backend or backend), runtimes=asked_for_gpus
+            )
+
+        def cells(model: ModelHandle, _present: str, runtime: str, backend: str | None) -> list[Cell]:
+            return [Cell(model=model, runtime=runtime, config=config(backend))]
+
+        config(None)  # a mistake in the flags should not cost a download
+        return (Subject(runtimes=runtimes, cells=partial(cells, model)) for model in self.models(refs))
+
+    def check(self, subjects: Iterable[Subject]) -> None:
+        """Add the results of subjects on their present runtimes to the report, or else their errors."""
+        for subject in subjects:
+            cells: list[Cell] = []
+            for runtime in subject.runtimes:
+                with self.report.collecting_errors(subject.file, subject.name):
+                    cells += subject.cells(runtime, runtime, None)
+            for _, of_one_model in groupby(cells, key=attrgetter("model")):
+                with self.report.collecting_errors(subject.file, subject.name):
+                    self.report.add_results(self.checker.check(of_one_model))
+
+    def build_report(self) -> Report:
+        """The command's report. Call it after the session, whose last writes may add warnings."""
+        for replaced in self.cache.replaced:
+            if replaced.ref.startswith(("hf:", "ollama:")):
+                command = command_line(["ggufcheck", "inspect", replaced.earlier, replaced.ref, "--diff"])
+                self.report.warn(f"{replaced.ref} has changed since it was last read; `{command}` shows how.")
+        return self.report.build(self.loader.bytes_read)
+
+    def _models_of_one_ref(self, files: Iterable[Located]) -> Iterator[ModelHandle]:
+        companions: list[ModelHandle] = []
+        file_count = 0
+        for file in files:
+            file_count += 1
+            model = self._readable_model(file)
+            if model and file.listed and model.is_companion:
+                companions.append(model)
+            elif model:
+                yield model
+        if len(companions) == file_count:  # the user can only have meant these
+            yield from companions
+            return
+        for companion in companions:
+            self.report.add_companion(companion.summary)
+            companion.save()
+
+    def _readable_model(self, file: Located) -> ModelHandle | None:
+        with self.report.collecting_errors():
+            if file.error:
+                raise file.error
+            if file.model and file.listed:
+                file.model.read_unless_stored()  # only its header tells whether it is a companion
+            return file.model
+        return None

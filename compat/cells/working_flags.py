@@ -1,0 +1,90 @@
+"""Corrects the flags of a launch that fails, and checks that the corrected launch works."""
+
+from collections.abc import Callable, Sequence
+
+from ..errors import InputError
+from ..launch.flags import edit_flags
+from ..launch.launch import Launch
+from ..results import Finding
+from ..util.log import get_logger
+from .launches import LaunchResolver, LoadConfig
+
+_log = get_logger(__name__)
+
+_MAX_CORRECTIONS = 24
+# Other programs' flags were translated into llama-server's, so the user could not paste ours.
+_PROGRAMS_WITH_SERVER_FLAGS = ("server", "cli", "multimodal", "tool", "unknown")
+
+
+def working_flags(
+    findings: Sequence[Finding],
+    config: LoadConfig,
+    launches: LaunchResolver,
+    findings_with: Callable[[LoadConfig], Sequence[Finding]],
+) -> tuple[str, ...] | None:
+    """All flags of a failing launch, corrected so that no finding blocks it. None if flags cannot do that.
+
+    One fix is applied at a time and the launch is checked again, since it may cure or uncover other faults.
+    """
+    if config.launch.program not in _PROGRAMS_WITH_SERVER_FLAGS:
+        return None
+    if sum(finding.of_arguments and finding.effect == "fails" for finding in findings) > _MAX_CORRECTIONS:
+        return None
+    words = config.launch.flags
+    tried = {words}
+    for _ in range(_MAX_CORRECTIONS):
+        corrections = (
+            edit_flags(words, remove=finding.replaces, add=finding.flags)
+            for finding in findings
+            if _needs_correction(finding) and (finding.flags or finding.replaces)
+        )
+        untried = next((correction for correction in corrections if correction not in tried), None)
+        if untried is None:
+            return None
+        words = untried
+        tried.add(words)
+        try:
+            corrected = _with_flags(config, words, launches)
+        except InputError as error:
+            _log.info("The corrected flags cannot be checked: %s", error.message)
+            return None
+        if _drops_a_companion(config.launch, corrected.launch):
+            return None
+        findings = findings_with(corrected)
+        if not any(map(_needs_correction, findings)):
+            return words
+    return None
+
+
+def _needs_correction(finding: Finding) -> bool:
+    """Whether it blocks the launch, or warns of flags with which the server starts but refuses requests."""
+    is_curable_warning = finding.effect == "warns" and bool(finding.flags)
+    return finding.blocks or (finding.code == "invalid-flags" and is_curable_warning)
+
+
+def _with_flags(config: LoadConfig, words: Sequence[str], launches: LaunchResolver) -> LoadConfig:
+    """The same program on the same machine, with other flags."""
+    resolved = launches.resolve(words, files=config.files, download_rules=config.download_rules)
+    launch = resolved.launch._replace(
+        program=config.launch.program,
+        as_typed=config.launch.as_typed,
+        is_program_named=config.launch.is_program_named,
+        presets=config.launch.presets,
+        backend=config.launch.backend,
+    )
+    projector = resolved.companions.projector or config.companions.projector
+    return config._replace(
+        launch=launch,
+        companions=resolved.companions._replace(projector=projector),
+        template=resolved.template,
+    )
+
+
+def _drops_a_companion(asked: Launch, corrected: Launch) -> bool:
+    if (asked.mmproj and not corrected.mmproj) or (asked.draft and not corrected.draft):
+        return True
+    if asked.draft_repo and not corrected.draft_repo:
+        return True
+    if len(corrected.adapters) < len(asked.adapters):
+        return True
+    return len(corrected.control_vectors) < len(asked.control_vectors)

@@ -1,0 +1,1 @@
+"""What users do with the database: `scan`, `models`, `query` and `db`."""

@@ -1,0 +1,150 @@
+"""`query`: runs the user's own SQL, which may only read."""
+
+import sqlite3
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import InputError
+from ..store.database import (
+    BUSY_TIMEOUT,
+    SQLITE_ERRORS,
+    Database,
+    LockWaiter,
+    StoreError,
+    Transaction,
+    from_sqlite,
+    result_code,
+)
+from ..table.current import ALL_RUNTIMES, support_rows
+
+_READ_ACTIONS = (
+    sqlite3.SQLITE_SELECT,
+    sqlite3.SQLITE_READ,
+    sqlite3.SQLITE_FUNCTION,
+    sqlite3.SQLITE_RECURSIVE,
+)
+_READ_PRAGMAS = ("table_info", "table_xinfo", "table_list", "integrity_check", "quick_check")
+_WRITE_REFUSALS = ("not authorized", "authorization denied", "readonly", "read-only", "modify")
+_VIEWS = "models, tensor_types, metadata, checks, findings, runs, model_builds, runtime_support and errors"
+_STEPS_BETWEEN_SIGNAL_CHECKS = 100_000
+
+
+class QueryResult(NamedTuple):
+    """The names of a query's columns, and its rows."""
+
+    columns: list[str]
+    rows: list[tuple[Any, ...]]
+
+
+def query_sqlite(path: Path, sql: str, support_rows: Sequence[Mapping[str, Any]] = ()) -> QueryResult:
+    """Run one statement on a file. `support_rows`, if given, replace its view `runtime_support`."""
+    try:
+        with closing(sqlite3.connect(path, timeout=BUSY_TIMEOUT, isolation_level=None)) as connection:
+            LockWaiter().begin_reading(connection)
+            if support_rows:
+                connection.execute(
+                    "CREATE TEMP TABLE runtime_support AS SELECT * FROM main.runtime_support LIMIT 0"
+                )
+                Transaction(connection).insert_all("temp.runtime_support", support_rows)
+            return _run_read_only(connection, sql)
+    except SQLITE_ERRORS as error:
+        raise from_sqlite(path, error) from None
+
+
+def query_postgresql(url: str, sql: str) -> QueryResult:
+    """Run one statement on a server."""
+    from ..store import engines
+
+    with engines.transaction(url) as connection:
+        import psycopg
+
+        engines.stored_format(url, connection)  # refuses another program's database
+        try:
+            # A prepared statement is a single one, so it cannot end the read-only transaction.
+            cursor = connection.connection.execute(sql, prepare=True)
+            columns = [column.name for column in cursor.description or ()]
+            return QueryResult(columns=columns, rows=cursor.fetchall())
+        except (psycopg.Error, ValueError) as error:
+            first_line, _, _ = str(error).partition("\n")
+            raise _bad_query(first_line) from None
+
+
+def _run_read_only(connection: sqlite3.Connection, sql: str) -> QueryResult:
+    connection.execute("PRAGMA query_only = ON")
+    connection.set_authorizer(_authorize)
+    connection.set_progress_handler(_check_signals, _STEPS_BETWEEN_SIGNAL_CHECKS)
+    connection.text_factory = _decode
+    try:
+        cursor = connection.execute(sql)
+        columns = [name for name, *_ in cursor.description or ()]
+        return QueryResult(columns=columns, rows=cursor.fetchall())
+    except (sqlite3.Error, ValueError) as error:
+        code = result_code(error)
+        if code == sqlite3.SQLITE_INTERRUPT:
+            raise KeyboardInterrupt from None
+        if code == sqlite3.SQLITE_CORRUPT or isinstance(error, UnicodeDecodeError):
+            raise  # the fault is the file's, not the query's
+        message = str(error)
+        if "within a transaction" in message:  # VACUUM and the like
+            message = "read-only"
+        raise _bad_query(message) from None
+
+
+def _authorize(action: int, subject: str | None, *_: object) -> int:
+    if action in _READ_ACTIONS:
+        return sqlite3.SQLITE_OK
+    if action == sqlite3.SQLITE_PRAGMA and (subject or "").lower() in _READ_PRAGMAS:
+        return sqlite3.SQLITE_OK
+    # SQLite asks for this to set up json_each and its like. PRAGMA query_only stops a real update.
+    if action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master":
+        return sqlite3.SQLITE_OK
+    return sqlite3.SQLITE_DENY
+
+
+def _check_signals() -> int:
+    """Let the query go on. Merely being called gives Python the chance to act on Ctrl-C."""
+    return 0
+
+
+def _decode(text: bytes) -> str:
+    return text.decode("utf-8", "backslashreplace")
+
+
+def _bad_query(message: str) -> InputError:
+    if any(words in message for words in _WRITE_REFUSALS):
+        return InputError("bad-query", "A query is read-only: it cannot change anything.", "Write a SELECT.")
+    return InputError("bad-query", f"The query failed: {message.rstrip('.')}.", f"The views are {_VIEWS}.")
+
+
+def query(location: Path | str, sql: str) -> QueryResult:
+    """Run one read-only statement on an SQLite file, or on the PostgreSQL database with this URL."""
+    refuse_blank(location, what="database", code="database")
+    if not sql.strip():
+        raise InputError("bad-query", "The query is empty.", "Write a SELECT.")
+    if not isinstance(location, Path):
+        return query_postgresql(location, sql)
+    require_database(location)
+    # The file's own copy of the support table may be partial or out of date.
+    current_support = []
+    if "runtime_support" in sql.lower():
+        for runtime in ALL_RUNTIMES:
+            current_support += support_rows(runtime)
+    return query_sqlite(location, sql, current_support)
+
+
+def require_database(path: Path) -> None:
+    """Raise unless there is a database of ours at this path. An older one is upgraded."""
+    with closing(Database(path)) as database:
+        if not database.exists():
+            fix = "Run `ggufcheck scan` to fill one, or name another with --db."
+            raise StoreError(path, "there is none yet", fix)
+
+
+def refuse_blank(argument: Path | str, what: str, code: str) -> None:
+    """Raise if a name is empty or only spaces, as an unset shell variable leaves it."""
+    if not str(argument).strip():
+        raise InputError(
+            code, f"The {what}'s name is empty.", "If it comes from a variable, check that it is set."
+        )

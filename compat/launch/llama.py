@@ -1,0 +1,215 @@
+"""Finds the models and launches in the arguments of llama-server, llama-bench and the programs like them."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice, product, zip_longest
+
+from ..errors import InputError
+from ..util.formatting import quote
+from .command import Command, ModelArgument
+from .flag_uses import FLAGS, FlagSet, FlagSpec, Source, read_uses
+from .flag_values import ON_OFF
+from .launch import Settings
+
+VARIABLE_PREFIX = "LLAMA_ARG_"
+SOURCES: dict[str, Source] = {name: spec.source for spec in FLAGS if spec.source for name in spec.names}
+"""The flags that say where a model comes from."""
+
+_SOURCE_VARIABLES: dict[str, Source] = {
+    VARIABLE_PREFIX + variable: spec.source for spec in FLAGS if spec.source for variable in spec.variables
+}
+_SOURCE_KEYS = {name.lstrip("-"): source for name, source in SOURCES.items()} | _SOURCE_VARIABLES
+
+MAX_CELLS = 10_000
+_DEFAULT_PROMPT_TOKENS = "512"
+_DEFAULT_GENERATED_TOKENS = "128"
+_RANGE = r"(?P<first>-?\d{1,9})(?:-(?P<last>\d{1,9})(?:(?P<operator>[+*])(?P<step>\d{1,9}))?)?"
+
+# The flags that llama-server has too.
+_AXES = {spec.name: spec for spec in FLAGS if spec.bench_name}
+# llama-bench's own flags, which give the lengths of its tests.
+_LENGTHS = {"-p": "--n-prompt", "-n": "--n-gen", "-d": "--n-depth", "-pg": "--prompt-and-gen"}
+# Each spelling of a flag, to the key under which its values are collected.
+_KEYS: dict[str, str] = {
+    **{name: name for name in (*_AXES, *_LENGTHS.values())},
+    **{spec.bench_name: spec.name for spec in FLAGS if spec.bench_name},
+    **_LENGTHS,
+    **SOURCES,
+}
+_BENCH_FLAGS = FlagSet.taking_any_word(_KEYS)
+_NOT_LISTS = ("--prompt-and-gen", "token")
+
+Arguments = defaultdict[str, list[str]]
+"""The values of each flag, by its long name or, if it says where the model is, by its `source`."""
+
+
+def in_repo(repo_and_tag: str, file: str | None) -> ModelArgument:
+    """Make the model that `-hf OWNER/REPO[:TAG]` names, with the file of `-hff` if there is one."""
+    repo, _, tag = repo_and_tag.partition(":")
+    return ModelArgument(path=file, repo=repo, tag=tag or None)
+
+
+def read(command: Command, words: Sequence[str]) -> Command:
+    """Fill in the command's model from its environment and arguments. The other words are its flags."""
+    sources = _sources_in(command.environment, _SOURCE_VARIABLES)
+    flags: list[str] = []
+    uses = read_uses(words)
+    for use in uses:
+        if use.name in SOURCES:
+            sources[SOURCES[use.name]] = use.argument
+        elif use.is_stray and flags and flags[-1] in SOURCES:
+            # In `--api-key -m PATH` the key is missing. The model is known, and the rules refuse the path.
+            sources.setdefault(SOURCES[flags[-1]], use.word)
+        # No build takes --model=PATH, so that word stays among the flags, for the rules to refuse.
+        if use.name not in SOURCES or "=" in use.word:
+            flags += use.words
+    offline_variable = command.environment.get(f"{VARIABLE_PREFIX}OFFLINE", "")
+    return command._replace(
+        models=_models(sources),
+        launches=(tuple(flags),),
+        token=sources.get("token"),
+        offline=any(use.word == "--offline" for use in uses) or ON_OFF.get(offline_variable) == "on",
+    )
+
+
+def models_in(settings: Settings) -> tuple[ModelArgument, ...]:
+    """Return the model that the keys of a preset name, or nothing."""
+    return _models(_sources_in(settings, _SOURCE_KEYS))
+
+
+def variable_of(flag: str) -> str:
+    """Return the variable of a long flag that it is named after."""
+    return VARIABLE_PREFIX + flag.lstrip("-").replace("-", "_").upper()
+
+
+def option(command: Command, flag: str) -> str | None:
+    """Return the value of a long flag whose variable is named after it, such as --models-dir."""
+    value = command.environment.get(variable_of(flag))
+    (words,) = command.launches
+    for use in read_uses(words):
+        if use.name == flag and use.arguments:
+            value = use.argument
+    return value
+
+
+def _sources_in(values: Mapping[str, str], source_by_name: Mapping[str, Source]) -> dict[Source, str]:
+    return {source_by_name[name]: value for name, value in values.items() if name in source_by_name}
+
+
+def _models(sources: Mapping[Source, str]) -> tuple[ModelArgument, ...]:
+    """Return the model that the flags name, or nothing if there is none that we can read."""
+    if sources.get("repo"):
+        file = sources.get("file") or sources.get("path")
+        return (in_repo(sources["repo"], file),)
+    path = sources.get("url") or sources.get("path")
+    if not path or sources.get("docker"):
+        return ()
+    return (ModelArgument(path=path),)
+
+
+def read_bench(command: Command, words: Sequence[str]) -> Command:
+    """Fill in llama-bench's models, and one launch for each combination of values, since each is a list.
+
+    Mirrors `parse_cmd_params` in tools/llama-bench/llama-bench.cpp.
+    """
+    arguments = _collect(words)
+    last_token = next(reversed(arguments["token"]), None)
+    return command._replace(
+        launches=_launches(arguments),
+        bench_words=tuple(words),
+        models=_bench_models(arguments),
+        token=last_token,
+        offline="--offline" in words,
+    )
+
+
+def _collect(words: Sequence[str]) -> Arguments:
+    arguments: Arguments = defaultdict(list)
+    for use in read_uses(words, _BENCH_FLAGS):
+        if use.flag is None:
+            continue
+        key = _KEYS[use.name]
+        if key in _NOT_LISTS:
+            arguments[key].append(use.argument)
+        else:
+            arguments[key] += use.argument.split(",")
+    return arguments
+
+
+def _bench_models(arguments: Arguments) -> tuple[ModelArgument, ...]:
+    models = [ModelArgument(path=path) for path in dict.fromkeys(arguments["path"])]
+    repos = arguments["repo"]
+    files = arguments["file"][: len(repos)]
+    models += [in_repo(repo, file) for repo, file in zip_longest(repos, files)]
+    return tuple(models)
+
+
+def _launches(arguments: Arguments) -> tuple[tuple[str, ...], ...]:
+    axes = [_axis(_AXES[key], values) for key, values in arguments.items() if key in _AXES]
+    if math.prod(len(axis) for axis in axes) > MAX_CELLS:
+        raise _too_many_combinations()
+    # Unlike the server, llama-bench fits the model only on request, and otherwise offloads every layer.
+    common = ["--fit", "off", "--n-gpu-layers", "all"]
+    if "--fit-target" in arguments:
+        common = ["--fit", "on"]
+    common += ["--ctx-size", str(_longest_test(arguments))]
+    return tuple((*common, *chain.from_iterable(cell)) for cell in product(*axes))
+
+
+def _axis(spec: FlagSpec, values: list[str]) -> list[tuple[str, ...]]:
+    """Translate each distinct value of a flag into llama-server's words."""
+    if spec.bench_ranges:
+        values = [str(number) for number in _numbers(values)]
+    return [_server_words(spec, value) for value in dict.fromkeys(values)]
+
+
+def _server_words(spec: FlagSpec, value: str) -> tuple[str, ...]:
+    if spec.takes_value and value:
+        # Commas separate llama-bench's values, so it has semicolons where the server has commas.
+        return (spec.name, value.replace(";", ","))
+    if value == "1":
+        return (spec.name,)
+    if spec.opposite:
+        return (spec.opposite,)
+    return ()
+
+
+def _numbers(values: Sequence[str]) -> list[int]:
+    all_numbers = chain.from_iterable(map(_expand_range, values))
+    numbers = list(islice(all_numbers, MAX_CELLS + 1))
+    if len(numbers) > MAX_CELLS:
+        raise _too_many_combinations()
+    return numbers
+
+
+def _too_many_combinations() -> InputError:
+    message = f"The arguments have more than {MAX_CELLS:,} combinations."
+    return InputError("invalid-flags", message, "Split them into several runs.")
+
+
+def _expand_range(text: str) -> Iterator[int]:
+    """Expand N, first-last, first-last+step or first-last*factor. Mirrors `parse_int_range`."""
+    match = re.fullmatch(_RANGE, text)
+    if not match:
+        message = f"{quote(text)} is not a number or a range."
+        raise InputError("invalid-flags", message, "See llama-bench --help.")
+    number = int(match["first"])
+    last = int(match["last"] or number)
+    step = int(match["step"] or 1)
+    while True:
+        yield number
+        following = number * step if match["operator"] == "*" else number + step
+        if not number < following <= last:
+            return
+        number = following
+
+
+def _longest_test(arguments: Arguments) -> int:
+    """Count the tokens of the longest test. Each test has its own context, so if that one fits, all do."""
+    lengths = _numbers(arguments["--n-prompt"] or [_DEFAULT_PROMPT_TOKENS])
+    lengths += _numbers(arguments["--n-gen"] or [_DEFAULT_GENERATED_TOKENS])
+    lengths += [sum(_numbers(pair.split(","))) for pair in arguments["--prompt-and-gen"]]
+    depth = max(_numbers(arguments["--n-depth"]), default=0)
+    return max(1, *lengths) + depth

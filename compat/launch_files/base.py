@@ -1,0 +1,132 @@
+"""What the readers of launch files share."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import InputError
+from ..launch.command import Command, FileView
+from ..util.files import Territory
+from ..util.formatting import quote
+from ..util.secrets import MASK, is_secret_variable
+
+MAX_FILE_BYTES = 1 << 20
+MAX_TEXT_LENGTH = 1 << 16
+"""The most characters in one command or value, once its macros and variables are expanded."""
+MAX_TOTAL_LENGTH = 1 << 24
+"""The most characters that are read and expanded for one file, counting each use of another file."""
+_LEAST_LENGTH = 16  # what an empty value counts, since a few aliases can repeat it endlessly
+_BREAKS_IN_A_VALUE = r"""[\s'"\\;&|<>,=]+"""
+
+
+class PendingEntry(NamedTuple):
+    """An entry whose command has yet to be made, so that a mistake in it hides no other entry."""
+
+    name: str | None
+    """None if the command names its entries itself, as a router does."""
+    make_command: Callable[[], Command]
+    """Returns its command, which may be parsed already. Raises InputError for a mistake in the entry."""
+
+
+class LaunchFile:
+    """A launch file that is being read. It may be a stranger's.
+
+    Readers take other files and the values of variables only through it. So it can limit their work, keep
+    secrets out of the commands, and tell which addresses hold something of the user's.
+    """
+
+    def __init__(self, path: Path, read_text: Callable[[str], str]) -> None:
+        self.path = path
+        self._read_text = cache(read_text)
+        self._length_left = MAX_TOTAL_LENGTH
+        self._users_values: dict[str, str] = {}
+        """The name of each variable of the user's that it may have used, by the value."""
+
+    @property
+    def text(self) -> str:
+        """Its own text."""
+        return self.read(str(self.path))
+
+    @property
+    def surroundings(self) -> Command:
+        """Those of a program that is started with this file, in a folder that is not known."""
+        return Command(environment=os.environ, files=FileView(folders=(str(self.path.parent), ".")))
+
+    def read(self, path: str) -> str:
+        """Return the text of a file that it names."""
+        text = self._read_text(path)
+        self.count(len(text))
+        return text
+
+    def count(self, length: int) -> None:
+        """Count characters that were read or expanded. Raises InputError past the limit."""
+        self._length_left -= length + _LEAST_LENGTH
+        if self._length_left < 0:
+            message = f"It expands to more than the limit of {MAX_TOTAL_LENGTH:,} characters in all."
+            raise mistake(message, "Look for macros, variables, aliases or files that repeat each other.")
+
+    def value(self, name: str, variables: Mapping[str, str]) -> str:
+        """Return what a variable expands to. No check needs a key or a token, so that is masked."""
+        value = variables.get(name, "")
+        self.count(len(value))
+        if is_secret_variable(name, value):
+            value = MASK
+        if value in (MASK, os.environ.get(name)):
+            self.add_users_variables({name: value})
+        return value
+
+    def defined_in(self, path: str, variables: dict[str, str]) -> dict[str, str]:
+        """Return the variables of a file that it names. If that did not come with it, they are the user's."""
+        if path not in self._territory:
+            self.add_users_variables(variables)
+        return variables
+
+    def add_users_variables(self, variables: Mapping[str, str]) -> None:
+        """Record values that come from this machine, and not from the file."""
+        self._users_values |= {value: name for name, value in variables.items()}
+
+    def refuse_private(self, address: str) -> None:
+        """Raise InputError if fetching an address would tell its host something of the user's."""
+        for value, name in self._users_values.items():
+            # A value may have been divided into words, or have lost its quotes.
+            pieces = (piece.strip(":") for piece in re.split(_BREAKS_IN_A_VALUE, value))
+            if any(piece and piece in address for piece in pieces) and not self._spells_out(address):
+                message = f"An address holds the value of your variable {quote(name)}, so it was not fetched."
+                fix = "If you trust its host, give that address on the command line."
+                raise InputError("private-address", message, fix)
+
+    def _spells_out(self, address: str) -> bool:
+        return self.path.is_file() and address in self._read_text(str(self.path))
+
+    @cached_property
+    def _territory(self) -> Territory:
+        return Territory([self.path])
+
+
+def mistake(message: str, fix: str | None = None) -> InputError:
+    """Make the error for something that is wrong in a launch file."""
+    return InputError("bad-launch-file", message, fix)
+
+
+def check_length(length: int) -> None:
+    """Refuse a text that expansion would make this long, if that is over the limit."""
+    if length > MAX_TEXT_LENGTH:
+        message = f"A value expands to more than the limit of {MAX_TEXT_LENGTH:,} characters."
+        raise mistake(message, "Look for macros or variables that repeat each other.")
+
+
+def substitute(pattern: re.Pattern[str], value_of: Callable[[re.Match[str]], str], text: str) -> str:
+    """Replace each match of a pattern by its value, within the limit on length."""
+    length = len(text)
+
+    def replacement(match: re.Match[str]) -> str:
+        nonlocal length
+        value = value_of(match)
+        length += len(value) - len(match.group())
+        check_length(length)
+        return value
+
+    return pattern.sub(replacement, text)

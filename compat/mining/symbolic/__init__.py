@@ -1,1 +1,0 @@
-"""The formulas that the miners build, and how the support table writes them."""

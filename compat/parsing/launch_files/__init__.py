@@ -1,1 +1,0 @@
-"""Readers of the files that say how models are launched. None of them executes anything."""

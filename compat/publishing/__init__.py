@@ -1,0 +1,1 @@
+"""For those who publish a quant: `convertible`, and the comparison of `--source`."""

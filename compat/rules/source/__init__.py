@@ -1,1 +1,0 @@
-"""Compares a GGUF file with the source model that it was converted from."""

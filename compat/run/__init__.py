@@ -1,0 +1,1 @@
+"""`run`: checks a command, starts it, and records what became of it."""

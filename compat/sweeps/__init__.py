@@ -1,0 +1,1 @@
+"""`sweep`: reads a plan, and checks each cell of its matrix."""

@@ -1,0 +1,1 @@
+"""The support table: what each build of each runtime supports, as mined facts and formulas."""
