@@ -26,8 +26,8 @@ from .report_builder import ReportBuilder
 if TYPE_CHECKING:
     from ..chat.renderer import Renderer
     from ..publishing.reader import SourceReader
-    from ..publishing.source_model import Comparison
     from ..rules.engine.evaluator import Evaluator
+    from ..sources.source_model import Comparison
     from ..table.upstream import SupportTable
     from .pattern_limit import PatternLimit
 

@@ -11,7 +11,7 @@ from ..header.facts import Facts
 from ..header.file_names import shard_name
 from ..header.parser import parse
 from ..header.records import Header, Shard, Stream
-from ..sources.local import MISSING_FILE, File
+from ..sources.records import MISSING_FILE, File
 from ..store.cache import Cache
 from ..store.models import StoredShard
 from ..table.current import current_table

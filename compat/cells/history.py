@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ..header.facts import Facts
 from ..launch.settings import settings_of
 from ..results import Finding, Result
-from ..sources.local import File
+from ..sources.records import File
 from ..store import runs
 from ..store.cache import Cache
 from ..store.models import identity_of

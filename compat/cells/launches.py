@@ -15,7 +15,7 @@ from ..memory.amounts import Machine
 from ..memory.machine import AUTO, machine
 from ..runtimes.resolver import RuntimeResolver
 from ..sources import local
-from ..sources.local import File
+from ..sources.records import File
 from ..sources.references import DownloadRules, HubRef, redact_url
 from ..sources.text_files import read_text
 from ..table.backends import parse_backend

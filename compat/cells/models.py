@@ -8,11 +8,11 @@ from weakref import WeakValueDictionary
 from ..errors import InputError
 from ..header.facts import Facts, Summary
 from ..header.file_names import is_draft_name, shard_name
-from ..sources.local import MISSING_FILE, File, NoGgufError, Selection
 from ..sources.locate import Locator
+from ..sources.records import MISSING_FILE, File, NoGgufError, Selection
 from ..sources.references import Reference, format_ref, redact_url
+from ..store.access import StoreError
 from ..store.cache import Cache, Check, LoadsAndFails, NewModel
-from ..store.database import StoreError
 from ..store.models import StoredModel
 from ..store.packing import fingerprint
 from ..util.concurrency import MAX_WORKERS, BackgroundTask, Progress, parallel_map

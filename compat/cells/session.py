@@ -64,7 +64,7 @@ class Session:
         """Have each checked model compared with a source model. Raises InputError if that cannot be read."""
         from ..publishing.reader import SourceReader
 
-        self.checker.sources = SourceReader(source, self.locator, self.report)
+        self.checker.sources = SourceReader(source, self.locator, self.report.collecting_errors)
 
     def runtime_names(self, given: Iterable[str], *, validate: bool = True) -> list[str]:
         """The names with `all` and `installed` expanded. One that is no runtime goes into the errors."""

@@ -92,7 +92,7 @@ def _check(
     for are_launches, group in groupby(refs if names else (), key=describes_launches):
         if are_launches:
             from ..cells.entries import EntryCells
-            from ..launch_files.entries import EntryFinder
+            from ..cells.entry_finder import EntryFinder
 
             options.validate()
             finder = EntryFinder(session)

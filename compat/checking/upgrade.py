@@ -6,11 +6,11 @@ from typing import Literal
 
 from ..cells.checker import Subject
 from ..cells.entries import EntryCells, own_runtime
+from ..cells.entry_finder import EntryFinder
 from ..cells.launches import Options
 from ..cells.session import Session
 from ..errors import InputError
 from ..launch.command import Command
-from ..launch_files.entries import EntryFinder
 from ..launch_files.formats import PLAN, describes_launches, launch_file_format
 from ..runtimes import registry
 from ..util.formatting import format_list

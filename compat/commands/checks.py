@@ -159,7 +159,7 @@ def inspect(
             keep_going=True,
             progress=progress,
         )
-    if options.wants_json():
+    if console.wants_json():
         console.document(document.of_inspect(report))
     else:
         with console.page() as page:
@@ -176,7 +176,7 @@ def _compare(old: str, new: str, database: Path, offline: bool) -> None:
         report, differences = inspect_api.compare(
             old, new, database=database, offline=offline, progress=progress
         )
-    if options.wants_json():
+    if console.wants_json():
         console.document(document.of_inspect(report, changes=[change._asdict() for change in differences]))
     else:
         with console.page() as page:
@@ -213,7 +213,7 @@ def convertible(ref: str, runtimes: tuple[str, ...], offline: bool) -> None:
 
     default_runtime = os.environ.get("GGUFCHECK_RUNTIME") or "latest"
     report = convertible_api.convertible(ref, runtimes or default_runtime, offline=offline)
-    if options.wants_json():
+    if console.wants_json():
         console.document(conversions.as_json(report))
     else:
         with console.page() as page:
@@ -371,10 +371,10 @@ def explain(code: str | None) -> None:
         if name not in known:
             raise _unknown_code(name, known)
         chosen = [known[name]]
-    if options.wants_json():
+    if console.wants_json():
         click.echo(document.dumps({"codes": [explanation._asdict() for explanation in chosen]}))
         return
-    if options.chosen_format() == "markdown":
+    if console.chosen_format() == "markdown":
         console.document(markdown.of_explanations(chosen))
         return
     with console.page() as page:

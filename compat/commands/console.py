@@ -13,7 +13,6 @@ from ..errors import InputError
 from ..report.terminal import Page, safe
 from ..util.concurrency import Progress
 from ..util.secrets import masked
-from . import options
 
 if TYPE_CHECKING:
     import rich.progress
@@ -21,6 +20,8 @@ if TYPE_CHECKING:
     from ..results import Report
 
 
+FORMAT_KEY = "ggufcheck.format"
+"""Where click's `Context.meta` holds the output format."""
 _SECONDS_BEFORE_BAR = 0.4  # quicker work is not worth the import of a progress bar
 _DEFAULT_COLUMNS = 80
 
@@ -127,9 +128,19 @@ def _new_bar(label: str, in_bytes: bool) -> "rich.progress.Progress":
     return bar
 
 
+def chosen_format() -> str:
+    """Return the output format that was asked for."""
+    return str(click.get_current_context().meta.get(FORMAT_KEY, "text"))
+
+
+def wants_json() -> bool:
+    """Tell whether the output should be JSON."""
+    return chosen_format() == "json"
+
+
 def show(report: "Report", as_text: "Callable[[Page, Report], None]", strict: bool = False) -> None:
     """Print `report` on stdout. `as_text` writes the text format, which differs between commands."""
-    format_name = options.chosen_format()
+    format_name = chosen_format()
     if format_name == "text":
         with page() as written:
             as_text(written, report)

@@ -91,7 +91,7 @@ def scan(
 def _show(done: "Scan") -> None:
     from ..report import document
 
-    if options.wants_json():
+    if console.wants_json():
         replaced = [{"ref": ref, "earlier": earlier} for ref, earlier in done.replaced]
         console.document(
             document.dumps(vars(done) | {"replaced": replaced, "errors": [*map(document.error, done.errors)]})
@@ -196,9 +196,9 @@ def models(
             unified=unified,
             progress=progress,
         )
-    if options.wants_json():
+    if console.wants_json():
         console.document(document.of_models(found, warnings, failures))
-    elif options.chosen_format() == "csv":
+    elif console.chosen_format() == "csv":
         console.document(rows.of_models(search.COLUMNS, found, failures))
     else:
         with console.page() as page:
@@ -232,9 +232,9 @@ def query(sql: str, db: str | None) -> None:
     from ..report import rows
 
     columns, found = query_api.query(options.any_database(db), sql)
-    if options.wants_json():
+    if console.wants_json():
         console.document(rows.as_json(columns, found))
-    elif options.chosen_format() == "csv":
+    elif console.chosen_format() == "csv":
         console.document(rows.as_csv(columns, found))
     elif columns:
         with console.page() as page:
@@ -278,7 +278,7 @@ def merge(sources: tuple[str, ...], target: str) -> None:
         )
     for ref, earlier in replaced:
         console.warn(f"Two different models are stored as {ref}. The earlier is now its revision {earlier}.")
-    if options.wants_json():
+    if console.wants_json():
         console.document(document.dumps({"added": added, "replaced": [item._asdict() for item in replaced]}))
         return
     models = plural(added["models"], "model")

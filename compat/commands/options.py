@@ -13,6 +13,7 @@ import click
 from ..errors import InputError
 from ..table.backends import BACKEND_TITLES
 from ..util.files import default_database
+from .console import FORMAT_KEY
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -31,7 +32,6 @@ _HINTS = {
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Keys of click's `Context.meta`, which a command shares with its parents.
-_FORMAT = "ggufcheck.format"
 _FLAGS = "ggufcheck.flags"
 _VERBOSE = "ggufcheck.verbose"
 
@@ -147,18 +147,8 @@ def runtime_flags() -> list[str]:
     return list(click.get_current_context().meta[_FLAGS])
 
 
-def chosen_format() -> str:
-    """Return the output format that was asked for."""
-    return str(click.get_current_context().meta.get(_FORMAT, "text"))
-
-
-def wants_json() -> bool:
-    """Tell whether the output should be JSON."""
-    return chosen_format() == "json"
-
-
 def formats(*others: str) -> Callable[[F], F]:
-    """Add --json, and --format with text, JSON and `others`. Read the choice with `chosen_format`."""
+    """Add --json, and --format with text, JSON and `others`. Read the choice with `console.chosen_format`."""
     names = ["text", "json", *others]
     # Both are eager, so that an error in another argument is already printed in the right format.
     format_option = click.option(
@@ -187,12 +177,12 @@ def formats(*others: str) -> Callable[[F], F]:
 
 def _remember_format(context: click.Context, _: click.Parameter, name: str | None) -> None:
     if name:
-        context.meta[_FORMAT] = name
+        context.meta[FORMAT_KEY] = name
 
 
 def _remember_json(context: click.Context, _: click.Parameter, asked: bool) -> None:
     if asked:
-        context.meta[_FORMAT] = "json"
+        context.meta[FORMAT_KEY] = "json"
 
 
 def _start_logging(context: click.Context, _: click.Parameter, asked: bool) -> None:

@@ -58,7 +58,7 @@ class _Root(click.Group):
             try:
                 return super().invoke(ctx)
             except InputError as error:
-                if options.wants_json():
+                if console.wants_json():
                     from ..report import document
 
                     click.echo(document.dumps({"results": [], "errors": [document.error(error)]}))

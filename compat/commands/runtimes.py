@@ -37,7 +37,7 @@ def list_(name: str | None) -> None:
     from ..runtimes import questions
 
     tables = questions.list_runtimes(name)
-    if options.wants_json():
+    if console.wants_json():
         click.echo(document.dumps({"runtimes": tables}))
         return
     with console.page() as page:
@@ -62,7 +62,7 @@ def show(name: str) -> None:
     from ..runtimes import questions
 
     runtime, answer = questions.show_runtime(name)
-    if options.wants_json():
+    if console.wants_json():
         click.echo(document.dumps({"runtime": document.runtime(runtime), **answer}))
         return
     with console.page() as page:
@@ -84,7 +84,7 @@ def supports(name: str) -> None:
     from ..runtimes import questions
 
     found = questions.supports(name)
-    if options.wants_json():
+    if console.wants_json():
         click.echo(document.dumps({"supports": [support._asdict() for support in found]}))
         return
     with console.page() as page:
@@ -107,7 +107,7 @@ def diff(old: str, new: str) -> None:
     from ..runtimes import questions
 
     before, after, changes = questions.diff_runtimes(old, new)
-    if options.wants_json():
+    if console.wants_json():
         click.echo(
             document.dumps({"from": document.runtime(before), "to": document.runtime(after), **changes})
         )
@@ -188,7 +188,7 @@ def update(
             progress=progress,
             summary=Path(summary) if summary else None,
         )
-    if options.wants_json():
+    if console.wants_json():
         click.echo(document.dumps({"runtimes": done, "errors": [document.error(error) for error in errors]}))
     else:
         with console.page() as page:

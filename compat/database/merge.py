@@ -17,8 +17,9 @@ from sqlalchemy import Column, MetaData, Table, select
 from ..errors import InputError
 from ..sources.references import format_ref
 from ..store import engines, models, schema
+from ..store.access import CURRENT_FORMAT, StoreError
 from ..store.cache import SupportRows
-from ..store.database import CURRENT_FORMAT, Database, StoreError
+from ..store.database import Database
 from ..store.engines import Location
 from ..store.models import Replaced
 from ..table.cache_version import cache_version

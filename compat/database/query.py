@@ -7,16 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import InputError
-from ..store.database import (
-    BUSY_TIMEOUT,
-    SQLITE_ERRORS,
-    Database,
-    LockWaiter,
-    StoreError,
-    Transaction,
-    from_sqlite,
-    result_code,
-)
+from ..store.access import BUSY_TIMEOUT, SQLITE_ERRORS, LockWaiter, StoreError, from_sqlite, result_code
+from ..store.database import Database, Transaction
 from ..table.current import ALL_RUNTIMES, support_rows
 
 _READ_ACTIONS = (

@@ -8,19 +8,19 @@ from functools import partial
 from pathlib import Path
 
 from ..cells.entries import EntryCells
+from ..cells.entry_finder import EntryFinder
 from ..cells.launches import Options
 from ..cells.models import Located
 from ..cells.session import Session
 from ..errors import CORRUPT_FILE_CODES, NETWORK_CODES, InputError
 from ..header.file_names import is_byte_piece
-from ..launch_files.entries import EntryFinder
 from ..launch_files.formats import PLAN, launch_file_format
 from ..sources import caches
 from ..sources.locate import HubAccess
 from ..sources.references import Reference, is_path, owner
 from ..sources.text_files import decode_leniently, read_start, read_text
+from ..store.access import StoreError
 from ..store.cache import Requires
-from ..store.database import StoreError
 from ..store.models import Replaced
 from ..sweeps.files import planned_refs, read_plan
 from ..table.current import ALL_RUNTIMES

@@ -13,8 +13,8 @@ from ..cells.session import Session
 from ..errors import InputError
 from ..results import Result
 from ..store import engines, schema
+from ..store.access import StoreError
 from ..store.cache import Requires
-from ..store.database import StoreError
 from ..table.current import current_table
 from ..util.concurrency import Progress, no_progress
 from ..util.formatting import plural

@@ -1,108 +1,20 @@
 """`diagnose`: why did each start of a runtime in this log fail?"""
 
 from collections.abc import Hashable, Sequence
-from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
 from .. import arguments
 from ..arguments import PathArgument, RuntimeArgument, SizeArgument
 from ..cells.report_builder import ReportBuilder
 from ..errors import InputError
-from ..memory.amounts import Machine
 from ..memory.machine import machine
 from ..results import Report, Result
-from ..runtimes.resolver import RuntimeResolver, named_target
 from ..sources.text_files import read_log
-from ..table import apps
-from ..table.apps import TARGETS
 from ..table.backends import parse_backend
-from ..table.capabilities import Runtime
-from ..table.current import current_table, downstream
-from ..table.target import Target
-from ..table.upstream import UPSTREAM, SupportTable
 from ..util.secrets import masked
-from .logged_run import LoggedRun, logged_facts, read_runs
-from .outcome import result_of
-from .text import without_digits
-
-_ANY_MACHINE = Machine()
-_UNKNOWN_BUILD = Runtime(
-    name=UPSTREAM,
-    version="unknown",
-    build=None,
-    commit=None,
-    notes=("The log does not say which build wrote it; name it with --runtime.",),
-)
+from .runs import diagnose_text
 
 MAX_LOG = 32 << 20
-
-
-class DiagnosedRun(NamedTuple):
-    """One start of a runtime: what the log says, and what follows from that."""
-
-    logged: LoggedRun
-    result: Result
-
-
-def diagnose_text(
-    text: str,
-    *,
-    log_path: str = "-",
-    runtime: str | None = None,
-    hardware: Machine = _ANY_MACHINE,
-    backend: str | None = None,
-) -> list[DiagnosedRun]:
-    """Diagnose every run in a log, in order. `runtime`, `hardware` and `backend` override what it says."""
-    target = Target(_UNKNOWN_BUILD)
-    if runtime is not None:
-        target = RuntimeResolver().target(runtime)
-    table = current_table()
-    results: dict[Hashable, Result] = {}
-    target_named = cache(partial(_logged_target, table=table))
-    diagnosed = []
-    for logged in read_runs(text):
-        # A run that does not print its build is taken to have that of the run before it.
-        if logged.runtime and runtime is None and logged.runtime != f"{target.runtime.name}:":
-            target = target_named(logged.runtime)
-        run = _overridden(logged, target, hardware, backend)
-        # A service that keeps failing repeats its log, but for times and sizes.
-        gist = (without_digits(run.text), run.file, run.launch, run.machine, target.runtime)
-        if gist not in results:
-            facts = logged_facts(run, log_path, table)
-            results[gist] = result_of(run, facts, target, table.timeline, table.known_issues)
-        diagnosed.append(DiagnosedRun(logged=logged, result=results[gist]))
-    return diagnosed
-
-
-def _overridden(run: LoggedRun, target: Target, hardware: Machine, backend: str | None) -> LoggedRun:
-    """Put what the user says in the place of what the log says."""
-    machine = Machine(ram=hardware.ram or run.machine.ram, vram=hardware.vram or run.machine.vram)
-    launch = run.launch._replace(backend=backend or run.launch.backend or target.backend or hardware.backend)
-    program = run.program
-    if target.runtime.name != UPSTREAM:
-        program = target.runtime.name
-    return run._replace(machine=machine, launch=launch, program=program)
-
-
-def _logged_target(text: str, table: SupportTable) -> Target:
-    """The runtime that a log names: llama.cpp's version line, `NAME:VERSION`, or just `NAME:`.
-
-    Only the support table is asked. `RuntimeResolver` would start a runtime on disk that has such a name.
-    """
-    name, colon, version = text.partition(":")
-    unknown = _UNKNOWN_BUILD._replace(name=name) if colon else _UNKNOWN_BUILD
-    try:
-        if not colon:
-            return named_target(text, table)
-        if name in TARGETS:
-            return Target(unknown)
-        releases = downstream(name, table)
-        if version:
-            return apps.release_target(releases, version)
-        return Target(unknown, timeline=releases.timeline)
-    except InputError as error:
-        return Target(unknown._replace(notes=(error.message,)))
 
 
 def diagnose(

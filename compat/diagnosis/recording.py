@@ -21,7 +21,7 @@ from ..store.packing import fingerprint
 from ..store.runs import Ending, Observation, Prediction
 from ..util.formatting import command_line
 from ..util.secrets import mask_secrets
-from .diagnose import DiagnosedRun, diagnose_text
+from .runs import DiagnosedRun, diagnose_text
 
 _KILLED = 137  # SIGKILL, which an operator sends as well as a system that is out of memory
 _CANNOT_LISTEN = re.compile(r"(?i)couldn't bind|address already in use|port is already allocated")

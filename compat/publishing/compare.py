@@ -10,10 +10,10 @@ from ..results import Finding
 from ..rules.base import Findings, RuleContext, Unchecked
 from ..rules.keys import copy_command
 from ..rules.tokens.template import uses_jinja
+from ..sources.source_model import JsonObject, number_at, object_at, text_at
 from ..table.capabilities import Capabilities
 from ..util.formatting import quote
 from . import vocabulary
-from .source_model import JsonObject, number_at, object_at, text_at
 from .vocabulary import Pair, adds_bos, mismatch
 
 _DEFAULT_BASE = 10_000.0

@@ -15,11 +15,12 @@ from ..errors import InputError
 from ..launch.launch import Launch
 from ..results import Finding, worst
 from ..rules.base import Findings, Items, Unchecked, printed, render
+from ..rules.doubt import doubting
 from ..rules.engine.builds import BuildRanges, blocked_ranges, bracket_of, first_build, within
-from ..rules.engine.doubt import doubting
 from ..runtimes import registry
 from ..runtimes.resolver import resolve_runtime
 from ..sources.locate import Locator
+from ..sources.source_model import CONFIG, SourceModel, list_at, object_at, text_at
 from ..table.capabilities import BuildRange, Capabilities, Runtime, Timeline
 from ..table.current import current_table
 from ..table.kinds import CLASSES, HASHES, PROJECTOR_CLASSES, QUANTISATION, SCRIPT, ClassFacts
@@ -27,7 +28,6 @@ from ..table.target import Target
 from ..util.formatting import closest_match, format_build_ranges, format_list, quote
 from .parse import inner_config
 from .reader import read_source
-from .source_model import CONFIG, SourceModel, list_at, object_at, text_at
 
 _ANSWERS = {"ok": "likely", "unknown": "unknown", "fails": "not-convertible"}
 

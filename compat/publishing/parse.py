@@ -11,8 +11,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from ..errors import InputError
-from . import source_model
-from .source_model import (
+from ..sources import source_model
+from ..sources.source_model import (
     TOKENIZER,
     JsonObject,
     SourceFiles,

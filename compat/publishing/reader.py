@@ -6,7 +6,8 @@ import os
 import posixpath
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from io import BytesIO
 from pathlib import Path
@@ -14,14 +15,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import yaml
 
-from ..cells.report_builder import ReportBuilder
 from ..chat.rendering import is_plain_text
 from ..errors import InputError
 from ..header.facts import Facts
 from ..sources import local
-from ..sources.local import File
 from ..sources.locate import Locator
+from ..sources.records import File
 from ..sources.references import HubRef, format_ref
+from ..sources.source_model import CONFIG, FILE_NAMES, Comparison, SourceFiles, SourceModel
 from ..sources.text_files import decode_leniently
 from ..table.capabilities import Capabilities
 from ..table.current import current_table
@@ -30,7 +31,6 @@ from ..util.files import cache_folder
 from ..util.formatting import format_size
 from ..util.log import get_logger
 from .parse import parse_source
-from .source_model import CONFIG, FILE_NAMES, Comparison, SourceFiles, SourceModel
 
 if TYPE_CHECKING:
     from ..chat.renderer import Renderer
@@ -232,9 +232,11 @@ class SourceReader:
     `ref` is a folder, a repo or AUTO. One that the user named is read at once, and may raise InputError.
     """
 
-    def __init__(self, ref: str, locator: Locator, report: ReportBuilder) -> None:
+    def __init__(
+        self, ref: str, locator: Locator, collecting_errors: Callable[[], AbstractContextManager[None]]
+    ) -> None:
         self._locator = locator
-        self._report = report
+        self._collecting_errors = collecting_errors
         self._read = cache(self._read_source)
         self._choose = cache(self._choose_for_folder)
         self._named = None if ref == AUTO else _Choice(self._read(ref))
@@ -284,7 +286,7 @@ class SourceReader:
     def _choose_for_folder(self, ref: str) -> _Choice | None:
         """Find the source of the GGUF files in a folder or repo. If there is none, report an error."""
 
-        with self._report.collecting_errors():
+        with self._collecting_errors():
             beside = read_source_files(self._locator, ref, wanted=[CARD])
             if beside.has_weights:  # then the card is the source's own, and names the source's parent
                 return _Choice(self._read(ref), "it holds the safetensors model beside the GGUF file")

@@ -11,11 +11,11 @@ from ..rules.base import Findings, RuleContext, Unchecked
 from ..rules.file.names import PRE_TOKENIZER, tokenizer_of
 from ..rules.keys import Keys
 from ..rules.tokens.stops import special_token_keys, special_tokens
+from ..sources.source_model import GENERATION_CONFIG, TOKENIZER, Comparison, SourceModel, ids_at, number_at
 from ..table.capabilities import Capabilities
 from ..table.kinds import FORCED_BOS
 from ..util.formatting import decode, format_list, plural, quote
 from ..util.memo import memoize
-from .source_model import GENERATION_CONFIG, TOKENIZER, Comparison, SourceModel, ids_at, number_at
 
 _RECONVERT = "Convert the model again, or check that this is its source."
 

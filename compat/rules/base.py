@@ -16,7 +16,7 @@ from ..table.capabilities import Capabilities, Timeline
 from ..util.memo import Memo, memoize
 
 if TYPE_CHECKING:
-    from ..publishing.source_model import Comparison
+    from ..sources.source_model import Comparison
 
 T = TypeVar("T")
 P = ParamSpec("P")

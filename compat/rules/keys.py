@@ -11,8 +11,8 @@ from typing import Any
 from ..header.facts import Facts
 from ..header.file_names import shard_name
 from ..header.records import Value
-from ..publishing.source_model import number_at
 from ..results import Finding
+from ..sources.source_model import number_at
 from ..table.capabilities import Capabilities
 from ..util.files import read_knowledge
 from ..util.formatting import command_line

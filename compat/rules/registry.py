@@ -1,16 +1,16 @@
-"""Every rule, in the order in which the loader meets what it checks. engine/rule.py describes the fields.
+"""Every rule, in the order in which the loader meets what it checks. rule.py describes the fields.
 
 A rule about something that most launches lack is `deferred`, so that they do not import it.
 """
 
 from ..table.capabilities import Capabilities
-from . import layout
+from . import doubt, fit, layout
+from .backends import kernels
 from .base import RuleContext
-from .engine import doubt
-from .engine.rule import Rule, deferred, is_ollama
 from .file import container, names, quant_label, tensor_table
-from .graph import hyperparameters, kernels
-from .serving import fit, requests, speculation, startup
+from .graph import hyperparameters
+from .rule import Rule, deferred, is_ollama
+from .serving import requests, speculation, startup
 from .tokens import special, template, tokenizer
 
 

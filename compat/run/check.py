@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..cells.entries import EntryCells
+from ..cells.entry_finder import EntryFinder, read_settings
 from ..cells.launches import Options
 from ..cells.session import Session
 from ..errors import CORRUPT_FILE_CODES, MISSING_FILE_CODES, InputError
@@ -17,7 +18,6 @@ from ..launch import presets
 from ..launch.command import Command
 from ..launch.launch import Settings
 from ..launch.parse import is_container_engine, parse_command
-from ..launch_files.entries import EntryFinder, read_settings
 from ..results import Report
 from ..sources import caches
 from ..sources.locate import HubAccess

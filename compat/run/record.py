@@ -17,7 +17,8 @@ from ..results import Report
 from ..sources.references import format_ref
 from ..sources.text_files import decode_leniently
 from ..store import runs
-from ..store.database import CHECK_LOCK_WAIT, Database, StoreError
+from ..store.access import CHECK_LOCK_WAIT, StoreError
+from ..store.database import Database
 from ..store.runs import Ending, Observation, Prediction
 from ..util.concurrency import BackgroundTask
 from ..util.formatting import command_line

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from ..errors import InputError
-from . import local, locate
-from .local import File, Selection
+from . import environment, local
+from .records import File, Selection
 from .references import OllamaRef, Reference
 
 _MEDIA_TYPE_PREFIX = "application/vnd.ollama.image."
@@ -162,14 +162,14 @@ def has_repo(repo: str) -> bool:
 
 
 def _folder_from_environment(*names: str) -> Path | None:
-    value = locate.first_variable(*names)
+    value = environment.first_variable(*names)
     if not value:
         return None
-    return locate.expand_path(value)
+    return environment.expand_path(value)
 
 
 def _hugging_face_cache() -> Path:
-    return _folder_from_environment("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE") or locate.home() / "hub"
+    return _folder_from_environment("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE") or environment.home() / "hub"
 
 
 def _llama_cpp_caches() -> list[Path]:

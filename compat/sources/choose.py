@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..errors import ASK_CONVERTIBLE, InputError
 from ..header.file_names import is_companion_name, shard_name
 from ..util.formatting import closest_match, format_list, quote
-from .local import File, Listing, NoGgufError, Selection
+from .records import File, Listing, NoGgufError, Selection
 from .references import DEFAULT_REVISION, DownloadRules, HubRef
 
 _QUANT_LABEL = r"(?i)(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F(?:P)?\d+\w*|MXFP\d\w*|NVFP\d\w*))(?=[-.]|$)"

@@ -15,7 +15,7 @@ from requests.utils import select_proxy
 
 from ..errors import InputError
 from ..util.log import get_logger
-from .locate import ca_bundle
+from .environment import ca_bundle
 from .references import redact_url
 
 _SCHEMES = ("http", "https", "socks4", "socks4a", "socks5", "socks5h")

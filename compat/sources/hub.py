@@ -17,8 +17,8 @@ from ..util.formatting import quote
 from . import choose, ranged
 from .caches import layer_digests, select_layers
 from .http import Client, JsonResponse, close_response, network_error
-from .local import MISSING_FILE, File, Selection
 from .ranged import ExplainStatus, file_changed_error, open_ranged
+from .records import MISSING_FILE, File, Selection
 from .references import DEFAULT_REVISION, HubRef, OllamaRef, redact_url
 
 _MAX_PAGES = 1000

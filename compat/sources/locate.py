@@ -1,4 +1,4 @@
-"""Finds the source that has a reference's files, with the hub's settings as huggingface_hub reads them."""
+"""Finds the source that has a reference's files."""
 
 import os
 from collections.abc import Callable, Collection, Iterator
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..errors import InputError
 from ..util.files import is_inherited_stream
 from . import local, references
-from .local import File, Selection
+from .environment import hub_endpoint, hub_is_offline, saved_token
+from .records import File, Selection
 from .references import HubRef, OllamaRef, Reference
 
 if TYPE_CHECKING:
@@ -19,59 +20,6 @@ if TYPE_CHECKING:
 
 Source = Callable[[Reference], Selection | None]
 """Selects the files that a reference names, or returns None to leave it to the next source."""
-
-
-def hub_endpoint() -> str:
-    """The address of the hub, or of a mirror."""
-    return (os.environ.get("HF_ENDPOINT", "").strip() or "https://huggingface.co").rstrip("/")
-
-
-def _hub_is_offline() -> bool:
-    """Whether the environment forbids requests."""
-    return _is_true("HF_HUB_OFFLINE") or _is_true("TRANSFORMERS_OFFLINE")
-
-
-def home() -> Path:
-    """The folder of huggingface_hub's cache and token."""
-    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return expand_path(os.environ.get("HF_HOME") or f"{cache}/huggingface")
-
-
-def ca_bundle() -> str | None:
-    """The file of CA certificates that the variables of requests, curl or OpenSSL name."""
-    return first_variable("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
-
-
-def saved_token() -> str | None:
-    """The user's hub token, from the environment or from the file that `hf auth login` writes."""
-    if _is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
-        return None
-    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
-        value = os.environ.get(name, "").strip()
-        if value:
-            return value
-    try:
-        file = expand_path(os.environ.get("HF_TOKEN_PATH") or home() / "token")
-        return file.read_text("utf-8-sig").strip() or None
-    except (OSError, RuntimeError, UnicodeError):
-        return None
-
-
-def first_variable(*names: str) -> str | None:
-    """The value of the first of these environment variables that is set and not empty."""
-    for name in names:
-        if os.environ.get(name):
-            return os.environ[name]
-    return None
-
-
-def expand_path(path: str | Path) -> Path:
-    """Expand `$VARIABLE` and `~`."""
-    return Path(os.path.expandvars(path)).expanduser()
-
-
-def _is_true(name: str) -> bool:
-    return os.environ.get(name, "").upper() in ("1", "ON", "YES", "TRUE")
 
 
 class HubAccess(NamedTuple):
@@ -97,7 +45,7 @@ class Locator:
         self, offline: bool = False, recall: "StoredFileLookup | None" = None, hub: HubAccess | None = None
     ) -> None:
         self._hub = hub or HubAccess()
-        self.is_offline = offline or self._hub.offline or _hub_is_offline()
+        self.is_offline = offline or self._hub.offline or hub_is_offline()
         # Only an explicit --offline: switching the hub off must not turn a mistyped path into a model.
         self._use_stored_paths = offline
         self._stored_files = recall

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import InputError
 from . import choose, local
 from .choose import select_in_repo
-from .local import File, Selection
+from .records import File, Selection
 from .references import HubRef, Reference, format_ref
 
 StoredFileLookup = Callable[[str], dict[str, File]]

@@ -28,7 +28,7 @@ from .http import (
     network_error,
     pause,
 )
-from .local import File
+from .records import File
 from .references import redact_url
 
 _log = get_logger(__name__)

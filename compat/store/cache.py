@@ -6,18 +6,20 @@ from contextlib import contextmanager
 from enum import IntEnum
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, NoReturn, TypedDict, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 from ..errors import InputError
 from ..header.facts import Summary
 from ..header.records import Header
 from ..results import Result
-from ..sources.local import MISSING_FILE, File, Listing
+from ..sources.records import MISSING_FILE, File, Listing
 from ..table.cache_version import cache_version
 from ..table.capabilities import BuildRange
+from ..table.current import SupportRow
 from ..util.log import get_logger
 from ..util.secrets import masked
-from .database import CHECK_LOCK_WAIT, Database, StoreError, Transaction
+from .access import CHECK_LOCK_WAIT, StoreError
+from .database import Database, Transaction
 from .headers import Headers, StoredHeader
 from .models import Models, Replaced, StoredFile, StoredModel, StoredShard, retire_missing
 from .packing import DECODE_ERRORS, pack_result, unpack_result
@@ -26,18 +28,6 @@ _log = get_logger(__name__)
 
 T = TypeVar("T")
 _BATCH_SECONDS = 1
-
-
-class SupportRow(TypedDict):
-    """A row of the view `runtime_support`: the builds or releases of a runtime that have one feature."""
-
-    runtime: str
-    kind: str
-    name: str
-    first_build: int | None
-    first_release: str | None
-    first_build_without: int | None
-    first_release_without: str | None
 
 
 SupportRows = Callable[[str], Sequence[SupportRow]]

@@ -12,7 +12,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.pool import NullPool
 
 from ..util.log import get_logger
-from .database import (
+from .access import (
     BUSY_TIMEOUT,
     CURRENT_FORMAT,
     MIGRATIONS,

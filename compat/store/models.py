@@ -12,7 +12,8 @@ from ..errors import InputError
 from ..header.facts import Summary
 from ..header.records import Shard
 from ..table.capabilities import BuildRange
-from .database import Database, Transaction, damaged, storable
+from .access import damaged
+from .database import Database, Transaction, storable
 from .headers import split_header
 from .packing import DECODE_ERRORS, digest, fingerprint, pack_summary, unpack_summary
 

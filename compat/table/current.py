@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypedDict, TypeVar
 
 from ..util import files
 from . import queries
@@ -13,9 +13,6 @@ from .directory import FORMAT, DataDirectory
 from .downstream import Downstream
 from .profiles import downstream_names
 from .upstream import UPSTREAM, SupportTable
-
-if TYPE_CHECKING:
-    from ..store.cache import SupportRow
 
 ALL_RUNTIMES = (UPSTREAM, *downstream_names())
 _Table = TypeVar("_Table", SupportTable, Downstream)
@@ -67,6 +64,18 @@ def _fullest(own: DataDirectory, shipped: DataDirectory, read: Callable[[DataDir
     return read(migration.migrated(own, shipped, read))
 
 
+class SupportRow(TypedDict):
+    """A row of the view `runtime_support`: the builds or releases of a runtime that have one feature."""
+
+    runtime: str
+    kind: str
+    name: str
+    first_build: int | None
+    first_release: str | None
+    first_build_without: int | None
+    first_release_without: str | None
+
+
 class _Boundary(NamedTuple):
     """One end of a build range."""
 
@@ -74,12 +83,12 @@ class _Boundary(NamedTuple):
     release: str | None = None
 
 
-def support_rows(runtime: str) -> list["SupportRow"]:
+def support_rows(runtime: str) -> list[SupportRow]:
     """A runtime's rows in the view `runtime_support`."""
     return list(_support_rows(runtime))
 
 
-def _support_rows(runtime: str) -> Iterator["SupportRow"]:
+def _support_rows(runtime: str) -> Iterator[SupportRow]:
     table = current_table()
     based = None if runtime == UPSTREAM else downstream(runtime, table)
     timeline = based.timeline if based else table.timeline

@@ -18,10 +18,10 @@ from ...util.formatting import format_list, plural, quote
 from ..arguments.findings import first_faults, refused, with_correction
 from ..base import Findings, RuleContext, Unchecked, render
 from ..graph import is_idle_mtp
-from ..graph.kernels import EMBEDDING, PRODUCTS, operations_of, tensor_groups
 from ..layout import block_of
 from ..serving.startup import main_gpu
 from .attention import attention_findings
+from .kernels import EMBEDDING, PRODUCTS, operations_of, tensor_groups
 from .support import LOADER, Gpu, gpu_of
 
 _OUTPUT = "output.weight"

@@ -9,10 +9,10 @@ from ...table.capabilities import Capabilities
 from ...util.formatting import decode, format_list, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, render
-from ..engine.rule import Rule
 from ..file.names import tokenizer_of
 from ..keys import Keys
 from ..layout import cache_layout
+from ..rule import Rule
 from ..serving.speculation import (
     MTP,
     SERVER,

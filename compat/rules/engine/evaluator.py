@@ -13,12 +13,12 @@ from ...table.target import ArchitectureList, Target, Trial
 from ...util.formatting import format_build_ranges, format_list, quote
 from ...util.memo import memoize
 from ..base import RuleContext
+from ..doubt import on_later_release
 from ..file.tensor_table import type_ids
 from ..keys import with_repair_commands
 from ..layout.clauses import SHARED_LAYOUT, compile_clauses
 from ..serving.known import known_issues
 from .builds import BuildRanges
-from .doubt import on_later_release
 from .launch import RuleResults, ranges_of, results_of
 
 Label = Callable[[int], str]

@@ -12,12 +12,12 @@ from ...results import Finding
 from ...table.capabilities import Capabilities, Timeline
 from ...util.memo import Memo, memoize
 from ..base import Items, RuleContext, SharedResults, Unchecked
+from ..fit import memory_of
 from ..registry import RULES, VERSION_RULE
-from ..serving.fit import memory_of
+from ..rule import Rule, as_handed_on
 from ..serving.speculation import drafts_with_own_block
 from ..tokens.stops import special_tokens
 from .builds import BlockedRange, BuildRanges, blocked_ranges, bracket_of, first_build, within
-from .rule import Rule, as_handed_on
 
 T = TypeVar("T")
 

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from ..cells.session import Session
 from ..errors import InputError
 from ..launch import presets
 from ..launch.command import Command, ModelArgument, inline_text, local_path, read_file
 from ..launch.launch import PRESETS
 from ..launch.parse import parse_command
+from ..launch_files.base import MAX_FILE_BYTES, LaunchFile, PendingEntry, mistake
+from ..launch_files.formats import HF_FLAG, Format, launch_file_format
 from ..sources.text_files import read_start, read_text
 from ..table.capabilities import Capabilities
 from ..table.current import current_table
 from ..util.formatting import format_list
-from .base import MAX_FILE_BYTES, LaunchFile, PendingEntry, mistake
-from .formats import HF_FLAG, Format, launch_file_format
+from .session import Session
 
 MAX_ENTRIES = 1000
 MAX_WORDS_IN_ALL = 100_000
@@ -108,7 +108,7 @@ class EntryFinder:
             self._skipped.append(entry.name)
 
     def _of_llama_swap(self, entry: Command, outer: LaunchFile | None) -> Iterator[Command]:
-        from . import llama_swap, yaml_values
+        from ..launch_files import llama_swap, yaml_values
 
         parent = Command(environment=entry.environment, files=entry.files, image=entry.image)
         macros: dict[str, yaml_values.Value] = {}

@@ -13,9 +13,9 @@ from ...util.files import read_knowledge
 from ...util.formatting import format_list, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, render
+from ..graph import is_run, loaded_model
 from ..keys import RECONVERT
 from ..layout import Evaluated, block_of
-from . import is_run, loaded_model
 
 _KERNELS = "graph/kernels"
 _F32 = 0  # GGML_TYPE_F32, which every kernel takes
@@ -88,7 +88,7 @@ def _on_backend(finding: Finding, refusal: _Refusal, context: RuleContext, build
     """The CPU's refusal settles nothing for tensors that a GPU computes with."""
     if context.launch.backend in (None, CPU) or refusal.operation in _BEFORE_ANY_GPU:
         return finding
-    from ..backends.support import Gpu
+    from .support import Gpu
 
     gpu = Gpu(context.launch.backend, context, build)
     layers = gpu.layers()

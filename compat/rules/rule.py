@@ -5,10 +5,10 @@ from functools import cache, partial
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
-from ...results import Finding
-from ...table.capabilities import Capabilities, Timeline
-from ...util.memo import memoize
-from ..base import Check, Findings, Items, RuleContext
+from ..results import Finding
+from ..table.capabilities import Capabilities, Timeline
+from ..util.memo import memoize
+from .base import Check, Findings, Items, RuleContext
 from .doubt import doubting
 
 _OLLAMA_KINDS = ("engine_architecture", "key_repair", "translated_architecture")
@@ -38,7 +38,7 @@ class Rule(NamedTuple):
 
     def _after_ollama(self, context: RuleContext, build: Capabilities) -> Items:
         """Check what Ollama hands to llama.cpp, if anything. A file that it rewrites may not fail."""
-        from ..ollama.engine import in_own_engine, is_translated
+        from .ollama.engine import in_own_engine, is_translated
 
         if self.needs_llama_cpp and in_own_engine(context, build):
             return []
@@ -64,7 +64,7 @@ def as_handed_on(context: RuleContext, build: Capabilities) -> RuleContext:
     """The context with the keys that llama.cpp gets, of which Ollama repairs some."""
     if not is_ollama(build.timeline):
         return context
-    from ..ollama.engine import with_repairs
+    from .ollama.engine import with_repairs
 
     return context.with_facts(with_repairs(context, build).facts)
 

@@ -2,20 +2,20 @@
 
 from typing import NamedTuple
 
-from ...launch.launch import Launch
-from ...memory.amounts import PARTS, UNIFIED, Device, Machine, Memory
-from ...memory.estimate import Estimator, SizedCompanions
-from ...memory.fitting import Fit, fit_of, fitted, outcome, worst_fit
-from ...memory.placement import Refusals, SizedModel
-from ...memory.settings import FRONT_END, unknown_cache_types, uses_flash, with_front_end_defaults
-from ...results import Finding
-from ...table.backends import CPU, metal_share
-from ...table.capabilities import Capabilities, Timeline
-from ...util.formatting import command_line, format_list, format_size, plural
-from ...util.memo import memoize
-from ..base import Findings, RuleContext, Unchecked, shared
-from ..layout import cache_layout, outcome_of
-from .speculation import SERVER, draft_context, is_assistant
+from ..launch.launch import Launch
+from ..memory.amounts import PARTS, UNIFIED, Device, Machine, Memory
+from ..memory.estimate import Estimator, SizedCompanions
+from ..memory.fitting import Fit, fit_of, fitted, outcome, worst_fit
+from ..memory.placement import Refusals, SizedModel
+from ..memory.settings import FRONT_END, unknown_cache_types, uses_flash, with_front_end_defaults
+from ..results import Finding
+from ..table.backends import CPU, metal_share
+from ..table.capabilities import Capabilities, Timeline
+from ..util.formatting import command_line, format_list, format_size, plural
+from ..util.memo import memoize
+from .base import Findings, RuleContext, Unchecked, shared
+from .layout import cache_layout, outcome_of
+from .serving.speculation import SERVER, draft_context, is_assistant
 
 
 class Estimate(NamedTuple):
@@ -96,8 +96,8 @@ def _usable_part(machine: Machine, backend: str | None) -> Machine:
 
 def _on_backend(context: RuleContext, build: Capabilities) -> tuple[bool, Refusals]:
     """Return whether the back end turns flash attention off, and what it leaves to the CPU."""
-    from ..backends.attention import attention_of
-    from ..backends.rules import refused_tensors
+    from .backends.attention import attention_of
+    from .backends.rules import refused_tensors
 
     attention = attention_of(context, build)
     refusals = Refusals(tensors=refused_tensors(context, build), flash_attention=attention == "cpu")
@@ -261,7 +261,7 @@ def _shortage(context: RuleContext, estimate: Estimate, fit: Fit) -> Finding:
     if context.launch.has_own_front_end:
         fix = _describe_settings(estimate)
     elif context.suggest_flags:
-        from ...memory.suggestions import solutions  # it parses flags, which a launch that fits need not
+        from ..memory.suggestions import solutions  # it parses flags, which a launch that fits need not
 
         suggestions = solutions(estimate.estimator, estimate.asked)
         fix = _describe_suggestions(suggestions)
@@ -297,7 +297,7 @@ def _describe_suggestions(suggestions: list[tuple[str, ...]]) -> str:
 
 def _describe_settings(estimate: Estimate) -> str:
     """Say what fits, in the words of a runtime that does not take llama-server's flags."""
-    from ...memory.suggestions import largest_settings
+    from ..memory.suggestions import largest_settings
 
     build = estimate.estimator.build
     changes = largest_settings(estimate.estimator, estimate.asked)

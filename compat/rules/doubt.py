@@ -7,12 +7,12 @@ the table may end before the user's release.
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ...results import Finding
-from ...table.capabilities import Capabilities, Changes, Timeline
-from ...table.kinds import DOUBTED_FACTS, DOUBTED_VERDICTS, UNMINED, family_of, labels_of
-from ...util.formatting import format_list, quote
-from ...util.memo import memoize
-from ..base import Findings, Items, RuleContext, Unchecked
+from ..results import Finding
+from ..table.capabilities import Capabilities, Changes, Timeline
+from ..table.kinds import DOUBTED_FACTS, DOUBTED_VERDICTS, UNMINED, family_of, labels_of
+from ..util.formatting import format_list, quote
+from ..util.memo import memoize
+from .base import Findings, Items, RuleContext, Unchecked
 
 _UNMINED = "That rests on facts that were taken from another build, not mined from this one."
 

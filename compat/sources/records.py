@@ -1,0 +1,80 @@
+"""The records that every source returns."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from ..errors import InputError
+from ..header.records import Stream
+
+MISSING_FILE = "absent"
+"""The `content` of a file that is known not to exist."""
+
+
+class File(NamedTuple):
+    """One file on disk, on a server or in the database. Nothing is read until it is opened."""
+
+    ref: str
+    """Its reference, as it is shown and stored."""
+    name: str
+    open: Callable[[], AbstractContextManager[Stream]]
+    """Opens it, or raises InputError."""
+    beside: Callable[[str], "File"] | None = None
+    """Gives the file of another name in the same folder, which need not exist."""
+    content: str | None = None
+    """An id that changes whenever the bytes do. None if the source gives none without a read."""
+    repo: str | None = None
+    revision: str | None = None
+    max_shards: int = 65_535
+    """The most shards to look for. Lower where each missing shard costs a request."""
+    projector: "File | None" = None
+    """The projector that the runtime would download with this model."""
+    mtp: "File | None" = None
+    """The draft model that the runtime would download for drafting with MTP."""
+    adapters: tuple["File", ...] = ()
+    """The LoRA adapters that come with this model."""
+    draft: "File | None" = None
+    """The draft model that comes with it."""
+    flags: tuple[str, ...] = ()
+    """The settings that come with it, as llama-server's flags."""
+    bundled: bool = False
+    """Whether its projector, adapters and draft are always loaded, as those of an Ollama manifest are."""
+    remote: bool = True
+    stored: bool = False
+    """Whether it comes from the database, without its source being asked."""
+
+
+class Listing(NamedTuple):
+    """Everything that a folder or repo holds now. It tells which stored files have been removed."""
+
+    prefix: str
+    """How the refs of its files start, up to and including the last separator."""
+    present: frozenset[str]
+    """The ref of every file in it, GGUF or not."""
+    skipped: tuple[str, ...] = ()
+    """The prefixes of subfolders whose contents are unknown: unreadable, hidden or perhaps not mounted."""
+
+    def is_gone(self, ref: str) -> bool:
+        """Whether a file that once had this ref is certainly no longer there."""
+        return ref.startswith(self.prefix) and ref not in self.present and not ref.startswith(self.skipped)
+
+
+class Selection(NamedTuple):
+    """The files that a reference names. The first shard stands for a split model."""
+
+    files: tuple[File, ...]
+    listed: bool = False
+    """Whether the reference is a repo or folder, as opposed to one model."""
+    warnings: tuple[str, ...] = ()
+    listing: Listing | None = None
+    """Set only if a folder, or a repo's main branch, was just listed at its source."""
+    errors: tuple[InputError, ...] = ()
+    """One for each subfolder that could not be read. The other files can still be checked."""
+
+
+class NoGgufError(InputError):
+    """A folder or repo holds no GGUF file. `selection` has no files, but has the listing and the errors."""
+
+    def __init__(self, message: str, fix: str, selection: Selection) -> None:
+        super().__init__("no-gguf", message, fix)
+        self.selection = selection
