@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint docs lowest bench fuzz conformance mutations reviewed
+.PHONY: setup demo test test-slow lint docs lowest bench fuzz conformance mutations reviewed
 
 setup: .venv/installed
 
@@ -16,11 +16,15 @@ demo: setup
 	$(BIN)/ggufcheck build/demo.gguf --runtime b5000 --runtime latest --db build/demo.db || test $$? -eq 1
 
 test: setup
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 -m 'not slow'
+
+test-slow: setup
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 -m slow
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict -p ggufcheck
 	$(BIN)/mypy --strict cli.py migrations bench docs/examples
 
@@ -43,7 +47,7 @@ bench:
 	build/bench/bin/python -m bench $(ARGS)
 
 fuzz: setup
-	ulimit -v 2000000 && $(BIN)/pytest -q tests/test_properties.py --hypothesis-profile long
+	ulimit -v 2000000 && $(BIN)/pytest -q tests/safety/test_properties.py --hypothesis-profile long
 
 # TREE is the source tree of llama.cpp's b12651. TREES are trees of analysed builds, each named bN.
 TREES ?= $(TREE)

@@ -1,7 +1,7 @@
 import json
 import os
+import signal
 from datetime import date
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -9,11 +9,9 @@ from hypothesis import HealthCheck, settings
 
 import ggufcheck
 from ggufcheck.commands import cli
-from support import frozen
+from support import CASES, frozen
 from support import hub as hubs
 from support.recipe import build
-
-CASES = Path(__file__).parent / "cases"
 
 settings.register_profile(
     "quick",
@@ -31,6 +29,11 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--update-docs", action="store_true", help="write the present output into the manual")
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would every process that a test starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from support import runtime_tree
+from support import ROOT, runtime_tree
+from support.logs import UNKNOWN
 from support.outside import GGUFCHECK, dump
+from support.samples import MATRICES
 from support.source_models import write_source
-from test_diagnose import UNKNOWN
-from test_publishing import MATRICES
 
-ROOT = Path(__file__).parent.parent
+pytestmark = pytest.mark.slow
+
 PAGES = {path.name: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 needs_shell = pytest.mark.skipif(not all(map(shutil.which, ("bash", "jq"))), reason="needs bash and jq")
 

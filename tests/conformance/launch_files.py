@@ -16,11 +16,11 @@ from random import Random
 from unittest import mock
 
 import ggufcheck
+from ggufcheck.cells.entry_finder import read_settings
 from ggufcheck.errors import InputError
 from ggufcheck.launch.flag_uses import FlagSet
 from ggufcheck.launch_files import compose, yaml_values
 from ggufcheck.launch_files.base import LaunchFile
-from ggufcheck.launch_files.entries import read_settings
 from ggufcheck.table.capabilities import Capabilities
 from support.facts import TABLE
 from support.recipe import build

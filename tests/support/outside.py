@@ -4,9 +4,10 @@ import re
 import sqlite3
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import requests
+
+from support import CASES, ROOT
 
 GGUFCHECK = [sys.executable, "-c", "from ggufcheck.commands import main; main()"]
 
@@ -27,13 +28,13 @@ def dump(path):
 def restored(revision, path):
     """A database as the release with this format version wrote it."""
     with closing(sqlite3.connect(path)) as db:
-        db.executescript((Path(__file__).parents[1] / "databases" / f"{revision}.sql").read_text("utf-8"))
+        db.executescript((CASES / "databases" / f"{revision}.sql").read_text("utf-8"))
     return path
 
 
 def queries_of(page):
     """The SQL statements in a page of the manual."""
-    text = (Path(__file__).parents[2] / "docs" / page).read_text("utf-8")
+    text = (ROOT / "docs" / page).read_text("utf-8")
     blocks = re.findall(r"(?s)```sql\n(.*?)```", text)
     return [statement for block in blocks for statement in block.split(";") if statement.strip()]
 
