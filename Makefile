@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-slow lint docs lowest bench fuzz conformance mutations reviewed
+.PHONY: setup demo test test-slow lint docs lowest bench fuzz conformance mutations reviewed advisories candidates
 
 setup: .venv/installed
 
@@ -58,10 +58,20 @@ mutations: setup
 reviewed: setup
 	$(BIN)/python -m ggufcheck.mining.review $(ARGS)
 
+advisories: setup
+	$(BIN)/python -m ggufcheck.mining.advisories index data/advisories
+	$(BIN)/pytest -q tests/table/test_advisories.py $(ARGS)
+
+# CLONE is a clone of llama.cpp. READ_TO is the last build of the last pass: raise it after each.
+READ_TO ?= 4404
+candidates: setup
+	@$(BIN)/python -m ggufcheck.mining.advisories candidates --after $(READ_TO) $(CLONE)
+
 conformance: setup
 	cd tests && ../$(BIN)/python -m conformance $(ARGS)
 	cd tests && ../$(BIN)/python -m conformance.flags
 	cd tests && ../$(BIN)/python -m conformance.launches
+	cd tests && ../$(BIN)/python -m conformance.advisories
 	cd tests && ../$(BIN)/python -m conformance.repairs
 	cd tests && ../$(BIN)/python -m conformance.launch_files
 	cd tests && ../$(BIN)/python -m conformance.recorded_sweep

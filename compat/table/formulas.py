@@ -167,6 +167,8 @@ class _Compiler:
                 | ast.Compare(left=left, ops=[op], comparators=[right])
             ) if type(op) in _SIGNS:
                 return self._binary(_SIGNS[type(op)], left, right)
+            case ast.Compare(left=left, ops=[ast.In() | ast.NotIn() as op], comparators=[right]):
+                return self._membership(left, right, wanted=isinstance(op, ast.In))
             case ast.BoolOp(op=junction, values=parts):
                 return _junction(isinstance(junction, ast.Or), [self.compile(part) for part in parts])
             case ast.IfExp(test=test, body=yes, orelse=no):
@@ -212,6 +214,24 @@ class _Compiler:
         return lambda environment, counters: calculate(
             op, first(environment, counters), second(environment, counters)
         )
+
+    def _membership(self, left: ast.expr, right: ast.expr, *, wanted: bool) -> Compiled:
+        """`in` or `not in`: among some constants in brackets, or as a part of a text."""
+        member = self.compile(left)
+        is_list = isinstance(right, ast.Tuple | ast.List)
+        constants = ast.literal_eval(right) if is_list else None
+        text = None if is_list else self.compile(right)
+
+        def evaluate(environment: Environment, counters: Counters) -> bool | None:
+            value = member(environment, counters)
+            whole = text(environment, counters) if text else constants
+            if value is None or whole is None:
+                return None
+            if text and not (isinstance(value, str) and isinstance(whole, str)):
+                return None
+            return (value in whole) is wanted
+
+        return evaluate
 
     def _call(self, name: str, arguments: list[ast.expr]) -> Compiled:
         self.names.add(name)
