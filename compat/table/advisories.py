@@ -32,6 +32,7 @@ class Advisory(NamedTuple):
     when: str | None = None
     prints: str | None = None
     in_logs: Sequence[str] = ()
+    log_needs_build: bool = False
     workaround: str | None = None
     flags: Sequence[str] = ()
 
@@ -46,9 +47,9 @@ class Advisory(NamedTuple):
         return self.concerns(runtime.name) and covers(self.builds, runtime.build)
 
     def find_in(self, log: str, runtime: Runtime) -> int | None:
-        """The offset of the line at which a log shows the bug. A log need not name its runtime or build."""
+        """The offset of the line at which a log shows the bug. Most do even if the log names no build."""
         is_other_build = self.builds and runtime.build and not covers(self.builds, runtime.build)
-        if not self.in_logs or is_other_build:
+        if not self.in_logs or is_other_build or (self.log_needs_build and not self.affects(runtime)):
             return None
         main_pattern, *other_patterns = self.in_logs
         match = re.search(main_pattern, log)

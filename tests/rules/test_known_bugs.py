@@ -173,3 +173,12 @@ def test_a_log_matches_unless_its_build_or_model_rules_that_out(
     (result,) = ggufcheck.diagnose(log).results
     assert ("known-issue" in codes(result)) == matches
     assert not matches or only(result, "known-issue").fix == "Update to b9300 or later."
+
+
+@pytest.mark.parametrize(("runtime", "matches"), [("b7000", True), (None, False)])
+def test_a_common_line_counts_only_with_the_build(advise, tmp_path, runtime, matches):
+    advise({"in_logs": ["Segmentation fault"], "log_needs_build": True})
+    log = tmp_path / "server.log"
+    log.write_text("srv    load_model: loading model 'a.gguf'\nSegmentation fault (core dumped)\n")
+    (result,) = ggufcheck.diagnose(log, runtime).results
+    assert ("known-issue" in codes(result)) == matches
