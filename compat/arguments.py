@@ -57,6 +57,13 @@ def runtime_names(value: object) -> list[str]:
     return [runtime_name(item) for item in _one_or_more(value, "runtime", "unknown-runtime")]
 
 
+def advisory_ids(value: object) -> list[str]:
+    """Any number of advisories' ids. One text may hold several, between commas."""
+    items = [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
+    texts = [path_text(item, "ignore", "empty-argument") for item in items if item is not None]
+    return [name for text in texts for name in text.lower().replace(",", " ").split()]
+
+
 def database_path(value: object) -> Path | None:
     """The SQLite file to use, if any."""
     if value is None:

@@ -128,6 +128,16 @@ class Checker:
         self._renderer: Renderer | None = None
         self.sources: SourceReader | None = None
         """Set with --source."""
+        self._ignored: frozenset[str] = frozenset()
+
+    def ignore(self, ids: Iterable[str]) -> None:
+        """Leave advisories out. The results are then not stored, since they are not the whole truth."""
+        self._ignored = frozenset(ids)
+        for name in sorted(self._ignored):
+            if not any(advisory.id == name for advisory in self._table.advisories):
+                self._report.warn(
+                    f"No advisory has the id {name}; `ggufcheck runtimes advisories` lists them."
+                )
 
     def close(self) -> None:
         """End the process that renders chat templates."""
@@ -181,7 +191,7 @@ class Checker:
                 continue
             config = self._config_on(cell.runtime, model, cell.config)
             key = None
-            if searches_left > 0 and len(cells) <= _MAX_CACHED_CELLS:
+            if searches_left > 0 and len(cells) <= _MAX_CACHED_CELLS and not self._ignored:
                 key = self._cache_key(model, cell.runtime, config)
             cached = self._cache.find_result(model.stored, key) if model.stored and key else None
             if cached:
@@ -199,7 +209,7 @@ class Checker:
             result = self._completed(model, config, result._replace(args=config.launch.flags))
             results.append(cell.annotate(result) if cell.annotate else result)
         if checks:
-            self._save(model, checks, evaluations)
+            self._save(model, [] if self._ignored else checks, evaluations)
         return results
 
     @cached_property
@@ -277,7 +287,7 @@ class Checker:
             suggest_flags=suggest_flags,
         )
         table = self._table
-        evaluator = Evaluator(context, table.timeline, table.reported_to_run, table.known_issues)
+        evaluator = Evaluator(context, table.timeline, table.reported_to_run, table.advisories, self._ignored)
         renders = [render]
         if comparison:
             renders += [comparison.own_rendering, *comparison.renderings]

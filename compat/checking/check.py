@@ -26,6 +26,7 @@ def check(
     vram: SizeArgument | Iterable[SizeArgument] | None = None,
     unified: SizeArgument | None = None,
     backend: str | None = None,
+    ignore: str | Iterable[str] = (),
     database: PathArgument | None = None,
     offline: bool = False,
     exact: bool = True,
@@ -42,7 +43,7 @@ def check(
 
     `flags` are llama-server's, as a list of words. The other values are written as on the command line.
     `source` is the repo or folder of the model that they were converted from, or "auto".
-    Nothing is stored unless a `database` is given.
+    `ignore` has the ids of advisories to leave out. Nothing is stored unless a `database` is given.
 
     Raises InputError if something cannot be checked. With `keep_going`, the error goes into the report's
     `errors` instead.
@@ -71,6 +72,7 @@ def check(
     )
 
     with session, session.report.collecting_errors():
+        session.checker.ignore(arguments.advisory_ids(ignore))
         if source is not None:
             session.compare_with(arguments.path_text(source, "source"))
         if upgrade_to is None:

@@ -52,6 +52,7 @@ if TYPE_CHECKING:
 @options.vram
 @options.unified
 @options.backend
+@options.ignore
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
 @options.exact
 @options.offline
@@ -69,6 +70,7 @@ def check(
     vram: str | None,
     unified: str | None,
     backend: str | None,
+    ignore: tuple[str, ...],
     strict: bool,
     exact: bool,
     offline: bool,
@@ -106,6 +108,7 @@ def check(
             vram=vram,
             unified=unified,
             backend=backend,
+            ignore=ignore,
             database=options.sqlite(db),
             offline=offline,
             exact=exact,
@@ -233,6 +236,7 @@ def convertible(ref: str, runtimes: tuple[str, ...], offline: bool) -> None:
 )
 @options.unified
 @options.backend
+@options.ignore
 @options.exact
 @options.offline
 @options.db
@@ -244,6 +248,7 @@ def sweep(
     strict: bool,
     unified: str | None,
     backend: str | None,
+    ignore: tuple[str, ...],
     exact: bool,
     offline: bool,
     db: str | None,
@@ -273,6 +278,7 @@ def sweep(
             plan,
             unified=unified,
             backend=backend,
+            ignore=ignore,
             database=options.sqlite(db),
             offline=offline,
             exact=exact,

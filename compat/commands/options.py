@@ -257,6 +257,9 @@ backend = click.option(
     type=TEXT,
     help=f"The build's back end: {', '.join(BACKEND_TITLES)}. Default: what a program or an image tells.",
 )
+ignore = click.option(
+    "--ignore", metavar="ID", type=TEXT, multiple=True, help="Leave out an advisory; may be repeated."
+)
 verbose = click.option(
     "--verbose",
     is_flag=True,

@@ -27,6 +27,7 @@ _WILL_FAIL = 1
 @options.vram
 @options.unified
 @options.backend
+@options.ignore
 @click.option("--strict", is_flag=True, help="Also stop on warnings, and when the verdict is unknown.")
 @click.option("--dry-run", is_flag=True, help="Print the result as `check` does, and start nothing.")
 @click.option("--force", is_flag=True, help="Start the command whatever the check says.")
@@ -44,6 +45,7 @@ def run(
     vram: str | None,
     unified: str | None,
     backend: str | None,
+    ignore: tuple[str, ...],
     strict: bool,
     dry_run: bool,
     force: bool,
@@ -76,6 +78,7 @@ def run(
             vram=vram,
             unified=unified,
             backend=backend,
+            ignore=ignore,
             database=database,
             offline=offline,
             progress=progress,

@@ -8,6 +8,7 @@ import click
 
 from ..errors import InputError
 from . import console, options
+from .advisories import advisories
 
 
 @click.group()
@@ -20,6 +21,9 @@ def runtimes() -> None:
     \b
       ggufcheck runtimes supports qwen3
     """
+
+
+runtimes.add_command(advisories)
 
 
 @runtimes.command("list")

@@ -1,6 +1,7 @@
 """Finds what lies behind a symptom: a deeper cause, the builds that lack it, and the file at fault."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..header.facts import Facts
@@ -67,6 +68,8 @@ class LoggedBuild(NamedTuple):
     """None if the log does not tell it."""
     program: str | None
     """The program around llama.cpp, in whose words advice is given."""
+    update: Callable[[Timeline, int], str]
+    """Words the advice to update to a build, or past it if it has a known bug with the model."""
 
     @property
     def nearest(self) -> Capabilities:
@@ -137,7 +140,7 @@ def _advise_build(ranges: tuple[BuildRange, ...], build: LoggedBuild) -> str:
     if first_without is not None:
         return f"Support was removed: go back to {builds}, or get a newer conversion."
     if build.number is None or build.number < first:
-        return f"Update to {timeline.label(first)} or later. The file is fine: no new download is needed."
+        return f"{build.update(timeline, first)} The file is fine: no new download is needed."
     return f"It is supported in {builds}, so check which runtime actually runs."
 
 
@@ -185,7 +188,9 @@ def _builds_with_mtp(architecture: str | None, timeline: Timeline) -> tuple[Buil
     return ((min(builds), None),)
 
 
-def without_kernel(sighting: Sighting, facts: Facts, run: LoggedRun, upstream: Timeline) -> Finding:
+def without_kernel(
+    sighting: Sighting, facts: Facts, run: LoggedRun, upstream: Timeline, build: LoggedBuild
+) -> Finding:
     """Name the type of weights that a back end aborted on, and the build that has the kernel."""
     finding = sighting.finding(run.program)
     (type_id,) = finding.subjects
@@ -199,7 +204,7 @@ def without_kernel(sighting: Sighting, facts: Facts, run: LoggedRun, upstream: T
     for name in [backend] if backend else BACKEND_TITLES:
         fixed_in = _end_of_aborts(name, type_name, facts, upstream)
         if fixed_in:
-            update = f"Update to llama.cpp {upstream.label(fixed_in)} or later."
+            update = build.update(upstream, fixed_in).replace("Update to b", "Update to llama.cpp b")
             return finding._replace(fix=f"{update} Or: {finding.fix}")
     return finding
 

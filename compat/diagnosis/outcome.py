@@ -4,21 +4,19 @@ A failure whose cause no symptom names is reported with the line that comes near
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from ..header.facts import Facts
 from ..results import Finding, Result
-from ..rules.base import RuleContext
 from ..rules.explanations import EXPLANATIONS
-from ..rules.serving.known import known_issues, logged_issue
+from ..table.advisories import Advisories
 from ..table.capabilities import Timeline
-from ..table.known_issue import KnownIssue
 from ..table.target import Target
 from . import causes, refused_flags, symptoms
+from .advisories import LoggedBugs
 from .logged_run import LoggedRun
 from .marks import ANSWERED, CARRIED_ON, GAVE_UP, READY, WORKING, Marks, line_at, line_span, lines_with
 from .memory import MemoryDiagnosis
-from .programs import takes_flags
 from .symptoms import SYMPTOMS, Finder, Sighting, Symptom
 
 _STOP_TOKEN = re.compile(r"EOG token +=\s(\d{1,9})")
@@ -74,18 +72,17 @@ _LINES_BEFORE = 20
 
 
 def result_of(
-    run: LoggedRun, facts: Facts, target: Target, upstream: Timeline, issues: Sequence[KnownIssue]
+    run: LoggedRun, facts: Facts, target: Target, upstream: Timeline, advisories: Advisories
 ) -> Result:
     """Find out why a run failed. `facts` has the keys that the log prints, and no tensors."""
-    diagnosis = _Diagnosis(run, facts, target, upstream)
-    cause = _known_issue(run, target, issues) or diagnosis.cause()
+    bugs = LoggedBugs(run, facts, target, upstream, advisories)
+    diagnosis = _Diagnosis(run, facts, target, upstream, bugs)
+    cause = bugs.cause() or diagnosis.cause()
     findings = list(diagnosis.warnings(cause))
     if cause:
         findings.insert(0, cause)
     else:
-        context = RuleContext(facts=facts, launch=run.launch)
-        with_builds = [issue for issue in issues if issue.builds]
-        findings += known_issues(context, target.runtime, with_builds, slots=run.slots or 1)
+        findings += bugs.warnings()
     stop_tokens = {int(token) for token in _STOP_TOKEN.findall(run.text)}
     return Result(
         model=facts.summary,
@@ -102,28 +99,21 @@ def result_of(
     )
 
 
-def _known_issue(run: LoggedRun, target: Target, issues: Sequence[KnownIssue]) -> Finding | None:
-    for issue in issues:
-        at = issue.find_in(run.text, target.runtime)
-        if at is not None:
-            finding = logged_issue(issue, prints=line_at(run.text, at))
-            if issue.fix_without_flags and not takes_flags(run.program):
-                return finding._replace(fix=issue.fix_without_flags)
-            return finding
-    return None
-
-
 class _Diagnosis:
     """Looks for symptoms in the log of one run."""
 
-    def __init__(self, run: LoggedRun, facts: Facts, target: Target, upstream: Timeline) -> None:
+    def __init__(
+        self, run: LoggedRun, facts: Facts, target: Target, upstream: Timeline, bugs: LoggedBugs
+    ) -> None:
         self._run = run
         self._log = run.text
         self._facts = facts
         self._upstream = upstream
         timeline = target.timeline or upstream
         number = target.builds[0] if target.builds else None
-        self._build = causes.LoggedBuild(timeline=timeline, number=number, program=run.program)
+        self._build = causes.LoggedBuild(
+            timeline=timeline, number=number, program=run.program, update=bugs.update
+        )
         self._finder = Finder(list(dict.fromkeys((upstream, timeline))))
         gave_up = GAVE_UP.first(self._log)
         alive = self._log
@@ -195,7 +185,7 @@ class _Diagnosis:
         if computed in ("unknown-flag", "bad-value"):
             return refused_flags.corrected(sighting, self._run.launch, self._build)
         if computed == "missing-kernel":
-            return causes.without_kernel(sighting, self._facts, self._run, self._upstream)
+            return causes.without_kernel(sighting, self._facts, self._run, self._upstream, self._build)
         finding = causes.explained(sighting.finding(self._run.program), self._facts, self._build)
         other_kind = None
         if finding.code in _OF_OTHER_KINDS and self._run.shows_all_keys:

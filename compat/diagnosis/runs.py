@@ -60,7 +60,7 @@ def diagnose_text(
         gist = (without_digits(run.text), run.file, run.launch, run.machine, target.runtime)
         if gist not in results:
             facts = logged_facts(run, log_path, table)
-            results[gist] = result_of(run, facts, target, table.timeline, table.known_issues)
+            results[gist] = result_of(run, facts, target, table.timeline, table.advisories)
         diagnosed.append(DiagnosedRun(logged=logged, result=results[gist]))
     return diagnosed
 

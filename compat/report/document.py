@@ -95,6 +95,7 @@ def of_inspect(report: Report, **more: Any) -> str:
 
 def _upgrade(comparisons: Sequence[Comparison]) -> dict[str, Any]:
     """`before` and `after` are indexes into the results, where each launch has two in a row."""
+    from .advisories import changes_as_json
     from .upgrade import counts
 
     changes = [
@@ -110,7 +111,12 @@ def _upgrade(comparisons: Sequence[Comparison]) -> dict[str, Any]:
         for index, comparison in enumerate(comparisons)
         if comparison.change != "unchanged"
     ]
-    return {"to": runtime(comparisons[0].after.runtime), "changes": changes, "counts": counts(comparisons)}
+    return {
+        "to": runtime(comparisons[0].after.runtime),
+        "changes": changes,
+        "counts": counts(comparisons),
+        "advisories": changes_as_json(comparisons),
+    }
 
 
 def _rest(report: Report) -> dict[str, Any]:

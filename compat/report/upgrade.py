@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..results import CHANGE_KINDS, ChangeKind, Comparison, Report, Result
 from ..util.formatting import command_line, format_list
-from . import verdicts
+from . import advisories, verdicts
 from .causes import file_name, launch_name, main_finding_code
 from .findings import Occurrence, write_grouped
 from .terminal import COLOURS, Page
@@ -82,6 +82,7 @@ def write(page: Page, report: Report) -> None:
         return
     for section in sections(report.comparisons):
         _write_section(page, section)
+    advisories.write_changes(page, report.comparisons, _names(report.comparisons))
     for note in runtime_notes(report):
         page.line(note, "  runtime: ")
     page.line(summary(report.comparisons))

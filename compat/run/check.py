@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from ..arguments import advisory_ids
 from ..cells.entries import EntryCells
 from ..cells.entry_finder import EntryFinder, read_settings
 from ..cells.launches import Options
@@ -66,6 +67,7 @@ def check_command(
     vram: str | None = None,
     unified: str | None = None,
     backend: str | None = None,
+    ignore: Sequence[str] = (),
     database: Path | None = None,
     offline: bool = False,
     progress: Progress | None = None,
@@ -94,6 +96,7 @@ def check_command(
         read_config=partial(_read_config, call.environment),
     )
     with Session(database, progress=progress, hub=hub, lock_wait=_MAX_LOCK_WAIT) as session:
+        session.checker.ignore(advisory_ids(ignore))
         predictions = session.history.watch()
         # Mistakes in ggufcheck's own options stop the command, so these two may raise.
         own = runtime or shutil.which(call.program) or "latest"

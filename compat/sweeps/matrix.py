@@ -1,7 +1,7 @@
 """`sweep`: the cells of a plan, with its paths, runtimes and flags resolved and its exclusions applied."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
@@ -213,6 +213,7 @@ def sweep(
     *,
     unified: str | None = None,
     backend: str | None = None,
+    ignore: str | Iterable[str] = (),
     database: PathArgument | None = None,
     offline: bool = False,
     exact: bool = True,
@@ -230,6 +231,7 @@ def sweep(
     with Session(
         arguments.database_path(database), offline=offline, exact=exact, progress=progress
     ) as session:
+        session.checker.ignore(arguments.advisory_ids(ignore))
         try:
             parsed = read_plan(path).with_machine(unified=unified, backend=backend)
             parsed = parsed._replace(runtimes=parsed.runtimes or ["latest"])

@@ -57,7 +57,7 @@ class Timeline(Memo):
 
     All builds up to `history_end` were analysed, and after it only the `snapshots`, which ascend. For a
     llama.cpp-based runtime a "build" is a release's position, and `label` and `noun` say what to call it.
-    `date` is that of the build `history_end`.
+    `date` is that of the build `history_end`. `pins` are the llama.cpp builds that the releases bundle.
     """
 
     def __init__(
@@ -68,7 +68,9 @@ class Timeline(Memo):
         label: Callable[[int], str] = "b{}".format,
         noun: str = "upstream build",
         date: str | None = None,
+        pins: Sequence[int] = (),
     ) -> None:
+        self.pins = pins
         self.label = label
         self.noun = noun
         self.date = date

@@ -67,6 +67,7 @@ class Downstream:
             label=self.label,
             noun=f"release of {self.name}",
             date=self.date,
+            pins=[release["build"] for release in self.releases],
         )
 
     @property

@@ -9,9 +9,9 @@ from ..errors import InputError
 from ..header.facts import TensorType
 from ..util.files import read_knowledge
 from ..util.formatting import closest_match, quote
+from .advisories import Advisories
 from .capabilities import BuildRange, Capabilities, Changes, Runtime, Timeline
 from .directory import BUILDS, BuildsInfo, DataDirectory
-from .known_issue import KnownIssue
 
 NamesByKind = dict[str, list[str]]
 """For example {"architecture": ["llama", "qwen3"]}."""
@@ -186,9 +186,9 @@ class SupportTable:
         return {name: build["build"] for build in reversed(self.reported) for name in build.get("runs", ())}
 
     @cached_property
-    def known_issues(self) -> list[KnownIssue]:
+    def advisories(self) -> Advisories:
         """Reported faults of runtimes, which mining cannot find."""
-        return [KnownIssue.from_json(entry) for entry in read_knowledge("known_issues.json")]
+        return Advisories.read()
 
     @property
     def flags(self) -> Collection[str]:

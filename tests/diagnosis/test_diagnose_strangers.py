@@ -77,8 +77,8 @@ def test_no_written_pattern_is_slow():
         patterns.update(patterns_in(vars(import_module(module.name))))
     for symptom in all_symptoms():
         patterns |= {symptom.context, symptom.unless}
-    for issue in current_table().known_issues:
-        patterns.update(issue.in_logs)
+    for advisory in current_table().advisories:
+        patterns.update(advisory.in_logs)
     assert len(patterns) > 150
     assert [pattern for pattern in filter(None, patterns) if is_slow(pattern)] == []
 

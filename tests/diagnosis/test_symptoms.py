@@ -11,6 +11,7 @@ import pytest
 import ggufcheck
 from ggufcheck.diagnosis import symptoms
 from ggufcheck.diagnosis.programs import worded
+from ggufcheck.rules.engine.advisories import finding_of
 from ggufcheck.rules.explanations import EXPLANATIONS
 from ggufcheck.table import apps
 from ggufcheck.table.current import current_table, downstream
@@ -59,9 +60,9 @@ def test_no_flag_hides_in_the_text_of_a_fix():
     steps = {step for symptom in [*LISTED, *symptoms.fatal(current_table().timeline)] for step in symptom.fix}
     assert [step for step in steps if names_a_flag(step.say) and not step.only_llama_cpp] == []
     assert [step for step in steps if step.say.count("{}") != len(step.flags)] == []
-    for issue in current_table().known_issues:
-        if issue.in_logs and issue.runtime == "llama.cpp":
-            assert not names_a_flag(issue.fix_without_flags or issue.fix or ""), issue.id
+    for advisory in current_table().advisories:
+        if advisory.runtime == "llama.cpp":
+            assert not names_a_flag(finding_of(advisory, takes_flags=False).fix or ""), advisory.id
 
 
 @pytest.mark.parametrize(

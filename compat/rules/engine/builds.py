@@ -1,6 +1,6 @@
 """Walks any checks over the builds of a timeline: over all of them, or over those around the user's."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from operator import attrgetter, itemgetter
@@ -34,13 +34,17 @@ class BuildRanges:
         self.timeline = timeline
         self._blocked = sorted(blocked, key=attrgetter("first"))
 
+    def also_blocked(self, more: Sequence[BlockedRange]) -> "BuildRanges":
+        """These ranges, with more builds on which it does not load."""
+        return BuildRanges(self.timeline, [*self._blocked, *more]) if more else self
+
     @cached_property
     def loads_on(self) -> tuple[BuildRange, ...]:
         """The builds known to load it."""
         ranges: list[BuildRange] = []
         first_free = first_build(self.timeline)
         for blocked in self._blocked:
-            if blocked.first > first_free:
+            if self.timeline.bracketing_builds(blocked.first - 1).below >= first_free:
                 ranges.append(self.timeline.clamp_to_known((first_free, blocked.first)))
             if blocked.first_without is None:
                 return tuple(ranges)

@@ -1,14 +1,14 @@
 """Makes a runtime's Result from the rules' findings, the runtime's own trial if any, and advice on a fix."""
 
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ...header.facts import Facts
 from ...results import Finding, Result
+from ...table.advisories import Advisories
 from ...table.capabilities import BuildRange, Timeline, covers
-from ...table.known_issue import KnownIssue
 from ...table.target import ArchitectureList, Target, Trial
 from ...util.formatting import format_build_ranges, format_list, quote
 from ...util.memo import memoize
@@ -17,7 +17,7 @@ from ..doubt import on_later_release
 from ..file.tensor_table import type_ids
 from ..keys import with_repair_commands
 from ..layout.clauses import SHARED_LAYOUT, compile_clauses
-from ..serving.known import known_issues
+from .advisories import ALL_HAVE_BUGS, KNOWN_ISSUE, KnownBugs, advice_on_bug
 from .builds import BuildRanges
 from .launch import RuleResults, ranges_of, results_of
 
@@ -31,6 +31,7 @@ _ALWAYS_UNCHECKED = "The weights themselves: only the header is read."
 _OWN_SERVER = "The chat template and drafting: this runtime handles them itself, not as llama-server does."
 _OWN_FLAGS = "Whether this runtime has these flags: they are read as llama-server's."
 _ASSUMED = "The tokens and merges: with --no-exact they are assumed to be those of another file in the repo."
+_NO_ADVISORIES = Advisories()
 _FAILS_ON_ANY_RUNTIME = ("truncated-file", "missing-shard", "not-a-model")
 
 
@@ -43,16 +44,19 @@ class Adviser(NamedTuple):
     """The runtime's own, if it counts releases and not llama.cpp's builds."""
     reported: Mapping[str, int]
     """For a name such as an architecture, an upstream build that users report to run it."""
+    bugs: KnownBugs
 
     def fix(self, finding: Finding) -> str | None:
         """The text of a finding's fix."""
         target = self.target
+        if finding.code == KNOWN_ISSUE:
+            return advice_on_bug(finding, self._update_from_bug(finding))
         if target.builds and self.releases:
             release, _ = target.builds
             return self._fix_on_release(finding, release, self.releases)
         build = target.runtime.build
         loads_on = self.upstream.loads_on
-        fix = _advise(finding, build or self.upstream.timeline.newest, self.upstream)
+        fix = _advise(finding, build or self.upstream.timeline.newest, self.upstream, self.bugs)
         if not finding.blocks or not loads_on:
             return fix
 
@@ -66,9 +70,17 @@ class Adviser(NamedTuple):
             return f"{fix} (b{reported} is reported to run it too, but was not analysed.)"
         return fix
 
+    def _update_from_bug(self, finding: Finding) -> str | None:
+        ranges, build = self.upstream, self.target.runtime.build or 0
+        if self.target.builds:
+            ranges, (_, build) = self.releases or ranges, self.target.builds
+        if not ranges.loads_on:  # nothing tells which builds load it
+            ranges = BuildRanges(ranges.timeline, [])
+        return self.bugs.update(ranges, finding, build)
+
     def _fix_on_release(self, finding: Finding, release: int, releases: BuildRanges) -> str | None:
         """Advise a later release of the same runtime if one helps, and otherwise llama.cpp itself."""
-        fix = _advise(finding, release, releases)
+        fix = _advise(finding, release, releases, self.bugs)
         on_upstream = self.upstream.loads_on
         if not finding.blocks or not on_upstream or finding.blame in ("file", "launch"):
             return fix
@@ -81,11 +93,11 @@ class Adviser(NamedTuple):
         return f"{fix} llama.cpp loads the file as it is, on {format_build_ranges(on_upstream)}."
 
 
-def _advise(finding: Finding, build: int, ranges: BuildRanges) -> str | None:
+def _advise(finding: Finding, build: int, ranges: BuildRanges, bugs: KnownBugs) -> str | None:
     """Advise the finding's flags first, and then another build or file."""
     advice = finding.fix
     if finding.blocks and finding.blame not in ("fork", "launch"):
-        advice = _advise_build(finding, build, ranges)
+        advice = _advise_build(finding, build, ranges, bugs)
     if not finding.flags:
         return advice
     flags = f"`{shlex.join(finding.flags)}`"
@@ -98,7 +110,7 @@ def _advise(finding: Finding, build: int, ranges: BuildRanges) -> str | None:
     return f"Run with {flags}. {advice}"
 
 
-def _advise_build(finding: Finding, build: int, ranges: BuildRanges) -> str | None:
+def _advise_build(finding: Finding, build: int, ranges: BuildRanges, bugs: KnownBugs) -> str | None:
     loads_on = ranges.loads_on
     label = ranges.timeline.label
     later = [(first, without) for first, without in loads_on if first > build]
@@ -108,7 +120,8 @@ def _advise_build(finding: Finding, build: int, ranges: BuildRanges) -> str | No
             return finding.fix
         return _sentences(finding.fix, f"It does load on {format_build_ranges(later or earlier, label)}.")
     if later:
-        return f"Update to {_update_target(later, label)}. The file is fine: no new download is needed."
+        update = bugs.update(ranges, finding, build) or ALL_HAVE_BUGS
+        return f"{update} The file is fine: no new download is needed."
     # Older builds do not run such a chat template either: they ignore it.
     if earlier and finding.code != "chat-template":
         return _advise_older_build(finding, earlier[-1], label)
@@ -119,13 +132,6 @@ def _advise_build(finding: Finding, build: int, ranges: BuildRanges) -> str | No
             f"{name} fixes this, but no build loads the file as it is: see `--runtime {name}` for the rest."
         )
     return finding.fix
-
-
-def _update_target(later: Sequence[BuildRange], label: Label) -> str:
-    (first, first_without), *_ = later
-    if first_without is None:
-        return f"{label(first)} or later"
-    return f"a build that loads it: {format_build_ranges(later, label)}"
 
 
 def _advise_older_build(finding: Finding, newest_range: BuildRange, label: Label) -> str:
@@ -159,7 +165,7 @@ class Evaluator:
     """Checks one model and launch on any number of runtimes.
 
     `upstream` is llama.cpp's timeline. `reported` gives, for a name such as an architecture, an upstream
-    build that users report to run it. `issues` are the runtimes' known faults.
+    build that users report to run it. `ignored` are the ids of the advisories to leave out.
     """
 
     def __init__(
@@ -167,16 +173,18 @@ class Evaluator:
         context: RuleContext,
         upstream: Timeline,
         reported: Mapping[str, int],
-        issues: Sequence[KnownIssue] = (),
+        advisories: Advisories = _NO_ADVISORIES,
+        ignored: Collection[str] = (),
     ) -> None:
         self._context = context
         self._upstream = upstream
         self._reported = reported
-        self._issues = issues
+        self._advisories = advisories
+        self._ignored = ignored
 
     def spans(self) -> tuple[tuple[BuildRange, ...], tuple[BuildRange, ...]]:
         """The upstream builds on which it loads, and those on which it fails."""
-        ranges = ranges_of(self._context, self._upstream)
+        ranges = KnownBugs(self._context, self._advisories).ranges(ranges_of(self._context, self._upstream))
         return ranges.loads_on, ranges.fails_on
 
     def result(self, target: Target) -> Result:
@@ -197,19 +205,23 @@ class Evaluator:
         if backend is None or (backend == launch.backend and is_usual):
             return self
         context = self._context.with_launch(launch._replace(backend=backend, backend_is_usual=is_usual))
-        return Evaluator(context, self._upstream, self._reported, self._issues)
+        return Evaluator(context, self._upstream, self._reported, self._advisories, self._ignored)
 
     def _result(self, target: Target) -> Result:
         # The walk comes first, to use the time in which the template is rendered.
         upstream = ranges_of(self._context, self._upstream)
+        upstream = KnownBugs(self._context, self._advisories, ignored=self._ignored).ranges(upstream)
         context = self._context_for(target)
         results = self._results(target, context)
+        bugs = KnownBugs(context, self._advisories, target.runtime.name, self._ignored)
 
         releases = loads_on_releases = None
         if target.timeline and target.timeline.noun != self._upstream.noun:
             releases = ranges_of(context, target.timeline)
+            if target.timeline.pins:
+                releases = bugs.ranges(releases)
             loads_on_releases = format_build_ranges(releases.loads_on, target.timeline.label)
-        adviser = Adviser(target, upstream, releases, self._reported)
+        adviser = Adviser(target, upstream, releases, self._reported, bugs)
         findings = []
         for finding in self._findings(target, context, results):
             repairable = with_repair_commands(finding, context.facts)
@@ -245,8 +257,8 @@ class Evaluator:
         if target.is_behind and any(finding.effect == "fails" for finding in findings):
             findings = self._on_later_release(findings, target.timeline or self._upstream)
         if not any(finding.effect == "fails" for finding in findings):
-            slots = results.memory.slots if results.memory else context.launch.slots or 1
-            findings += known_issues(context, target.runtime, self._issues, slots)
+            bugs = KnownBugs(context, self._advisories, target.runtime.name, self._ignored)
+            findings += bugs.findings(target, self._upstream)
         return [finding.worded() for finding in findings]
 
     def _on_later_release(self, findings: list[Finding], releases: Timeline) -> list[Finding]:
