@@ -124,6 +124,12 @@ class Repository:
         """The date of a commit, by default the main branch's newest, as YYYY-MM-DD."""
         return self.git("log", "-1", "--format=%cs", revision or self.main_branch(), "--").strip()
 
+    def dates(self, commits: list[Commit]) -> list[tuple[int, str]]:
+        """The build and the date of each of the main branch's commits."""
+        log = self.git("log", "--first-parent", "--format=%H %cs", commits[-1].id, "--")
+        date_by_id = dict(line.split() for line in log.splitlines())
+        return [(commit.build, date_by_id[commit.id]) for commit in commits]
+
     def main_branch(self) -> str:
         """The name of the branch whose history counts."""
         branches = self.git("for-each-ref", "--format=%(refname:short)", "refs/heads", "refs/remotes").split()

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..table.directory import BuildsInfo, DataDirectory
+from ..table.builds import dates_of, runs_of_days
+from ..table.directory import DATES, BuildsInfo, DataDirectory
 from ..table.kinds import UNMINED
 from ..table.upstream import SupportTable
 from ..util.concurrency import Progress
@@ -75,11 +76,15 @@ def update(
         snapshots=later_builds,
         releases=repository.releases(commits),
     )
+    dates = runs_of_days(repository.dates(commits))
     if base:
+        dates += [(build, date) for build, date in dates_of(base) if build > newest.build]
         builds["releases"] = base.builds["releases"] | builds["releases"]
         if newest.build <= base.timeline.history_end:
             builds["history_date"] = base.builds["history_date"]
-    write_table(output, recorder.history, builds, {"commits.json": _commit_ids(base, new_commits)})
+    write_table(
+        output, recorder.history, builds, {"commits.json": _commit_ids(base, new_commits), DATES: dates}
+    )
     return SupportTable(DataDirectory(output))
 
 

@@ -7,11 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..table.directory import BUILDS, BuildsInfo, write_folder
-from ..table.profiles import PROFILE_FILE
+from ..table.profiles import HAND_KEPT_FILES
 from .git import update_error
 from .miner import History
-
-_HANDWRITTEN_FILES = {"reported.json", PROFILE_FILE}
 
 
 def check_output(output: Path) -> None:
@@ -20,7 +18,7 @@ def check_output(output: Path) -> None:
         return
     if output.is_dir():
         names = {file.name for file in output.iterdir()}
-        if BUILDS in names or names <= _HANDWRITTEN_FILES:
+        if BUILDS in names or names <= HAND_KEPT_FILES:
             return
     raise update_error(f"{output} holds something other than a support table.", "Name a new or empty folder.")
 
@@ -32,7 +30,7 @@ def write_table(
     try:
         with replacing_folder(output) as folder:
             write_folder(folder, history, builds, extra_files)
-            for name in _HANDWRITTEN_FILES:
+            for name in HAND_KEPT_FILES:
                 if (output / name).exists():
                     shutil.copy(output / name, folder)
     except OSError as error:

@@ -124,6 +124,14 @@ class _Updater:
         repository = self.open_upstream()
         return extent(update(base, repository, self.snapshots, output, self.progress, wrong_verdicts))
 
+    def _open_upstream_too(self) -> "Repository":
+        """llama.cpp's repository, for a runtime that patches or copies it."""
+        try:
+            return self.open_upstream()
+        except InputError as error:
+            message = f"Its new releases need llama.cpp's sources too. {error.message}"
+            raise InputError(error.code, message, "Name a clone as well: llama.cpp=FOLDER.") from error
+
     def _update_downstream(self, name: str, source: str | None) -> Extent:
         from ..mining import update_downstream
 
@@ -131,7 +139,7 @@ class _Updater:
         base = None
         if not self.rebuild:
             base = load_downstream(name, self.folder, table)
-        repositories = partial(_open, source or profile_of(name).source), self.open_upstream
+        repositories = partial(_open, source or profile_of(name).source), self._open_upstream_too
         update_downstream(name, base, table, repositories, self.folder / name, self.progress)
         return DownstreamExtent(name=name, releases=load_downstream(name, self.folder, table).releases)
 

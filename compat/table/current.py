@@ -1,4 +1,4 @@
-"""The support tables in force: the shipped ones, or the user's updates."""
+"""The support tables in force: the shipped ones, with what the user has fetched and mined."""
 
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
@@ -8,9 +8,10 @@ from typing import NamedTuple, TypedDict, TypeVar
 
 from ..util import files
 from . import queries
-from .cache_version import updated_tables_hash
+from .cache_version import newer_data, updated_tables_hash
 from .directory import FORMAT, DataDirectory
 from .downstream import Downstream
+from .fetched import FetchedTable, fetched_table
 from .profiles import downstream_names
 from .upstream import UPSTREAM, SupportTable
 
@@ -22,11 +23,11 @@ def current_table() -> SupportTable:
     """llama.cpp's support table. It is loaded again only if an update has changed a table."""
     contents = updated_tables_hash()
     folder = files.updated_tables() if contents else None
-    return _load_table(folder, contents)
+    return _load_table(folder, contents, fetched_table())
 
 
 @lru_cache(maxsize=1)
-def _load_table(folder: Path | None, contents: str) -> SupportTable:
+def _load_table(folder: Path | None, contents: str, fetched: FetchedTable | None) -> SupportTable:
     return load_table(folder)
 
 
@@ -37,17 +38,31 @@ def downstream(name: str, table: SupportTable) -> Downstream:
 
 
 def load_table(updated: Path | None) -> SupportTable:
-    """llama.cpp's table, with all that the shipped one and the one under `updated` cover."""
-    shipped = DataDirectory.shipped(UPSTREAM)
+    """llama.cpp's table, with all that the shipped one, the fetched one and that under `updated` cover."""
+    shipped = _with_fetched_builds(UPSTREAM, SupportTable)
     if not updated:
         return SupportTable(shipped)
     return _fullest(DataDirectory(updated / UPSTREAM), shipped, SupportTable)
 
 
 def load_downstream(name: str, updated: Path, upstream: SupportTable) -> Downstream:
-    """A downstream's table, with all that the shipped one and the one under `updated` cover."""
+    """A downstream's table, with all that the shipped one, the fetched one and that under `updated` cover."""
     read = partial(Downstream, name, upstream=upstream)
-    return _fullest(DataDirectory(updated / name), DataDirectory.shipped(name), read)
+    return _fullest(DataDirectory(updated / name), _with_fetched_builds(name, read), read)
+
+
+def _with_fetched_builds(name: str, read: Callable[[DataDirectory], _Table]) -> DataDirectory:
+    """A runtime's shipped folder. A fetched table that may be older adds only the builds that it lacks."""
+    shipped = DataDirectory.shipped(name)
+    fetched = fetched_table()
+    if not fetched or newer_data():
+        return shipped
+    folder = DataDirectory(fetched.folder / name)
+    if not folder.format or read(shipped).covers(read(folder)):
+        return shipped
+    migration = import_module("ggufcheck.migrations.tables")
+    joined: DataDirectory = migration.migrated(folder, shipped, read, always_join=True)
+    return joined
 
 
 def _fullest(own: DataDirectory, shipped: DataDirectory, read: Callable[[DataDirectory], _Table]) -> _Table:

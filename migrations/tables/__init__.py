@@ -38,6 +38,9 @@ class _InMemory(DataDirectory):
     def files(self) -> list[str]:
         return list(self._contents)
 
+    def content(self, name: str) -> bytes:
+        return self._contents[name]
+
     def json(self, name: str) -> Any:
         if name not in self._contents:
             raise self.damaged(name, FileNotFoundError("there is no such file"))
@@ -45,11 +48,19 @@ class _InMemory(DataDirectory):
 
 
 def migrated(
-    own: DataDirectory, shipped: DataDirectory, read: Callable[[DataDirectory], Table]
+    own: DataDirectory,
+    shipped: DataDirectory,
+    read: Callable[[DataDirectory], Table],
+    *,
+    always_join: bool = False,
 ) -> DataDirectory:
-    """The user's table as it is needed, migrated now unless it has been. `read` makes a table of a folder."""
+    """The user's table as it is needed, migrated now unless it has been. `read` makes a table of a folder.
+
+    With `always_join`, the shipped facts hold on the shipped builds even if the user's table has them all.
+    """
     inputs = hash_of_folders({"own": own.path, "shipped": shipped.path, "migration": Path(__file__).parent})
-    targets = [place / own.path.name / inputs for place in _places()]
+    name = f"{own.path.name}-joined" if always_join else own.path.name
+    targets = [place / name / inputs for place in _places()]
     for target in targets:
         with suppress(OSError):
             if target.is_dir():
@@ -57,11 +68,11 @@ def migrated(
     try:
         for target in targets:
             with suppress(OSError):
-                _migrate(own, shipped, read, target)
+                _migrate(own, shipped, read, target, always_join)
                 return DataDirectory(target)
         with tempfile.TemporaryDirectory() as work:
             target = Path(work, inputs)
-            _migrate(own, shipped, read, target)
+            _migrate(own, shipped, read, target, always_join)
             return _InMemory(own.path, DataDirectory(target))
     except InputError as error:  # its fix may name a folder that was only a step on the way
         raise InputError(error.code, error.message, own.fix) from error
@@ -77,7 +88,11 @@ def _places() -> list[Path]:
 
 
 def _migrate(
-    own: DataDirectory, shipped: DataDirectory, read: Callable[[DataDirectory], Table], target: Path
+    own: DataDirectory,
+    shipped: DataDirectory,
+    read: Callable[[DataDirectory], Table],
+    target: Path,
+    always_join: bool,
 ) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent, ignore_cleanup_errors=True) as work:
@@ -87,7 +102,7 @@ def _migrate(
         for kind in own_table.folder.kinds():  # so that damage is reported of the user's own folder
             own_table.folder.load(kind)
         shipped_table = read(shipped)
-        if own.format < FIRST_COMPLETE_FORMAT or not own_table.covers(shipped_table):
+        if always_join or own.format < FIRST_COMPLETE_FORMAT or not own_table.covers(shipped_table):
             result = Path(work, "joined")
             join(own_table, shipped_table, result)
         _flush(result)

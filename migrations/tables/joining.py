@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ggufcheck.table.capabilities import Changes, covers, value_at
-from ggufcheck.table.directory import BuildsInfo, DataDirectory, write_folder
+from ggufcheck.table.directory import DATES, BuildsInfo, DataDirectory, write_folder
 from ggufcheck.table.downstream import Downstream, version_key
 from ggufcheck.table.kinds import UNMINED, family_of, labels_of
 from ggufcheck.table.upstream import SupportTable
@@ -90,7 +90,11 @@ def _plan_for_builds(own: SupportTable, shipped: SupportTable) -> _Plan:
         snapshots=snapshots,
         releases=own.builds["releases"] | shipped.builds["releases"],
     )
-    return _Plan(origins=origins, builds=builds, extra_files={"commits.json": longer.commits})
+    extra_files: dict[str, Sequence[object]] = {"commits.json": longer.commits}
+    for table in (shorter, longer):
+        if table.folder.has(DATES):
+            extra_files[DATES] = table.folder.json(DATES)
+    return _Plan(origins=origins, builds=builds, extra_files=extra_files)
 
 
 def _plan_for_releases(own: Downstream, shipped: Downstream) -> _Plan:

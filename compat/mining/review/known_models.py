@@ -16,7 +16,7 @@ from .reviewer import WrongVerdict
 
 Shapes = dict[str, tuple[int, ...]]
 
-_ARCHITECTURE = "llama"
+ARCHITECTURE = "llama"
 _WIDTH = 64
 _FEED_FORWARD = 128
 _F32_ID = 0
@@ -35,7 +35,7 @@ class KnownModel(NamedTuple):
 
 def wrong_verdicts(timeline: Timeline) -> list[WrongVerdict]:
     """Check the known models on a timeline of one build. The verdict "unknown" is never wrong."""
-    if _ARCHITECTURE not in timeline.history("architecture"):
+    if ARCHITECTURE not in timeline.history("architecture"):
         return []
     runtime = Runtime(name="", version="", build=None, commit=None)
     target = Target(runtime=runtime, timeline=timeline, builds=(1, 1), evidence="source")
@@ -77,13 +77,13 @@ def known_models() -> Iterator[KnownModel]:
 
 def _metadata() -> dict[str, Value]:
     return {
-        "general.architecture": Value("str", _ARCHITECTURE),
-        f"{_ARCHITECTURE}.block_count": Value("u32", 1),
-        f"{_ARCHITECTURE}.context_length": Value("u32", 512),
-        f"{_ARCHITECTURE}.embedding_length": Value("u32", _WIDTH),
-        f"{_ARCHITECTURE}.feed_forward_length": Value("u32", _FEED_FORWARD),
-        f"{_ARCHITECTURE}.attention.head_count": Value("u32", 1),
-        f"{_ARCHITECTURE}.attention.layer_norm_rms_epsilon": Value("f32", 1e-5),
+        "general.architecture": Value("str", ARCHITECTURE),
+        f"{ARCHITECTURE}.block_count": Value("u32", 1),
+        f"{ARCHITECTURE}.context_length": Value("u32", 512),
+        f"{ARCHITECTURE}.embedding_length": Value("u32", _WIDTH),
+        f"{ARCHITECTURE}.feed_forward_length": Value("u32", _FEED_FORWARD),
+        f"{ARCHITECTURE}.attention.head_count": Value("u32", 1),
+        f"{ARCHITECTURE}.attention.layer_norm_rms_epsilon": Value("f32", 1e-5),
         "tokenizer.ggml.model": Value("str", "llama"),
         "tokenizer.ggml.tokens": _strings(_TOKENS),
     }

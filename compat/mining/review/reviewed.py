@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...table.directory import DataDirectory
+from ...util.files import shipped_data
 from ..git import Repository
 from ..tree import Tree
 from .loading_path import fingerprints
@@ -35,7 +36,7 @@ def accept(build: int, folders: list[Path]) -> None:
         for tree in _trees(folder, build):
             refusals |= fingerprints(tree)
     document = {"build": max(build, reviewed().build), "refusals": sorted(refusals)}
-    file = DataDirectory.shipped("").path / _FILE
+    file = shipped_data() / _FILE
     file.write_text(json.dumps(document, indent=0) + "\n", "utf-8", newline="\n")
 
 
