@@ -1,3 +1,6 @@
+# Keeps the shipped data/ up to date. The pull request needs a setting that is off by default:
+# Settings > Actions > General > "Allow GitHub Actions to create and approve pull requests".
+# publish-table.yml keeps this schedule from ending after 60 days without activity.
 name: Update the runtime table
 
 on:
@@ -13,8 +16,8 @@ jobs:
   update:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: make setup

@@ -13,6 +13,7 @@ from ggufcheck.mining.downstreams import readers
 from ggufcheck.mining.downstreams.base import MinedRelease
 from ggufcheck.mining.downstreams.update import differences_from_upstream
 from ggufcheck.runtimes import update as runtimes_update
+from ggufcheck.table.builds import date_of
 from ggufcheck.table.current import load_downstream, load_table
 from ggufcheck.table.directory import DataDirectory
 from ggufcheck.table.downstream import ABSENT
@@ -247,3 +248,18 @@ def test_an_update_of_the_shipped_data_keeps_the_files_that_are_kept_by_hand(ups
     (folder / "llama.cpp/profile.json").write_text("{}")
     assert not runtimes_update.update_table({"llama.cpp": str(tmp_path / "upstream")}, output=folder).errors
     assert {"profile.json", "reported.json"} <= {file.name for file in (folder / "llama.cpp").iterdir()}
+
+
+def test_a_fork_says_that_it_needs_the_sources_of_llama_cpp_too(upstream, tmp_path, run):
+    commit(tmp_path / "own", FORKED)
+    done = run("runtimes", "update", f"ik_llama.cpp={tmp_path / 'own'}", f"llama.cpp={tmp_path / 'absent'}")
+    assert "need llama.cpp's sources too" in done.stderr
+
+
+def test_a_mined_build_has_the_date_of_its_commit(upstream, tmp_path, monkeypatch):
+    commit(tmp_path / "upstream", FORKED)
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2031-02-03T04:05:06Z")
+    git(tmp_path / "upstream", "commit", "--amend", "--no-edit")
+    assert not runtimes_update.update_table({"llama.cpp": str(tmp_path / "upstream")}).errors
+    table = load_table(paths.updated_tables())
+    assert date_of(2, table) != date_of(3, table) == "2031-02-03"
