@@ -14,6 +14,7 @@ from ..rules.file.names import USE_FORK_OR_UPDATE
 from ..rules.keys import RECONVERT
 from ..rules.ollama.failures import CONVERT_AGAIN
 from ..table.backends import BACKEND_TITLES
+from ..table.builds import with_date
 from ..table.capabilities import BuildRange, Capabilities, Timeline
 from ..util.formatting import format_build_ranges
 from .logged_run import LoggedRun
@@ -137,7 +138,8 @@ def _advise_build(ranges: tuple[BuildRange, ...], build: LoggedBuild) -> str:
     if first_without is not None:
         return f"Support was removed: go back to {builds}, or get a newer conversion."
     if build.number is None or build.number < first:
-        return f"Update to {timeline.label(first)} or later. The file is fine: no new download is needed."
+        fix = f"Update to {timeline.label(first)} or later. The file is fine: no new download is needed."
+        return with_date(fix, first, timeline)
     return f"It is supported in {builds}, so check which runtime actually runs."
 
 
@@ -199,7 +201,9 @@ def without_kernel(sighting: Sighting, facts: Facts, run: LoggedRun, upstream: T
     for name in [backend] if backend else BACKEND_TITLES:
         fixed_in = _end_of_aborts(name, type_name, facts, upstream)
         if fixed_in:
-            update = f"Update to llama.cpp {upstream.label(fixed_in)} or later."
+            update = with_date(
+                f"Update to llama.cpp {upstream.label(fixed_in)} or later.", fixed_in, upstream
+            )
             return finding._replace(fix=f"{update} Or: {finding.fix}")
     return finding
 

@@ -10,6 +10,7 @@ from ..launch.settings import flags_by_name
 from ..memory.amounts import PARTS, Memory
 from ..results import Comparison, Finding, Report, Result
 from ..table.capabilities import Runtime
+from ..table.fetched import describe_table
 from .causes import best_ref, model_args
 
 SCHEMA = 1
@@ -119,6 +120,7 @@ def _rest(report: Report) -> dict[str, Any]:
         "errors": [error(item) for item in report.errors],
         "warnings": report.warnings,
         "bytes_read": report.bytes_read,
+        "table": describe_table(),
     }
 
 

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from .. import __version__
 from ..util import files
+from .fetched import fetched_table
 
 _PACKAGE = "ggufcheck"
 _LEFT_OUT = ("__pycache__", "mining")  # the miner's work shows in the tables
@@ -41,7 +42,21 @@ class _Stamp(NamedTuple):
 
 def cache_version() -> str:
     """The version under which results are stored now."""
-    return _hash_of_lines([_installed_hash(), updated_tables_hash()])
+    return _hash_of_lines([installed_hash(), updated_tables_hash(), *_fetched_table_names()])
+
+
+def _fetched_table_names() -> list[str]:
+    """What tells the fetched table from any other. Its files never change, so they need not be read."""
+    table = fetched_table()
+    return [table.receipt.sha256 + table.receipt.replaces] if table else []
+
+
+def newer_data() -> Path | None:
+    """The fetched table's folder, if it was found newer than the data of this very installation."""
+    table = fetched_table()
+    if table and table.receipt.replaces == installed_hash():
+        return table.folder
+    return None
 
 
 def updated_tables_hash() -> str:
@@ -62,7 +77,7 @@ def hash_of_folders(folders: Mapping[str, Path]) -> str:
 
 
 @cache
-def _installed_hash() -> str:
+def installed_hash() -> str:
     """The hash of the code, the shipped tables, and Jinja's version, which decides whether a template parses.
 
     Our own version would not do: an install from git changes the files and keeps the number.

@@ -15,13 +15,14 @@ from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 from urllib.parse import quote
 
 from ..errors import InputError
-from ..util.files import data_folder
+from ..util.files import data_folder, fetched_tables
 from .capabilities import BuildRange, Changes, Timeline
 
 FORMAT = 3
 """Raised whenever the miner records more or differently. Each raise takes a step in migrations/tables/."""
 
 BUILDS = "builds.json"
+DATES = "dates.json"
 _SUPPORT = "support.json"
 _Boundary = int | list[int]
 
@@ -65,7 +66,7 @@ class DataDirectory:
 
     @classmethod
     def shipped(cls, name: str) -> "DataDirectory":
-        """A runtime's folder in the data that is installed with ggufcheck."""
+        """A runtime's folder in the shipped data, or in the fetched table that replaces it."""
         return cls(data_folder() / name)
 
     @cached_property
@@ -112,6 +113,10 @@ class DataDirectory:
         except (OSError, ValueError) as error:
             raise self.damaged(name, error) from error
 
+    def content(self, name: str) -> bytes:
+        """One file as it is stored."""
+        return (self.path / name).read_bytes()
+
     @cached_property
     def _support(self) -> dict[str, list[Entry]]:
         by_kind = defaultdict(list)
@@ -127,7 +132,8 @@ class DataDirectory:
     @property
     def fix(self) -> str:
         """What to do if it is damaged."""
-        return f"If `runtimes update` made {self.path}, delete it. Otherwise reinstall ggufcheck."
+        made = fetched_tables() if self.path.is_relative_to(fetched_tables()) else self.path
+        return f"If `runtimes update` made {made}, delete it. Otherwise reinstall ggufcheck."
 
 
 def _file_of(kind: str) -> str:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from ..util.files import data_folder, read_knowledge
 
 PROFILE_FILE = "profile.json"
+HAND_KEPT_FILES = frozenset({PROFILE_FILE, "reported.json"})
+"""The files in a runtime's folder that are not mined."""
 
 
 class Profile(NamedTuple):

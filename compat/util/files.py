@@ -26,6 +26,11 @@ def updated_tables() -> Path:
     return _data_folder() / "table"
 
 
+def fetched_tables() -> Path:
+    """The folder in which `runtimes update` keeps the published tables that it has fetched."""
+    return _data_folder() / "fetched-tables"
+
+
 def registry_file() -> Path:
     """The file in which `runtimes add` records names."""
     return _data_folder() / "runtimes.json"
@@ -51,6 +56,15 @@ def _data_folder() -> Path:
 
 
 def data_folder() -> Path:
+    """The data in force: that of a fetched table if it is newer, or else the shipped data."""
+    if not os.path.isdir(fetched_tables()):  # noqa: PTH112 (never raises)
+        return shipped_data()
+    from ..table.cache_version import newer_data
+
+    return newer_data() or shipped_data()
+
+
+def shipped_data() -> Path:
     """The data that is installed with ggufcheck."""
     folder, *_ = import_module("ggufcheck.data").__path__
     return Path(folder)

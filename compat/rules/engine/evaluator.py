@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...header.facts import Facts
 from ...results import Finding, Result
+from ...table.builds import with_date
 from ...table.capabilities import BuildRange, Timeline, covers
 from ...table.known_issue import KnownIssue
 from ...table.target import ArchitectureList, Target, Trial
@@ -108,16 +109,17 @@ def _advise_build(finding: Finding, build: int, ranges: BuildRanges) -> str | No
             return finding.fix
         return _sentences(finding.fix, f"It does load on {format_build_ranges(later or earlier, label)}.")
     if later:
-        return f"Update to {_update_target(later, label)}. The file is fine: no new download is needed."
+        update = f"Update to {_update_target(later, label)}. The file is fine: no new download is needed."
+        (first, _), *_ = later
+        return with_date(update, first, ranges.timeline)
     # Older builds do not run such a chat template either: they ignore it.
     if earlier and finding.code != "chat-template":
         return _advise_older_build(finding, earlier[-1], label)
     fixed_from = ranges.fixed_from(finding, build)
     if fixed_from:
         name = label(fixed_from)
-        return (
-            f"{name} fixes this, but no build loads the file as it is: see `--runtime {name}` for the rest."
-        )
+        fix = f"{name} fixes this, but no build loads the file as it is: see `--runtime {name}` for the rest."
+        return with_date(fix, fixed_from, ranges.timeline)
     return finding.fix
 
 
