@@ -8,6 +8,7 @@ from itertools import groupby
 
 from ...results import Finding
 from ...table.advisories import Advisories, Advisory
+from ...table.builds import with_date
 from ...table.capabilities import BuildRange, Capabilities, Timeline, covers
 from ...table.target import Target
 from ...util.formatting import format_build_ranges
@@ -100,13 +101,15 @@ class KnownBugs:
             return None
         (first, _), (last_first, last_end) = later[0], later[-1]
         if last_end is not None or not covers(ranges.loads_on[-1], first):
-            return f"Update to a build that loads it: {format_build_ranges(later, label)}."
-        if first == last_first:
-            return f"Update to {label(first)} or later."
-        return (
-            f"Update to {label(first)} or later; to avoid every known bug with it, "
-            f"take {label(first)} itself, or {label(last_first)} or later."
-        )
+            advice = f"Update to a build that loads it: {format_build_ranges(later, label)}."
+        elif first == last_first:
+            advice = f"Update to {label(first)} or later."
+        else:
+            advice = (
+                f"Update to {label(first)} or later; to avoid every known bug with it, "
+                f"take {label(first)} itself, or {label(last_first)} or later."
+            )
+        return with_date(advice, first, ranges.timeline)
 
     def _blocked(self, timeline: Timeline, effect: str) -> list[BlockedRange]:
         context = self._context

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ...header.facts import Facts
 from ...results import Finding, Result
 from ...table.advisories import Advisories
+from ...table.builds import with_date
 from ...table.capabilities import BuildRange, Timeline, covers
 from ...table.target import ArchitectureList, Target, Trial
 from ...util.formatting import format_build_ranges, format_list, quote
@@ -128,9 +129,8 @@ def _advise_build(finding: Finding, build: int, ranges: BuildRanges, bugs: Known
     fixed_from = ranges.fixed_from(finding, build)
     if fixed_from:
         name = label(fixed_from)
-        return (
-            f"{name} fixes this, but no build loads the file as it is: see `--runtime {name}` for the rest."
-        )
+        fix = f"{name} fixes this, but no build loads the file as it is: see `--runtime {name}` for the rest."
+        return with_date(fix, fixed_from, ranges.timeline)
     return finding.fix
 
 
