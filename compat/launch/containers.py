@@ -7,13 +7,19 @@ The names are in the runtimes' profiles. llama.cpp's are made by docker.yml and 
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
 from ..table.profiles import all_profiles, upstream_profile
+from .c_values import csv_row
 from .command import Command, FileView, Mount, Package, from_folder, local_path
 
+CARDS_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
+"""The variable that says which cards a container has."""
+
+_CDI_PREFIX = "nvidia.com/gpu="
 _IMAGE = (
     r"(?P<owner>(?:[\w.:-]+/)+)?(?P<repo>[\w.-]+)(?::(?P<tag>\w[\w.-]*))?(?:@(?P<digest>sha256:[0-9a-f]+))?"
 )
@@ -111,9 +117,15 @@ def container_command(
     environment: Mapping[str, str],
     mounts: Iterable[Mount],
     folder: str | None,
+    gpus: Sequence[str] | None = None,
 ) -> Command:
-    """Make a container's command. An `entrypoint` or `folder` of None leaves the image's own."""
+    """Make a container's command. An `entrypoint` or `folder` of None leaves the image's own.
+
+    `gpus` are the numbers or UUIDs of the cards that it is given, or `all`. None if it asks for none.
+    """
     package = image_package(image)
+    if gpus:  # The engine tells NVIDIA's hook in this way.
+        environment = {**environment, CARDS_VARIABLE: "all" if "all" in gpus else ",".join(gpus)}
     if entrypoint is None:
         entrypoint = package.entrypoint
         arguments = arguments or package.default_command
@@ -179,7 +191,32 @@ def started_by(command: Command, read: Callable[[str], str]) -> Command | None:
         environment=variables([*assignments, *options["env"]], command.environment),
         mounts=filter(None, mounts),
         folder=next(reversed(options["workdir"]), None),
+        gpus=[*chain.from_iterable(map(_parse_gpus, options["gpus"])), *named_gpus(options["device"])],
     )
+
+
+def named_gpus(devices: Iterable[str]) -> list[str]:
+    """Return the cards among devices that are named as the Container Device Interface does."""
+    return [device.removeprefix(_CDI_PREFIX) for device in devices if device.startswith(_CDI_PREFIX)]
+
+
+def first_gpus(count: str) -> list[str]:
+    """Return the cards of a request for a number of them, or for all."""
+    if re.fullmatch(r"[1-9][0-9]?", count):
+        return [str(number) for number in range(int(count))]
+    return ["all"]
+
+
+def _parse_gpus(text: str) -> list[str]:
+    """Parse the value of --gpus, such as all, 2, or "device=0,1". It is a row of CSV."""
+    cards = ["all"]
+    for field in csv_row(text):
+        key, _, value = field.rpartition("=")
+        if key == "device":
+            return value.split(",")
+        if key in ("", "count"):
+            cards = first_gpus(value)
+    return cards
 
 
 def _take_options(words: deque[str]) -> defaultdict[str, list[str]]:

@@ -5,12 +5,14 @@ Its commands are split as the library go-shellwords does.
 See "Interpolation" and "env_file" in the Compose specification.
 """
 
+import json
 import os
 import posixpath
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -18,9 +20,22 @@ from typing import NamedTuple
 from ..errors import InputError
 from ..launch import containers
 from ..launch.command import Command, Mount, from_folder
+from ..launch.conditions import Company, Conditions
 from ..util.formatting import quote
 from .base import LaunchFile, PendingEntry, check_length, mistake
-from .yaml_values import Replacement, Value, as_list, as_mapping, as_text, load
+from .refusals import Refusals, RefusedError
+from .yaml_values import (
+    Replacement,
+    Value,
+    as_list,
+    as_mapping,
+    as_text,
+    at,
+    load_all,
+    mapping_at,
+    misfits,
+    texts_in,
+)
 
 _DOLLAR = re.compile(r"\$(?:(?P<escaped>\$)|(?P<bare>[A-Za-z_]\w*)|(?P<brace>\{))", re.ASCII)
 _BRACED = re.compile(r"(?P<name>[A-Za-z_]\w*)(?:(?P<colon>:?)(?P<operator>[-+?])(?P<word>.*))?", re.DOTALL)
@@ -41,6 +56,9 @@ _OPERATORS = tuple(";&|<>")
 _WORD_ESCAPES = {"n": "\n", "t": "\t"}
 
 _DEFAULT_STEMS = ("compose", "docker-compose")
+_DEFAULT_FILES = [f"{stem}{suffix}" for stem in _DEFAULT_STEMS for suffix in (".yaml", ".yml")]
+_OVERRIDE_FILES = [f"{stem}.override{suffix}" for stem in _DEFAULT_STEMS for suffix in (".yml", ".yaml")]
+_TO_MERGE = "If it amends another file, name both in COMPOSE_FILE, as in COMPOSE_FILE=compose.yaml:gpu.yaml."
 _MAX_FILES = 50
 _MAX_EXTENSIONS = 20
 # The top-level sections whose items are mounted as files, and the folder in which they appear.
@@ -76,18 +94,20 @@ def _closing_brace(text: str, start: int) -> int:
         depth += {"{": 1, "}": -1}.get(text[index], 0)
         if depth == 0:
             return index
-    raise mistake("A `${` is not closed.", "Write `$$` for a dollar sign.")
+    raise RefusedError("A `${` is not closed.", "Write `$$` for a dollar sign.")
 
 
 def _braced_value(file: LaunchFile, content: str, variables: Mapping[str, str], depth: int) -> str:
     match = _BRACED.fullmatch(content)
     if not match:
-        raise mistake("A `${...}` is not of a form that Compose knows.", "Write `$$` for a dollar sign.")
+        raise RefusedError("A `${...}` is not of a form that Compose knows.", "Write `$$` for a dollar sign.")
     name = match["name"]
     value = file.value(name, variables)
     is_set = bool(value) if match["colon"] else name in variables
     if match["operator"] == "?" and not is_set:
-        raise mistake(f"The variable {name} is required, and has no value.", "Set it, or put it in .env.")
+        raise RefusedError(
+            f"The variable {name} is required, and has no value.", "Set it, or put it in .env."
+        )
     if (match["operator"], is_set) in (("-", False), ("+", True)):
         return interpolate(file, match["word"], variables, depth + 1)
     return value
@@ -105,6 +125,9 @@ def read_env_file(file: LaunchFile, path: str, outer: Mapping[str, str]) -> dict
         elif definition["double"] is not None:
             defined[name] = interpolate(file, re.sub(r"\\.", _unescape, definition["double"]), variables)
         elif definition["bare"] is not None:
+            if definition["bare"].startswith(("'", '"')):
+                message = f"The value of {name} in {Path(path).name} has a quote that is not closed."
+                raise RefusedError(message, "Close it.", "unterminated quoted value")
             value, _, _ = definition["bare"].partition(" #")
             defined[name] = interpolate(file, value.strip(), variables)
         elif name in outer:
@@ -127,7 +150,7 @@ def split_command(text: str) -> list[str]:
             break
         if following.strip():
             message = "The command has a quote that is not closed, or a parenthesis outside quotes."
-            raise mistake(message, "Quote that word, or write the command as a list.")
+            raise RefusedError(message, "Quote that word, or write the command as a list.")
     return words
 
 
@@ -144,7 +167,7 @@ def _unescape_in_word(escape: re.Match[str]) -> str:
 class _File(NamedTuple):
     """One Compose file of a project."""
 
-    body: Mapping[str, Value]
+    body: dict[str, Value]
     folder: Path
     """Where its relative paths start."""
     variables: Mapping[str, str]
@@ -176,58 +199,150 @@ class _Service:
     volumes: list[Mount] = field(default_factory=list)
     configs: list[Mount] = field(default_factory=list)
     secrets: list[Mount] = field(default_factory=list)
+    named_volumes: list[str] = field(default_factory=list, init=False)
+    """The names among the sources of `volumes`."""
+    volumes_from: list[str] = field(default_factory=list)
+    profiles: list[str] = field(default_factory=list)
+    depends_on: dict[str, Value] = field(default_factory=dict)
+    networks: dict[str, Value] = field(default_factory=dict)
+    build: dict[str, Value] = field(default_factory=dict)
+    """In the long form, with its variables expanded, and with an absolute context."""
+    provider: Value = None
+    # These three ask for cards.
+    gpus: list[str] = field(default_factory=list)
+    devices: list[str] = field(default_factory=list)
+    deploy: list[str] = field(default_factory=list)
 
 
-def entries(file: LaunchFile, body: Mapping[str, Value]) -> list[PendingEntry]:
-    """List the services of a file, of those that it includes, and of its override file."""
-    project = _Project(file)
-    project.add(file.path, body, file.surroundings.environment)
-    return [PendingEntry(name=name, make_command=partial(project.command, name)) for name in project.names()]
+def entries(file: LaunchFile) -> list[PendingEntry]:
+    """List the services of a file, of those that it includes, and of those that are merged with it."""
+    refusals = Refusals("Compose")
+    project = _Project(file, refusals)
+    services = {}
+    errors = {}
+    for name in project.names():
+        try:
+            with refusals.collecting():
+                services[name] = project.service(name)
+        except InputError as error:  # such as a file that is only on another machine
+            file.count(0)
+            errors[name] = error
+    for name, service in services.items():
+        with refusals.collecting():
+            project.check(name, service)
+
+    def command(name: str) -> Command:
+        if name not in services:
+            raise errors.get(name) or mistake("It cannot be read.")
+        return project.command(services[name], services)
+
+    @cache
+    def company(profiles: frozenset[str]) -> Company:
+        """The services that are started with these profiles."""
+        started = (name for name, service in services.items() if _is_started(service, profiles))
+        return Company(parts=tuple(started))
+
+    def conditions(name: str) -> Conditions:
+        service = services.get(name, _Service())
+        if _is_started(service, project.profiles):
+            return Conditions(member=(project, name), company=company(project.profiles))
+        profile = service.profiles[0]
+        idle = f"is started only with the profile {quote(profile)}. COMPOSE_PROFILES turns profiles on."
+        return Conditions(member=(project, name), company=company(project.profiles | {profile}), idle=idle)
+
+    return [refusals.entry(name, partial(command, name), conditions(name)) for name in project.names()]
+
+
+def _is_started(service: _Service, profiles: frozenset[str]) -> bool:
+    return not service.profiles or "*" in profiles or not profiles.isdisjoint(service.profiles)
 
 
 class _Project:
     """The files that `docker compose` would read, the weakest first."""
 
-    def __init__(self, main: LaunchFile) -> None:
+    def __init__(self, main: LaunchFile, refusals: Refusals) -> None:
         self._main = main
+        self._refusals = refusals
         self._load = cache(self._load_file)
         self._files: list[_File] = []
         self._file_count = 0
-
-    def add(self, path: Path, body: Mapping[str, Value], environment: Mapping[str, str]) -> None:
-        """Add the project's main file, and the override file that Compose reads unasked."""
-        main = _File(
-            body=body,
-            folder=path.parent,
-            variables=self._variables(path.parent, environment),
-            main=self._main,
-        )
-        self._add_file(main)
-        overrides = (path.with_name(f"{path.stem}.override{suffix}") for suffix in (".yml", ".yaml"))
-        override = next(filter(os.path.isfile, overrides), None)
-        if override and path.stem in _DEFAULT_STEMS:
-            self._add_file(main._replace(body=self._load(str(override))))
+        variables = self._variables(main.path.parent, main.surroundings.environment)
+        paths = _merged_paths(main.path, variables)
+        folder = paths[0].parent
+        bodies = [body for path in paths for body in self._load(str(path))]
+        name = next((body["name"] for body in reversed(bodies) if "name" in body), None)
+        with refusals.collecting():
+            name = interpolate(main, name, variables) if isinstance(name, str) else ""
+            name = variables.get("COMPOSE_PROJECT_NAME") or name or folder.name
+            variables["COMPOSE_PROJECT_NAME"] = re.sub(r"[^a-z0-9_-]", "", name.lower()).lstrip("_-")
+        self.profiles = frozenset(map(str.strip, variables.get("COMPOSE_PROFILES", "").split(",")))
+        """Those that are turned on."""
+        for body in bodies:
+            self._add_file(_File(body=body, folder=folder, variables=variables, main=main))
 
     def names(self) -> list[str]:
-        return list(dict.fromkeys(name for file in self._files for name in file.section("services")))
+        """The names of the services."""
+        return list(dict.fromkeys(name for file in self._files for name in mapping_at(file.body, "services")))
 
-    def command(self, name: str) -> Command:
+    def service(self, name: str) -> _Service:
+        """Merge what all files say of a service."""
         service = _Service()
         for file in self._files:
-            if name in file.section("services"):
+            if name in mapping_at(file.body, "services"):
                 self._apply(service, file, name, depth=0)
+        return service
+
+    def check(self, name: str, service: _Service) -> None:
+        """Raise RefusedError if a service lacks something. Mirrors `checkConsistency` in compose-go."""
+        is_reset = any(
+            isinstance(mapping_at(file.body, "services").get(name), Replacement) for file in self._files
+        )
+        if is_reset or not _is_started(service, self.profiles):
+            return
+        if not (service.image or service.build or service.provider):
+            raise RefusedError(f"The service {quote(name)} has neither an image nor a build.", _TO_MERGE)
+        for volume in service.named_volumes:
+            if not any(volume in mapping_at(file.body, "volumes") for file in self._files):
+                fix = f"For a folder, write ./{volume}. For a volume, add it to the top-level `volumes`."
+                raise RefusedError(
+                    f"{quote(name)} mounts the volume {quote(volume)}, which is not defined.", fix
+                )
+        for network in sorted(service.networks.keys() - {"default"}):
+            if not any(network in mapping_at(file.body, "networks") for file in self._files):
+                message = f"{quote(name)} joins the network {quote(network)}, which is not defined."
+                raise RefusedError(message, "Add it to the top-level `networks`.")
+        names = self.names()
+        for other, options in service.depends_on.items():
+            if other not in names and at(options, "required") != "false":
+                raise RefusedError(
+                    f"{quote(name)} depends on {quote(other)}, which is no service.", "Correct it."
+                )
+
+    def command(self, service: _Service, services: Mapping[str, _Service]) -> Command:
+        """Make the command of a service's container."""
+        image = _built_image(self._main, service.build) or _Service(image=service.image)
+        if not containers.image_package(image.image).entrypoint and service.image:
+            image.image = service.image  # The name that the build is given may tell more.
+        lenders = [services[name] for name in service.volumes_from if name in services]
+        arguments = service.command
+        if arguments is None and service.entrypoint is None:
+            arguments = image.command
         return containers.container_command(
-            service.image,
-            entrypoint=service.entrypoint,
-            arguments=service.command or (),
-            environment=service.env_file | service.environment,
-            mounts=[*service.volumes, *service.configs, *service.secrets],
-            folder=service.working_dir,
+            image.image,
+            entrypoint=image.entrypoint if service.entrypoint is None else service.entrypoint,
+            arguments=arguments or (),
+            environment=image.environment | service.env_file | service.environment,
+            mounts=[
+                *(mount for lender in lenders for mount in lender.volumes),
+                *(*service.volumes, *service.configs, *service.secrets),
+            ],
+            folder=service.working_dir or image.working_dir,
+            gpus=[*service.gpus, *service.devices, *service.deploy],
         )
 
-    def _load_file(self, path: str) -> dict[str, Value]:
+    def _load_file(self, path: str) -> list[dict[str, Value]]:
         try:
-            return load(self._main.read(path))
+            return load_all(self._main.read(path))
         except InputError as error:
             raise error.about(path) from None
 
@@ -235,13 +350,20 @@ class _Project:
         """The variables for interpolation: the environment's, over those of the folder's .env file."""
         defined = {}
         if os.path.isfile(folder / ".env"):  # noqa: PTH113 (Path.is_file can raise)
-            defined = read_env_file(self._main, str(folder / ".env"), environment)
+            with self._refusals.collecting():
+                defined = read_env_file(self._main, str(folder / ".env"), environment)
         return defined | dict(environment)
 
     def _add_file(self, file: _File) -> None:
         self._file_count += 1
         if self._file_count > _MAX_FILES:
             raise mistake(f"It includes more than the limit of {_MAX_FILES} files, or it includes itself.")
+        for message, fix in misfits(file.body, "compose", may_be_null=bool(self._files)):
+            self._refusals.add(message, fix)
+        for text in texts_in(file.body):
+            if "$" in text:
+                with self._refusals.collecting():
+                    file.text(text, "A value")
         for item in as_list(file.body.get("include")):
             options = _long_form(item, "path")
             paths = [file.path(path, "An included path") for path in as_list(options.get("path"))]
@@ -251,7 +373,8 @@ class _Project:
                     folder = Path(file.path(options["project_directory"], "`project_directory`"))
                 defined = self._env_files(file, options.get("env_file"))
                 variables = self._variables(folder, defined | dict(file.variables))
-                self._add_file(file._replace(body=self._load(path), folder=folder, variables=variables))
+                for body in self._load(path):
+                    self._add_file(file._replace(body=body, folder=folder, variables=variables))
         self._files.append(file)
 
     def _apply(self, service: _Service, file: _File, name: str, depth: int) -> None:
@@ -260,13 +383,15 @@ class _Project:
         if isinstance(definition, Replacement):
             vars(service).update(vars(_Service()))
             definition = definition.value
-        attributes = as_mapping(definition, "A service")
+        attributes = mapping_at(definition)
         if "extends" in attributes:
             self._extend(service, file, _long_form(attributes["extends"], "service"), depth)
-        for key in vars(service).keys() & attributes.keys():
+        for key in vars(service).keys() & attributes.keys() - {"named_volumes"}:
             value = attributes[key]
             if isinstance(value, Replacement):
                 setattr(service, key, getattr(_Service(), key))
+                if key == "volumes":
+                    service.named_volumes.clear()
                 value = value.value
             self._merge(service, file, key, value)
 
@@ -276,9 +401,9 @@ class _Project:
         base = file.text(extends.get("service"), "`extends.service`")
         if "file" in extends:
             path = file.path(extends["file"], "`extends.file`")
-            file = file._replace(body=self._load(path), folder=Path(path).parent)
+            file = file._replace(body=self._load(path)[0], folder=Path(path).parent)
         if base not in file.section("services"):
-            raise mistake(f"It extends {quote(base)}, and there is no such service.")
+            raise RefusedError(f"It extends {quote(base)}, and there is no such service.")
         self._apply(service, file, base, depth + 1)
 
     def _merge(self, service: _Service, file: _File, key: str, value: Value) -> None:
@@ -292,6 +417,20 @@ class _Project:
             service.environment |= containers.variables(_assignments(file, value), file.variables)
         elif key == "volumes":
             service.volumes += [self._volume(file, item) for item in as_list(value)]
+            service.named_volumes += filter(None, (_volume_name(file, item) for item in as_list(value)))
+        elif key in ("volumes_from", "profiles"):
+            getattr(service, key).extend(file.text(item, f"`{key}`").split(":")[0] for item in as_list(value))
+        elif key in ("depends_on", "networks"):
+            listed = dict.fromkeys(
+                file.text(item, f"`{key}`") for item in as_list(value) if isinstance(item, str)
+            )
+            getattr(service, key).update(listed | mapping_at(value))
+        elif key == "build":
+            service.build |= _build_options(file, value, has_context=bool(service.build))
+        elif key == "provider":
+            service.provider = value
+        elif key in ("gpus", "devices", "deploy"):
+            getattr(service, key).extend(_cards(file, key, value))
         else:
             getattr(service, key).extend(self._mounted_file(file, key, item) for item in as_list(value))
 
@@ -345,6 +484,114 @@ class _Project:
         """Yield what each file says of a top-level volume, config or secret, the strongest first."""
         for file in reversed(self._files):
             yield file, as_mapping(file.section(section).get(name), f"An item of `{section}`")
+
+
+def _merged_paths(path: Path, variables: Mapping[str, str]) -> list[Path]:
+    """A file with those that Compose merges with it unasked: those of COMPOSE_FILE, or an override."""
+    listed = variables.get("COMPOSE_FILE", "").split(variables.get("COMPOSE_PATH_SEPARATOR") or os.pathsep)
+    for folder in (path.parent, Path.cwd()):
+        paths = [Path(from_folder(folder, name)) for name in listed if name]
+        if Path(from_folder(folder, str(path))) in paths:
+            return paths[:_MAX_FILES]
+    main, override = (
+        next(filter(os.path.isfile, map(path.with_name, names)), None)
+        for names in (_DEFAULT_FILES, _OVERRIDE_FILES)
+    )
+    if override and path.name in _DEFAULT_FILES:
+        return [path, override]
+    return [main, path] if main and path.name in _OVERRIDE_FILES else [path]
+
+
+def _volume_name(file: _File, item: Value) -> str | None:
+    """The name of the volume that an item mounts, unless it mounts a folder or the like."""
+    if isinstance(item, dict):
+        return file.text(item.get("source"), "A volume's source") if item.get("type") == "volume" else None
+    named = re.match(r"(?P<name>\w[^:]+):", file.text(item, "A volume"))
+    return named["name"] if named else None
+
+
+def _cards(file: _File, key: str, value: Value) -> Iterator[str]:
+    """The GPUs that `gpus`, `devices` or `deploy` asks for."""
+    if key == "devices":
+        yield from containers.named_gpus(
+            file.text(item, "A device") for item in as_list(value) if isinstance(item, str)
+        )
+        return
+    if isinstance(value, str) and key == "gpus" and file.text(value, "`gpus`") != "all":
+        raise RefusedError("`gpus` must be `all`, or a list.", "For some cards, write `gpus: [{count: 1}]`.")
+    for request in as_list(value if key == "gpus" else at(value, "resources", "reservations", "devices")):
+        ids = [file.text(item, "`device_ids`") for item in as_list(at(request, "device_ids"))]
+        if ids and at(request, "count") is not None:
+            raise RefusedError("A request for GPUs has both `count` and `device_ids`.", "Keep one of them.")
+        if key == "deploy" and at(request, "capabilities") is None:
+            raise RefusedError("A request for GPUs has no `capabilities`.", "Add `capabilities: [gpu]`.")
+        if at(request, "driver") == "cdi":
+            yield from containers.named_gpus(ids)
+        elif key == "gpus" or "gpu" in as_list(at(request, "capabilities")):
+            yield from (
+                ",".join(ids).split(",")
+                if ids
+                else containers.first_gpus(file.text(at(request, "count"), "`count`"))
+            )
+
+
+def _build_options(file: _File, value: Value, *, has_context: bool) -> dict[str, Value]:
+    """What one file says of a build, with each argument under the key `args.NAME`."""
+    if value is None:
+        return {}
+    written = _long_form(value, "context")
+    keys = written.keys() & {"context", "dockerfile", "dockerfile_inline", "target"}
+    options = {key: file.text(written[key], f"`{key}`") for key in keys}
+    if "context" in options or not has_context:
+        options["context"] = from_folder(file.folder, options.get("context", "."))
+    arguments = containers.variables(_assignments(file, written.get("args")), file.variables)
+    return {**options, **{f"args.{name}": text for name, text in arguments.items()}}
+
+
+def _built_image(file: LaunchFile, build: Mapping[str, Value]) -> _Service | None:
+    """The image that a build starts from, and what its Dockerfile changes of the command. None if unknown."""
+    path = Path(str(build.get("context", "")), str(build.get("dockerfile", "Dockerfile")))
+    text = as_text(build.get("dockerfile_inline"), "`dockerfile_inline`")
+    if not text and not (build and os.path.isfile(path)):  # noqa: PTH113 (Path.is_file can raise)
+        return None
+    lines = re.sub(r"\\[ \t]*+\n", " ", re.sub(r"(?m)^[ \t]*+#.*\n", "", text or file.read(str(path))))
+    arguments: dict[str, str] = {}
+    stages: dict[str, _Service] = {}
+    stage = None
+    for instruction, rest in re.findall(
+        r"(?im)^[ \t]*+(ARG|FROM|ENTRYPOINT|CMD|WORKDIR|ENV)[ \t]++(.*)", lines
+    ):
+        with suppress(RefusedError):  # A Dockerfile has forms of variables that Compose lacks.
+            if instruction.upper() == "FROM":
+                words = [
+                    word for word in interpolate(file, rest, arguments).split() if not word.startswith("--")
+                ]
+                base = next(iter(words), "")
+                stage = replace(stages.get(base.lower()) or _Service(image=base))
+                stages[words[2].lower() if words[2:] else ""] = stage
+            elif stage:
+                _apply_instruction(stage, instruction.upper(), rest.strip())
+            elif instruction.upper() == "ARG":
+                name, _, default = rest.strip().partition("=")
+                given = build.get(f"args.{name}")
+                arguments[name] = str(given or interpolate(file, default.strip("\"'"), arguments))
+    return stages.get(str(build["target"]).lower()) if build.get("target") else stage
+
+
+def _apply_instruction(stage: _Service, instruction: str, text: str) -> None:
+    if instruction == "WORKDIR":
+        folder = stage.working_dir or containers.image_package(stage.image).folder
+        stage.working_dir = posixpath.join(folder, text)
+    elif instruction == "ENV":
+        name, _, value = text.partition(" ")
+        assignments = split_command(text) if "=" in name else [f"{name}={value.strip()}"]
+        known = [assignment for assignment in assignments if "$" not in assignment]
+        stage.environment = stage.environment | containers.variables(known, inherited={})
+    elif instruction in ("ENTRYPOINT", "CMD"):
+        words = ["/bin/sh", "-c", text]
+        with suppress(ValueError, RecursionError):
+            words = list(map(str, json.loads(text))) if text.startswith("[") else words
+        setattr(stage, "command" if instruction == "CMD" else "entrypoint", words)
 
 
 def _long_form(value: Value, main_key: str) -> dict[str, Value]:

@@ -1,16 +1,22 @@
 """Reads the commands of a systemd service. See systemd.syntax(7), systemd.service(5) and systemd.exec(5)."""
 
+import glob
 import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import groupby
-from pathlib import Path
+from itertools import groupby, product
+from pathlib import Path, PurePosixPath
 
 from ..launch.command import Command, FileView
+from ..launch.conditions import Conditions, Fault
 from ..launch.containers import variables
+from ..launch.path_maps import PathMap, mapped
+from ..util.formatting import quote
 from .base import LaunchFile, PendingEntry, check_length, mistake, substitute
+from .refusals import Refusals, RefusedError
 
 _PROGRAM_FOLDERS = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # The folders for state, caches and configuration: of the system's units, and under the home of a user's.
@@ -19,15 +25,37 @@ _FOLDER_SPECIFIERS = {
     "C": ("/var/cache", ".cache"),
     "E": ("/etc", ".config"),
 }
+# Where the system's units and a user's are looked for, the weakest first.
+_LOAD_PATHS = (
+    [f"{root}/systemd/system" for root in ("/lib", "/usr/lib", "/usr/local/lib", "/run", "/etc")],
+    [
+        f"{root}/systemd/user"
+        for root in ("/usr/lib", "/usr/local/lib", "~/.local/share", "/etc", "~/.config")
+    ],
+)
+_COMMAND_SETTINGS = (
+    *(
+        "ExecStart",
+        "ExecStartPre",
+        "ExecStartPost",
+        "ExecCondition",
+        "ExecReload",
+        "ExecStop",
+        "ExecStopPost",
+    ),
+)
+_MODEL_FLAG = r"(?<!\S)(?:-m|--model|-hf|--hf-repo|--models-preset|--models-dir|--?config)[\s=]"
+_NO_SPECIFIERS = "ekxzFKOQXZ0123456789"
 _USERS_SPECIFIERS = "huYSCE"  # they tell the user's name or folders
 _RUNTIME_FOLDER = "/run"
+_PREFIXES = "@-:+!"
 # The settings that have systemd make folders, and the specifier of the folder in which it makes them.
 _MADE_FOLDERS = {"Runtime": "t", "State": "S", "Cache": "C"}
-_WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|\\.|[^\s"'\\])++|(?P<unclosed>["'])""")
+_WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|\\.?|[^\s"'\\])++|(?P<unclosed>["'])""")
 _QUOTED_OR_ESCAPED = re.compile(r""""(?P<double>(?:\\.|[^"\\])*+)"|'(?P<single>(?:\\.|[^'\\])*+)'|\\.""")
 _ESCAPE = re.compile(r"\\(?:x(?P<hex>[0-9a-fA-F]{2})|(?P<octal>[0-3][0-7]{2})|(?P<character>.))")
 _ESCAPED_CHARACTERS = dict(zip("abfnrtvs\\\"';", "\a\b\f\n\r\t\v \\\"';", strict=True))
-_SPECIFIER = re.compile(r"%(?P<letter>[A-Za-z%])")
+_SPECIFIER = re.compile(r"%(?P<letter>[A-Za-z0-9%])")
 _VARIABLE = re.compile(r"\$\$|\$\{(?P<name>\w+)\}")
 _DEFINITION = re.compile(
     r"""^[ \t]*(?P<name>[A-Za-z_]\w*)[ \t]*=[ \t]*
@@ -40,44 +68,85 @@ Settings = defaultdict[str, list[str]]
 
 
 def entries(file: LaunchFile) -> list[PendingEntry]:
-    """List the commands of a unit's ExecStart, with the drop-ins beside the unit applied."""
+    """List the commands of a unit's ExecStart, with its drop-ins applied."""
+    refusals = Refusals("systemd")
     settings: Settings = defaultdict(list)
+    lost = []
     for path in (file.path, *_drop_ins(file.path)):
-        _add_settings(settings, file.read(str(path)))
+        lost += _add_settings(settings, file.read(str(path)), refusals)
     if not settings["ExecStart"]:
         raise mistake("It has no ExecStart in [Service].", "Give the unit that starts the model.")
+    for line in lost:
+        if re.search(_MODEL_FLAG, line):
+            raise mistake(_lost_line(line).message, _lost_line(line).fix)
     unit = _Unit(file, settings)
-    found = []
-    for line in settings["ExecStart"]:
-        for is_separator, words in groupby(_raw_words(line), key=";".__eq__):
-            if not is_separator:
-                found.append(
-                    PendingEntry(name=file.path.stem, make_command=partial(unit.command, list(words)))
-                )
-    return found
+    commands = []
+    for key in _COMMAND_SETTINGS:
+        for line in settings[key]:
+            with refusals.collecting():
+                for words in _commands(line):
+                    if key == "ExecStart":
+                        commands.append(words)
+                    unit.check_command(key, words)
+    with refusals.collecting():
+        unit.check_settings(command_count=len(commands))
+    conditions = Conditions(faults=tuple(map(_lost_line, lost[:1])))
+    return [
+        refusals.entry(file.path.stem, partial(unit.command, words), conditions) for words in commands or [[]]
+    ]
+
+
+def _commands(line: str) -> list[list[str]]:
+    """The raw words of each command in a line, where a lone semicolon separates them."""
+    return [list(words) for is_separator, words in groupby(_raw_words(line), ";".__eq__) if not is_separator]
+
+
+def _lost_line(line: str) -> Fault:
+    flag, *_ = re.split(r"[\s=]", line)
+    return Fault(
+        message=f"systemd ignores the line that starts with {quote(flag)}, and the rest of that command.",
+        fix="End the line above it with a backslash, with no space or empty line after that.",
+        effect="warns",
+    )
 
 
 def _drop_ins(path: Path) -> list[Path]:
-    """The files of NAME.d, and for an instance those of its template, in the order of their names."""
-    template = re.sub(r"@.*\.", "@.", path.name)
-    by_name: dict[str, Path] = {}
-    for unit_name in (template, path.name):
-        by_name |= {file.name: file for file in path.with_name(f"{unit_name}.d").glob("*.conf")}
-    return [by_name[name] for name in sorted(by_name)]
+    """The files that amend a unit, in the order of their names. Mirrors `unit_file_find_dropin_paths`."""
+    prefix, at_sign, _ = path.stem.partition("@")
+    families = [prefix[: dash.end()] for dash in re.finditer("-", prefix)]
+    stems = (*families, prefix + at_sign, path.stem)
+    folders = [path.parent]
+    for load_path in _LOAD_PATHS:
+        searched = [Path(os.path.expanduser(folder)) for folder in load_path]  # noqa: PTH111 (never raises)
+        if path.parent in searched:
+            folders = searched
+    by_name: dict[str, Path] = {}  # The weakest come first.
+    for names in (["service"], [f"{stem}.service" for stem in stems]):
+        for folder, name in product(folders, names):
+            by_name |= {file.name: file for file in (folder / f"{name}.d").glob("*.conf")}
+    return [by_name[name] for name in sorted(by_name) if not by_name[name].is_char_device()]
 
 
-def _add_settings(settings: Settings, text: str) -> None:
+def _add_settings(settings: Settings, text: str, refusals: Refusals) -> list[str]:
+    """Returns the lines that were meant to continue a command. They start with a flag."""
     lines = [line for line in text.split("\n") if not line.lstrip().startswith(("#", ";"))]
     section = ""
+    lost = []
     for line in re.sub(r"(?<!\\)((?:\\\\)*+)\\(?:\n|\Z)", r"\1 ", "\n".join(lines)).split("\n"):
         key, _, value = map(str.strip, line.partition("="))
         if key.startswith("["):
             section = key
+            if not line.rstrip().endswith("]"):
+                fix = "End the line with ], and put a comment on a line of its own."
+                refusals.add("A section's heading does not end with ].", fix, "Invalid section header")
+        elif section == "[Service]" and key.startswith("-"):
+            lost.append(line.strip())
         elif section == "[Service]" or key == "DefaultInstance":
             if value:
                 settings[key].append(value)
             else:  # An empty value resets the list.
                 settings[key].clear()
+    return lost
 
 
 class _Unit:
@@ -92,6 +161,14 @@ class _Unit:
         self._specifiers = {"%": "%", "h": self._home, "n": path.name, "N": path.stem, "p": prefix}
         self._specifiers |= {"u": Path(self._home).name, "Y": str(path.parent), "H": "localhost"}
         self._specifiers |= {"t": _RUNTIME_FOLDER, "d": f"{_RUNTIME_FOLDER}/credentials/{path.name}"}
+        *_, last_part = prefix.split("-")
+        self._specifiers |= {
+            "j": last_part,
+            "J": _unescape(last_part),
+            "P": _unescape(prefix.replace("-", "/")),
+        }
+        self._specifiers |= {"f": "/" + _unescape((instance or prefix).replace("-", "/"))}
+        self._specifiers |= {"T": "/tmp", "V": "/var/tmp"}
         is_users = path.parent.name == "user"
         for letter, (system_folder, user_folder) in _FOLDER_SPECIFIERS.items():
             self._specifiers[letter] = f"{self._home}/{user_folder}" if is_users else system_folder
@@ -99,10 +176,45 @@ class _Unit:
         if instance:
             self._specifiers |= {"i": instance, "I": _unescape(instance.replace("-", "/"))}
 
+    def check_command(self, key: str, raw_words: Sequence[str]) -> None:
+        """Raise RefusedError for a command that makes the unit invalid. Mirrors `config_parse_exec`."""
+        first = _unquote(raw_words[0])
+        program = first.lstrip(_PREFIXES)
+        if "-" in first.removesuffix(program) and key != "ExecStart":  # It is only left out.
+            return
+        _refuse_bad_specifiers(" ".join(raw_words))
+        is_path = program.startswith(("/", "%")) and not program.endswith("/")
+        is_variable = key == "ExecStart" and program.startswith("$")
+        if not is_path and ("/" in program or is_variable):
+            raise RefusedError(
+                f"The program of {key} is {quote(program)}, and must be an absolute path or a bare name.",
+                "Write its whole path. systemd expands no variable or ~ there, but %h is the home folder.",
+            )
+
+    def check_settings(self, command_count: int) -> None:
+        """Raise RefusedError for settings that make the unit invalid. Mirrors `service_verify`."""
+        kind = self._last("Type")
+        if command_count > 1 and kind != "oneshot":
+            raise RefusedError(
+                "It has several ExecStart commands.",
+                "Keep one. A drop-in that replaces the command needs an empty `ExecStart=` before its own.",
+                "Service has more than one ExecStart= setting",
+            )
+        if kind == "oneshot" and self._last("Restart") in ("always", "on-success"):
+            raise RefusedError("Type=oneshot cannot be restarted after a success.", "Remove Type=oneshot.")
+        if kind == "dbus" and not self._last("BusName"):
+            raise RefusedError("Type=dbus needs a BusName.", "Remove Type=dbus.")
+        for folder in self._settings["WorkingDirectory"]:
+            if folder != "~" and not folder.startswith(("/", "%", "-")):
+                fix = "Write its whole path, without quotes. %h is the home folder."
+                raise RefusedError("WorkingDirectory is not an absolute path.", fix, "path is not absolute")
+
     def command(self, raw_words: Sequence[str]) -> Command:
         """Make the command for the words of one ExecStart."""
+        if not raw_words:
+            raise mistake("Its ExecStart cannot be read.")
         first, *arguments = [self._expand(_unquote(word)) for word in raw_words]
-        program = first.lstrip("@-:+!")
+        program = first.lstrip(_PREFIXES)
         prefixes = first.removesuffix(program)
         if "@" in prefixes:  # The next word is only the name that the program is told.
             arguments = arguments[1:]
@@ -111,8 +223,22 @@ class _Unit:
             arguments = list(_with_variables(arguments, partial(self._file.value, variables=environment)))
         made = [folder for kind in _MADE_FOLDERS for folder in self._made_folders(kind)]
         absent = [folder for folder in made if not os.path.lexists(folder)]
-        files = FileView(folders=self._folders(), made_at_start=(_RUNTIME_FOLDER, *absent))
+        files = FileView(
+            folders=self._folders(), made_at_start=(_RUNTIME_FOLDER, *absent), maps=self._binds()
+        )
         return Command(words=(program, *arguments), environment=environment, files=files)
+
+    def _binds(self) -> tuple[PathMap, ...]:
+        """The folders that only this unit sees in another place, the innermost first."""
+        binds = []
+        for line in (*self._settings["BindPaths"], *self._settings["BindReadOnlyPaths"]):
+            for word in _raw_words(line):
+                here, _, rest = self._expand(_unquote(word)).removeprefix("-").partition(":")
+                seen_as, _, _ = rest.partition(":")
+                if here.startswith("/") and seen_as:
+                    target = mapped(self._file.maps, here) or here
+                    binds.append(PathMap(source=PurePosixPath(seen_as), target=target))
+        return tuple(sorted(binds, key=lambda bind: -len(bind.source.parts)))
 
     def _made_folders(self, kind: str) -> list[str]:
         """The folders of a setting such as StateDirectory."""
@@ -149,9 +275,7 @@ class _Unit:
         folder = self._expand(self._last("WorkingDirectory")).removeprefix("-")
         if folder == "~":
             return (self._user_home(),)
-        if folder.startswith(("'", '"')):
-            raise mistake("WorkingDirectory is in quotes, which systemd does not take there.", "Remove them.")
-        if folder:
+        if folder.startswith("/"):
             return (folder,)
         return ("/", self._home)
 
@@ -161,14 +285,42 @@ class _Unit:
         for kind in filter(self._made_folders, _MADE_FOLDERS):
             environment[f"{kind.upper()}_DIRECTORY"] = ":".join(self._made_folders(kind))
         for line in self._settings["Environment"]:
-            assignments = [self._expand(_unquote(word)) for word in _raw_words(line)]
-            environment |= variables(assignments, inherited={})
+            environment |= variables(self._valid_words(line), inherited={})
         for setting in self._settings["EnvironmentFile"]:
-            path = self._expand(setting).removeprefix("-")
-            is_optional = setting.startswith("-")
-            if not is_optional or os.path.lexists(path):
+            for path in self._environment_files(setting):
                 environment |= self._file.defined_in(path, _parse_environment_file(self._file.read(path)))
-        return environment
+        unset = {word for line in self._settings["UnsetEnvironment"] for word in self._valid_words(line)}
+        return {
+            name: value for name, value in environment.items() if unset.isdisjoint((name, f"{name}={value}"))
+        }
+
+    def _valid_words(self, line: str) -> Iterator[str]:
+        """The words of a list of variables. systemd drops a bad one, and all after an open quote."""
+        for match in _WORD.finditer(line):
+            if match["unclosed"] or line.startswith(("'", '"'), match.end()):
+                return
+            with suppress(RefusedError):
+                _refuse_bad_specifiers(match.group())
+                yield self._expand(_unquote(match.group()))
+
+    def _environment_files(self, setting: str) -> list[str]:
+        """The files that a setting names, perhaps by a wildcard. systemd ignores a relative path."""
+        written = self._expand(setting).removeprefix("-")
+        if not written.startswith("/") and not Path(written).is_absolute():
+            return []
+        path = mapped(self._file.maps, written) or written
+        folder, name = os.path.split(path)
+        if re.search(r"[*?]", folder):
+            raise mistake("The folder of an EnvironmentFile has a wildcard.", "Name the folder.")
+        found = sorted(glob.glob(os.path.join(glob.escape(folder), name)))  # noqa: PTH118, PTH207 (as glob(3))
+        return found or ([] if setting.startswith("-") else [path])
+
+
+def _refuse_bad_specifiers(text: str) -> None:
+    for match in _SPECIFIER.finditer(text):
+        if match["letter"] in _NO_SPECIFIERS:
+            message = f"{match.group()} is no specifier of systemd's."
+            raise RefusedError(message, "Write %% for a per cent sign.", "Failed to resolve unit specifiers")
 
 
 def _raw_words(text: str) -> list[str]:
@@ -176,7 +328,7 @@ def _raw_words(text: str) -> list[str]:
     words = []
     for match in _WORD.finditer(text):
         if match["unclosed"]:
-            raise mistake("A quote is not closed.", "Close it, or put a backslash before it.")
+            raise RefusedError("A quote is not closed.", "Close it, or put a backslash before it.")
         words.append(match.group())
     return words
 

@@ -5,12 +5,15 @@ Scalars become the text that the programs which read these files make of them. T
 """
 
 import re
+from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import TypeAlias
 
 import yaml
 from yaml.composer import Composer
 
-from ..util.formatting import quote
+from ..util.files import read_knowledge
+from ..util.formatting import closest_match, quote
 from .base import mistake
 
 Value: TypeAlias = "str | list[Value] | dict[str, Value] | Replacement | None"
@@ -21,6 +24,25 @@ _LONG_TEXT = 256
 """A text counts as one more value for each stretch of this length."""
 _NULL_TAG = "tag:yaml.org,2002:null"
 _MERGE_TAG = "tag:yaml.org,2002:merge"
+_INTEGER = r"[-+]?(?:0[xX][0-9a-fA-F]{1,16}|0[oO]?[0-7]{1,22}|0[bB][01]{1,64}|0|[1-9][0-9]{0,18})"
+_FLOAT = r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]{1,2})?"
+_YES_OR_NO = r"[yYnN]|yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF"
+_KIND_WORDS = {
+    "text": "text",
+    "integer": "a number",
+    "float": "a number",
+    "boolean": "true or false",
+    "null": "empty",
+    "list": "a list",
+    "mapping": "a mapping",
+}
+
+
+class Typed(str):
+    """The text of a scalar that YAML takes for an integer, a float or a boolean."""
+
+    __slots__ = ("kind",)
+    kind: str
 
 
 class Replacement:
@@ -38,17 +60,14 @@ class _Composer(Composer, yaml.CSafeLoader):
         Composer.__init__(self)
 
 
-def load(text: str) -> dict[str, Value]:
-    """Parse a file whose top level is a mapping. Raises InputError if it is anything else."""
+def load_all(text: str, *, may_be_empty: bool = False) -> list[dict[str, Value]]:
+    """Parse a file into its documents, of which there is at least one. Each must be a mapping."""
     try:
         documents = [root for root in yaml.compose_all(text, _Composer) if root.tag != _NULL_TAG]
-        if not documents:
+        if not documents and not may_be_empty:
             raise mistake("It is empty.")
-        if len(documents) > 1:
-            raise mistake(
-                "It holds several YAML documents.", "Join them, or check each as a file of its own."
-            )
-        return as_mapping(_Converter().convert(documents[0]), "The file")
+        converter = _Converter()
+        return [as_mapping(converter.convert(root), "The file") for root in documents] or [{}]
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a key.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -95,15 +114,112 @@ def as_text(value: Value, what: str) -> str:
     return value
 
 
+def at(value: Value, *keys: str) -> Value:
+    """Return what lies under some keys, or None if there is no such place."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+        if isinstance(value, Replacement):
+            value = value.value
+    return value
+
+
+def mapping_at(value: Value, *keys: str) -> dict[str, Value]:
+    """Return the mapping under some keys. It is empty if there is anything else."""
+    found = at(value, *keys)
+    return found if isinstance(found, dict) else {}
+
+
+def texts_in(value: Value) -> Iterator[str]:
+    """Yield each scalar in a value."""
+    if isinstance(value, str):
+        yield value
+    for inner in _items(value).values():
+        yield from texts_in(inner)
+
+
+@cache
+def field_kinds(file_format: str) -> dict[str, list[str]]:
+    """Return the kinds of value that each field of a format takes, by its path."""
+    fields: dict[str, list[str]] = {}
+    for kinds, paths in read_knowledge("launch_files.json")[file_format]["kinds"].items():
+        for path in paths:
+            start, _, ends = path.removesuffix("}").partition("{")
+            fields |= {start + end: kinds.split("|") for end in ends.split(",")}
+    return fields
+
+
+def misfits(body: Value, file_format: str, *, may_be_null: bool = False) -> Iterator[tuple[str, str]]:
+    """Yield a message and a fix for each value of a kind, or under a name, that a format does not take."""
+    fields = field_kinds(file_format)
+    closed = read_knowledge("launch_files.json")[file_format].get("closed", ())
+    children: dict[str, set[str]] = {}
+    for path in fields:
+        parts = path.split(".")
+        for depth, part in enumerate(parts):
+            children.setdefault(".".join(parts[:depth]), set()).add(part)
+
+    def walk(value: Value, pattern: str, shown: str) -> Iterator[tuple[str, str]]:
+        if isinstance(value, Replacement) or (value is None and may_be_null):
+            return
+        if pattern in fields and _kinds_of(value).isdisjoint(fields[pattern]):
+            yield _wrong_kind(value, fields[pattern], shown)
+            return
+        known = children.get(pattern, set())
+        for key, inner in _items(value).items():
+            part = key if key in known else "*"
+            if part in known:
+                yield from walk(inner, f"{pattern}.{part}".lstrip("."), f"{shown}.{key}".lstrip("."))
+            elif pattern in closed and not key.startswith("x-"):
+                close = closest_match(key, known, likeness=0.75)
+                fix = f"Did you mean {close}?" if close else "Check its spelling and its indentation."
+                yield f"{quote(key)} is no field of {f'`{shown}`' if shown else 'the top level'}.", fix
+
+    return walk(body, "", "")
+
+
+def _items(value: Value) -> Mapping[str, Value]:
+    if isinstance(value, list):
+        return {str(index): item for index, item in enumerate(value)}
+    return mapping_at(value)
+
+
+def _kinds_of(value: Value) -> set[str]:
+    if isinstance(value, Typed):
+        return {value.kind}
+    if isinstance(value, str):
+        return {"text", "yes-no"} if re.fullmatch(_YES_OR_NO, value) else {"text"}
+    if value is None:
+        return {"null"}
+    return {"list" if isinstance(value, list) else "mapping"}
+
+
+def _wrong_kind(value: Value, kinds: list[str], shown: str) -> tuple[str, str]:
+    found = _KIND_WORDS[min(_kinds_of(value))]
+    wanted = " or ".join(dict.fromkeys(_KIND_WORDS[kind] for kind in kinds if kind not in ("null", "yes-no")))
+    fix = "Check the indentation."
+    if "text" in kinds and value is not None:
+        fix = "Put it in quotes."
+    elif "list" in kinds:
+        fix = "Write each item on a line of its own, after `- `."
+    elif isinstance(value, str) and "mapping" not in kinds:
+        fix = "Write it without quotes or a unit."
+    return f"`{shown}` is {found}, and must be {wanted}.", fix
+
+
 def _as_go_prints(plain: str) -> str:
-    """A scalar without quotes that is a boolean or a decimal number is read as one, and written anew."""
-    if plain in ("True", "TRUE", "False", "FALSE"):
-        return plain.lower()
-    if re.fullmatch(r"-?[1-9][0-9_]*", plain):
-        return plain.replace("_", "")
-    if re.fullmatch(r"-?[0-9]+\.[0-9]+", plain):
-        return repr(float(plain)).removesuffix(".0")
-    return plain
+    """A scalar without quotes that is a boolean or a number is read as one, and written anew."""
+    digits = plain.replace("_", "") if re.match(r"[-+]?[0-9]", plain) else plain
+    if plain in ("true", "True", "TRUE", "false", "False", "FALSE"):
+        text, kind = plain.lower(), "boolean"
+    elif re.fullmatch(_INTEGER, digits):
+        text, kind = str(int(digits, 8 if re.match(r"[-+]?0[0-7]", digits) else 0)), "integer"
+    elif re.fullmatch(_FLOAT, digits):
+        text, kind = repr(float(digits)).removesuffix(".0"), "float"
+    else:
+        return plain
+    typed = Typed(text)
+    typed.kind = kind
+    return typed
 
 
 class _Converter:
