@@ -7,27 +7,32 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..errors import InputError
 from ..launch import presets
-from ..launch.command import Command, FileView, ModelArgument, is_url, local_path
+from ..launch.command import Command, FileView, ModelArgument, is_url, local_path, mapped_path
 from ..launch.containers import runtime_package
 from ..launch.flag_uses import FlagSet
 from ..launch.launch import PRESETS, Preset, Settings
 from ..launch.parse import is_unified_program
-from ..results import Result
+from ..launch.path_maps import HUB_PREFIX
+from ..memory.cards import Cards, visible_cards
+from ..memory.machine import AUTO
+from ..results import Finding, Result
 from ..runtimes import registry
 from ..runtimes.resolver import RuntimeResolver
 from ..sources.references import DownloadRules, HubRef, Reference
 from ..table.capabilities import Capabilities
 from ..table.current import current_table
 from ..util.concurrency import MAX_WORKERS, parallel_map
+from ..util.formatting import plural
 from ..util.secrets import mask_secrets
 from .checker import Cell, Subject
 from .launches import LoadConfig, Options
 from .models import ModelHandle
 from .session import Session
+from .together import Neighbours, Share, Use
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -40,6 +45,13 @@ _HAVE_SLOTS = ("server", "unknown", "ollama")
 _NAME_IT = "Name the runtime with -r."
 
 
+class _Started(NamedTuple):
+    """One model of an entry, and the runtimes that it runs on at present."""
+
+    entry: Command
+    runtimes: Sequence[str]
+
+
 class EntryCells:
     """Makes the cells of entries. However many of them name a model, its header is read once."""
 
@@ -47,22 +59,36 @@ class EntryCells:
         self._session = session
         self._options = options
         self._open = cache(self._open_models)
+        self._unread: dict[tuple[ModelArgument, ...], ModelHandle] = {}
 
     def subjects(
         self, entries: Sequence[Command], runtimes_of: Callable[[Command], Sequence[str]]
     ) -> list[Subject]:
         """One subject for each model of each entry, so that one which cannot be read hides no other."""
+        started: list[_Started] = []
+        neighbours = Neighbours()
+
+        @cache
+        def use_of(turn: int, new_runtime: str | None, new_backend: str | None, place: int) -> Use | None:
+            entry, runtimes = started[place]
+            return self._use(entry, new_runtime or runtimes[turn % len(runtimes)], new_backend)
+
+        def cells(place: int, present: str, runtime: str, backend: str | None) -> list[Cell]:
+            entry, runtimes = started[place]
+            uses = partial(use_of, runtimes.index(present), None if runtime == present else runtime, backend)
+            return self._cells(entry, runtime, backend, partial(neighbours.share, place, use_of=uses))
+
         subjects = []
-        pairs = []
-        for entry in entries:
+        for entry in self._without_idle(entries):
             with self._session.report.collecting_errors(entry.file, entry.name):
-                runtimes = runtimes_of(entry)
-                pairs += [(entry, runtime) for runtime in runtimes]
+                runtimes = self._runtimes(entry, runtimes_of)
                 for model in entry.models:
-                    alone = entry._replace(models=(model,))
-                    cells = partial(self._cells, alone)
-                    subjects.append(Subject(runtimes=runtimes, cells=cells, file=entry.file, name=entry.name))
-        self._read_remote_headers(pairs)
+                    own = partial(cells, len(started))
+                    subjects.append(Subject(runtimes=runtimes, cells=own, file=entry.file, name=entry.name))
+                    started.append(_Started(entry=entry._replace(models=(model,)), runtimes=runtimes))
+                    neighbours.add(entry)
+        if not self._options.no_models:
+            self._read_remote_headers((entry, name) for entry, runtimes in started for name in runtimes)
         return subjects
 
     def check(self, entries: Sequence[Command], runtimes: Sequence[str] | None) -> None:
@@ -76,17 +102,103 @@ class EntryCells:
 
         self._session.check(self.subjects(entries, runtimes_of))
 
-    def _cells(self, entry: Command, _present: str, runtime: str, backend: str | None) -> list[Cell]:
-        build = self._build(runtime)
-        models = [model for reference in _references(entry, build) for model in self._open(reference)]
-        backend = self._options.backend or backend or self._backend_of_image(entry, runtime)
-        configs = [self._config(entry, flags, build, runtime, backend) for flags in entry.launches]
-        annotate = partial(_as_result_of, entry)
+    def _without_idle(self, entries: Sequence[Command]) -> Iterator[Command]:
+        """Leave out the entries that are not started. If a file has no others, they are what was meant."""
+        in_use = {entry.named_in[:1] for entry in entries if not _why_idle(entry)}
+        for entry in entries:
+            reason = _why_idle(entry)
+            is_skipped = entry.named_in[:1] in in_use
+            if reason:
+                done = "skipped" if is_skipped else "checked"
+                self._session.report.warn(f"{entry.file}: {done} {entry.name}, which {reason}")
+            if not (reason and is_skipped):
+                yield entry
+
+    def _runtimes(self, entry: Command, runtimes_of: Callable[[Command], Sequence[str]]) -> Sequence[str]:
+        try:
+            return runtimes_of(entry)
+        except InputError:
+            if not _is_refused(entry):
+                raise
+            return ["latest"]  # It fails on any.
+
+    def _cells(
+        self, entry: Command, runtime: str, backend: str | None, share: Callable[[Cards], Share]
+    ) -> list[Cell]:
+        """An entry's cells. If its files cannot be read, that is an error, and its flags are still judged."""
+        if not self._options.no_models:
+            try:
+                return self._cells_with_models(entry, runtime, backend, share)
+            except InputError:
+                if not _is_refused(entry):
+                    with self._session.report.collecting_errors(entry.file, entry.name):
+                        raise
+        return self._cells_without_models(entry, runtime, backend)
+
+    def _cells_with_models(
+        self, entry: Command, runtime: str, backend: str | None, share: Callable[[Cards], Share]
+    ) -> list[Cell]:
+        references = _references(entry, self._build(runtime))
+        models = [model for reference in references for model in self._open(reference)]
+        for model in models:
+            model.read_unless_stored()
+        launches = []
+        for config, cards in self._launches(entry, runtime, backend):
+            part = share(cards)
+            launches.append(
+                (config._replace(machine=part.machine), partial(_as_result_of, entry, cards, part))
+            )
         return [
             Cell(model=model, runtime=runtime, config=config, annotate=annotate)
             for model in models
-            for config in configs
+            for config, annotate in launches
         ]
+
+    def _cells_without_models(self, entry: Command, runtime: str, backend: str | None) -> list[Cell]:
+        from .unread import UnreadModel, without_model
+
+        hidden = entry._replace(files=FileView(is_hidden=True))
+        was_wanted = not self._options.no_models
+        if not was_wanted and not _is_refused(entry):
+            _refuse_bad_names(hidden, self._build(runtime))
+
+        def annotate(cards: Cards, result: Result) -> Result:
+            result = _as_result_of(entry, cards, Share(machine=cards.machine), result)
+            return without_model(result, was_wanted=was_wanted)
+
+        model = self._unread.setdefault(entry.models, UnreadModel(*entry.models))
+        return [
+            Cell(model=model, runtime=runtime, config=config, annotate=partial(annotate, cards))
+            for config, cards in self._launches(hidden, runtime, backend)
+        ]
+
+    def _launches(self, entry: Command, runtime: str, backend: str | None) -> list[tuple[LoadConfig, Cards]]:
+        """Each launch of an entry, with the cards that it sees."""
+        build = self._build(runtime)
+        backend = self._options.backend or backend or self._backend_of_image(entry, runtime)
+        is_measured = self._options.vram in (None, AUTO)
+        launches = []
+        for flags in entry.launches:
+            config = self._config(entry, flags, build, runtime, backend)
+            cards = visible_cards(
+                config.machine,
+                entry.environment,
+                backend=config.launch.backend or self._session.runtimes.target(runtime).backend,
+                in_container=entry.image is not None,
+                measured_in=os.environ if is_measured else None,
+            )
+            launches.append((config._replace(machine=cards.machine), cards))
+        return launches
+
+    def _use(self, entry: Command, runtime: str, backend: str | None) -> Use | None:
+        """The memory that an entry takes if it is alone. Errors are left for its own check to meet."""
+        with suppress(InputError):
+            (reference,) = _references(entry, self._build(runtime))
+            model, *_ = self._open(reference)
+            (config, cards), *_ = self._launches(entry, runtime, backend)
+            result = self._session.checker.preview(Cell(model=model, runtime=runtime, config=config))
+            return Use.of(result._replace(entry=entry.name), cards)
+        return None
 
     def references(self, entries: Iterable[Command]) -> list[str | Reference]:
         """The distinct models of some entries, as the newest build would choose them."""
@@ -176,12 +288,51 @@ class EntryCells:
             yield from presets.from_preset(flags, _layers(call.preset, build), typed)
 
 
-def _as_result_of(entry: Command, result: Result) -> Result:
+def _is_refused(entry: Command) -> bool:
+    return any(conditions.is_refused for conditions in entry.conditions)
+
+
+def _why_idle(entry: Command) -> str | None:
+    return next((conditions.idle for conditions in entry.conditions if conditions.idle), None)
+
+
+def _refuse_bad_names(entry: Command, build: Capabilities) -> None:
+    """Raise InputError if a model's name is wrong on any machine, as one with quotes in it is."""
+    try:
+        _references(entry, build)
+    except InputError as error:
+        if error.code != "not-mounted":
+            raise
+
+
+def _as_result_of(entry: Command, cards: Cards, share: Share, result: Result) -> Result:
     """Add what only the entry tells. A router's model is corrected in its preset, and not in the router."""
-    result = result._replace(entry=entry.name, unchecked=(*entry.unchecked, *result.unchecked))
+    faults = [
+        Finding(code="invalid-launch-file", blame="launch", of_loading=False, **fault._asdict())
+        for conditions in entry.conditions
+        for fault in conditions.faults
+    ]
+    findings = (*faults, *_absent_cards(cards), *share.findings(result), *result.findings)
+    result = result._replace(
+        entry=entry.name, findings=findings, unchecked=(*entry.unchecked, *result.unchecked)
+    )
+    if _is_refused(entry):
+        return result._replace(working_flags=None)
     if entry.preset and result.working_flags is not None:
         return result._replace(working_flags=presets.models_own_flags(result.working_flags))
     return result
+
+
+def _absent_cards(cards: Cards) -> Iterator[Finding]:
+    if cards.absent:
+        seen = plural(len(cards.names), "GPU") if cards.names else "no GPU"
+        yield Finding(
+            code="memory-unknown",
+            effect="warns",
+            message=f"{cards.absent} names a card that the machine does not have, so the launch sees {seen}.",
+            fix="Count the cards from 0, and give --vram the size of each.",
+            blame="launch",
+        )
 
 
 def _unless_error(work: Callable[[Item], Outcome], item: Item) -> Outcome | None:
@@ -217,8 +368,11 @@ def _reference(argument: ModelArgument, files: FileView, rules: DownloadRules) -
             raise InputError("bad-reference", message, "Write OWNER/REPO.", argument.repo)
         tag = argument.tag or "latest"
         return HubRef(argument.repo, path=path, tag=tag, as_llama_cpp=True, download_rules=rules)
+    elsewhere = mapped_path(files, path)
+    if elsewhere and elsewhere.startswith(HUB_PREFIX):
+        return elsewhere
     if argument.is_reference or is_url(path):
-        return path
+        return elsewhere or path
     file = Path(local_path(files, path))
     if os.path.isdir(file):  # noqa: PTH112 (Path.is_dir can raise)
         raise InputError("unreadable", "It is a folder.", "Name the model's file.", str(file.absolute()))

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache, partial
-from itertools import groupby
+from itertools import filterfalse, groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import Self
 
-from ..results import Report
+from ..launch.path_maps import PathMap
+from ..results import Report, Result
 from ..runtimes import registry
 from ..runtimes.resolver import RuntimeResolver
 from ..sources.locate import HubAccess, Locator
@@ -22,10 +23,16 @@ from .models import Located, ModelHandle, ModelLoader
 from .report_builder import ReportBuilder
 
 
+def _tells_nothing(result: Result) -> bool:
+    """Whether a result says no more than the error about its model does."""
+    return result.verdict != "fails" and any(finding.code == "model-not-read" for finding in result.findings)
+
+
 class Session:
     """A context manager that builds the services of one command, and closes them.
 
     Without a `database`, nothing is cached or stored. `typed` are the user's own references and flags.
+    `maps` apply to the paths in launch files.
     """
 
     def __init__(
@@ -39,7 +46,9 @@ class Session:
         progress: Progress | None = None,
         hub: HubAccess | None = None,
         lock_wait: float | None = None,
+        maps: tuple[PathMap, ...] = (),
     ) -> None:
+        self.maps = maps
         self.report = ReportBuilder()
         self.cache = Cache(database, self.report.warn, requires, lock_wait)
         self.locator = Locator(offline, self.cache.stored_files if database else None, hub)
@@ -119,7 +128,13 @@ class Session:
                     cells += subject.cells(runtime, runtime, None)
             for _, of_one_model in groupby(cells, key=attrgetter("model")):
                 with self.report.collecting_errors(subject.file, subject.name):
-                    self.report.add_results(self.checker.check(of_one_model))
+                    self.report.add_results(filterfalse(_tells_nothing, self.checker.check(of_one_model)))
+
+    def add_comparisons(self, before: Sequence[Result], after: Sequence[Result]) -> None:
+        """Add the results of the same launches on their present runtime and on a new one to the report."""
+        for old, new in zip(before, after, strict=True):
+            if not (_tells_nothing(old) and _tells_nothing(new)):
+                self.report.add_comparisons([old], [new])
 
     def build_report(self) -> Report:
         """The command's report. Call it after the session, whose last writes may add warnings."""

@@ -18,6 +18,8 @@ from .console import FORMAT_KEY
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
+    from ..results import Report
+
 
 # llama-server has these too.
 _SHARED_OPTIONS = ("-h", "--help", "--mmproj", "--offline", "--verbose", "-hf", "--hf-repo")
@@ -225,6 +227,18 @@ def sqlite(given: str | None) -> Path:
     return database
 
 
+def without_unrelated(report: "Report") -> "Report":
+    """Turn the errors about files that start no model into warnings."""
+    from dataclasses import replace
+
+    unrelated = [error for error in report.errors if error.code == "no-model"]
+    return replace(
+        report,
+        errors=tuple(error for error in report.errors if error not in unrelated),
+        warnings=(*report.warnings, *(f"{error.ref}: skipped. {error.message}" for error in unrelated)),
+    )
+
+
 def complete_runtime(context: click.Context, _: click.Parameter, start: str) -> "list[CompletionItem]":
     """Offer a shell the runtime names, or the files, that begin with `start`."""
     from click.shell_completion import CompletionItem
@@ -256,6 +270,20 @@ backend = click.option(
     metavar="NAME",
     type=TEXT,
     help=f"The build's back end: {', '.join(BACKEND_TITLES)}. Default: what a program or an image tells.",
+)
+no_models = click.option(
+    "--no-models", is_flag=True, help="Judge launch files, their flags and variables; read no model."
+)
+maps = click.option(
+    "--map",
+    "maps",
+    metavar="FROM=TO",
+    multiple=True,
+    type=TEXT,
+    help="Read a launch file's paths under FROM from TO, a folder or hf:OWNER/REPO. May be repeated.",
+)
+skip_unrelated = click.option(
+    "--skip-unrelated", is_flag=True, help="Only warn of a file that starts no model, as a hook needs."
 )
 verbose = click.option(
     "--verbose",
