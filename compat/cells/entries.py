@@ -43,6 +43,8 @@ _READ_VARIABLES = (*_LISTED_KINDS, "tool", "unknown")
 _HAVE_SLOTS = ("server", "unknown", "ollama")
 
 _NAME_IT = "Name the runtime with -r."
+_NO_MODEL = (ModelArgument(),)
+"""The models of an entry whose file is refused, and whose command cannot be read."""
 
 
 class _Started(NamedTuple):
@@ -126,13 +128,9 @@ class EntryCells:
         self, entry: Command, runtime: str, backend: str | None, share: Callable[[Cards], Share]
     ) -> list[Cell]:
         """An entry's cells. If its files cannot be read, that is an error, and its flags are still judged."""
-        if not self._options.no_models:
-            try:
+        if not self._options.no_models and entry.models != _NO_MODEL:
+            with self._session.report.collecting_errors(entry.file, entry.name):
                 return self._cells_with_models(entry, runtime, backend, share)
-            except InputError:
-                if not _is_refused(entry):
-                    with self._session.report.collecting_errors(entry.file, entry.name):
-                        raise
         return self._cells_without_models(entry, runtime, backend)
 
     def _cells_with_models(
@@ -361,6 +359,8 @@ def _references(call: Command, build: Capabilities) -> list[str | Reference]:
 
 def _reference(argument: ModelArgument, files: FileView, rules: DownloadRules) -> str | Reference:
     """The reference for the file that the program would take."""
+    if (argument,) == _NO_MODEL:
+        raise InputError("bad-launch-file", "Its command cannot be read.", "`ggufcheck check` tells why.")
     path = argument.path or ""
     if argument.repo:
         if not re.fullmatch(r"(?a)\w[\w.-]*/\w[\w.-]*", argument.repo):

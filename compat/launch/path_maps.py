@@ -16,18 +16,17 @@ _DRIVE = r"[A-Za-z]:(?:/|$)"
 class PathMap(NamedTuple):
     """Paths under `source` are read from `target`, which is an absolute path or an hf: reference."""
 
-    source: PurePosixPath
+    source: str
     target: str
 
 
 def parse_maps(given: Mapping[str, "str | os.PathLike[str]"] | Iterable[str] | str) -> tuple[PathMap, ...]:
-    """Parse FROM=TO texts, or a mapping from FROM to TO. The longest FROM comes first."""
+    """Parse FROM=TO texts, or a mapping from FROM to TO."""
     if isinstance(given, Mapping):
         pairs = [(str(source), str(target)) for source, target in given.items()]
     else:
         pairs = [str(text).partition("=")[::2] for text in ([given] if isinstance(given, str) else given)]
-    maps = [_parse(source, target) for source, target in pairs]
-    return tuple(sorted(maps, key=lambda path_map: -len(path_map.source.parts)))
+    return tuple(_parse(source, target) for source, target in pairs)
 
 
 def _parse(source: str, target: str) -> PathMap:
@@ -42,15 +41,17 @@ def _parse(source: str, target: str) -> PathMap:
             message = "There is no such folder to map to."
             raise InputError("not-found", message, "Give a folder, or hf:OWNER/REPO.", target)
     is_rooted = re.match(f"/|{_DRIVE}", source.replace("\\", "/"))
-    return PathMap(source=_comparable(source if is_rooted else _absolute(source)), target=target)
+    return PathMap(source=source if is_rooted else _absolute(source), target=target)
 
 
-def mapped(maps: Iterable[PathMap], path: str) -> str | None:
-    """Return where a path is read from, or None if no map covers it."""
-    comparable = _comparable(path)
-    for source, target in maps:
-        if comparable.is_relative_to(source):
-            return "/".join([target.rstrip("/"), *comparable.relative_to(source).parts])
+def mapped(maps: Iterable[PathMap], *names: str) -> str | None:
+    """Return where a file is read from, given the paths that name it. The longest source that fits counts."""
+    paths = list(map(_comparable, names))
+    for source, target in sorted(maps, key=lambda path_map: -len(_comparable(path_map.source).parts)):
+        folder = _comparable(source)
+        for path in paths:
+            if path.is_relative_to(folder):
+                return "/".join([target.rstrip("/"), *path.relative_to(folder).parts])
     return None
 
 

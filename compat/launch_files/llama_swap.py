@@ -176,7 +176,7 @@ class _Macros:
             elif "${PORT}" in str(model["proxy"]):
                 self._refusals.add(
                     f"The `cmd` of {quote(name)} has no ${{PORT}}, and no `proxy` names a port of its own.",
-                    "Write `--port ${PORT}`, or add `proxy: http://127.0.0.1:PORT` with the server's port.",
+                    "Write `--port ${PORT}`, or add `proxy: http://127.0.0.1:9001` with the server's port.",
                     f"model {name}: proxy uses ${{PORT}} but cmd does not",
                 )
                 model["proxy"] = None
@@ -236,6 +236,8 @@ class _Macros:
 
     def _refuse_leftovers(self, value: Value, place: str, allowed: str = "") -> None:
         for text in texts_in(value):
+            if VARIABLE.search(text):
+                self._refusals.add(f"Macros make the name of a variable in {place}.", "Write the name out.")
             for name in _MACRO.findall(text):
                 fix = "Define it, above any macro that uses it."
                 if name == "PORT":
@@ -271,7 +273,7 @@ def _check_values(config: _Config) -> None:
     for model in models:
         if re.match(_BAD_URL, str(model.get("proxy"))):
             raise RefusedError(
-                "A `proxy` is no URL.", "Write it as http://127.0.0.1:PORT.", "invalid proxy URL"
+                "A `proxy` is no URL.", "Write it as http://127.0.0.1:9001.", "invalid proxy URL"
             )
         for kind in texts_in([at(model, "capabilities", "in"), at(model, "capabilities", "out")]):
             if kind not in _MODALITIES:
@@ -458,7 +460,7 @@ def _holding(model: str, part: Company | str, known: dict[Company, Company | Non
 
 def _command(file: LaunchFile, model: _Config, parent: Command) -> Command:
     text = as_text(model.get("cmd"), "`cmd`")
-    if _MACRO.search(text) or _UNSET in text:
+    if _MACRO.search(text) or VARIABLE.search(text) or _UNSET in text:
         raise mistake("Its `cmd` uses a macro or variable that is not defined.")
     file.count(_COST_OF_SPLITTING * len(text))
     words = _split(re.sub(r"(?m)\\[ \t]*$", " ", _without_comments(text)))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby, product
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from ..launch.command import Command, FileView
 from ..launch.conditions import Conditions, Fault
@@ -229,7 +229,7 @@ class _Unit:
         return Command(words=(program, *arguments), environment=environment, files=files)
 
     def _binds(self) -> tuple[PathMap, ...]:
-        """The folders that only this unit sees in another place, the innermost first."""
+        """The folders that only this unit sees in another place."""
         binds = []
         for line in (*self._settings["BindPaths"], *self._settings["BindReadOnlyPaths"]):
             for word in _raw_words(line):
@@ -237,8 +237,8 @@ class _Unit:
                 seen_as, _, _ = rest.partition(":")
                 if here.startswith("/") and seen_as:
                     target = mapped(self._file.maps, here) or here
-                    binds.append(PathMap(source=PurePosixPath(seen_as), target=target))
-        return tuple(sorted(binds, key=lambda bind: -len(bind.source.parts)))
+                    binds.append(PathMap(source=seen_as, target=target))
+        return tuple(binds)
 
     def _made_folders(self, kind: str) -> list[str]:
         """The folders of a setting such as StateDirectory."""

@@ -1,15 +1,19 @@
-"""Compares the reading of seeded launch files with that of the real router and of `docker-compose config`.
+"""Compares the reading of launch files with that of the programs which they are written for.
 
-Usage: python -m conformance.launch_files [--count N] [--seed N] [BUILD[=FOLDER]...], from tests/.
+Seeded files go to the real router and to `docker-compose config`. The labels of support/file_variants.py are
+put to Compose, to `systemd-analyze verify` if it is installed, and to the programs that the options name.
+
+Usage: python -m conformance.launch_files [OPTIONS] [BUILD[=FOLDER]...], from tests/.
 """
 
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import chdir
+from contextlib import chdir, closing
 from itertools import pairwise
 from pathlib import Path
 from random import Random
@@ -19,17 +23,18 @@ import ggufcheck
 from ggufcheck.cells.entry_finder import read_settings
 from ggufcheck.errors import InputError
 from ggufcheck.launch.flag_uses import FlagSet
-from ggufcheck.launch_files import compose, yaml_values
+from ggufcheck.launch_files import compose
 from ggufcheck.launch_files.base import LaunchFile
 from ggufcheck.table.capabilities import Capabilities
+from support import file_variants
 from support.facts import TABLE
 from support.recipe import build
 
-from . import real, server
+from . import ollama, real, server
 from .score import Measurement, Score
 
 TARGETS = dict.fromkeys(
-    ("router starts", "models listed", "arguments equal", "file read", "service equal"), 1
+    ("router starts", "models listed", "arguments equal", "file read", "service equal", "refusal agrees"), 1
 )
 ROUTER_BUILDS = (7880, 8646, 9222)
 MODEL_FILES = ("top.gguf", "pair/m.gguf", "pair/mmproj-F16.gguf", "pair/deeper/no.gguf", "empty/notes.txt")
@@ -223,8 +228,10 @@ def compare_compose(program, random):
     file = Path("compose.yaml").absolute()
     try:
         with mock.patch.dict(os.environ, COMPOSE_ENVIRONMENT, clear=True):
-            entries = compose.entries(LaunchFile(file, read_settings), yaml_values.load(file.read_text()))
+            entries = compose.entries(LaunchFile(file, read_settings))
             ours = {entry.name: as_we_resolve(entry.make_command()) for entry in entries}
+            for fault in entries[0].conditions.faults:
+                raise InputError("bad-launch-file", fault.message)
     except InputError as error:
         yield Measurement("file read", done.returncode != 0, str(error))
         return
@@ -237,16 +244,54 @@ def compare_compose(program, random):
         yield Measurement("service equal", not differences, f"{name}: (ours, Compose's) {differences}")
 
 
+def compare_variants(kind, command, environment=()):
+    """Ask a real program about each variant of one kind. `command` is followed by the file's path."""
+    for variant in file_variants.VARIANTS:
+        if variant.kind != kind:
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            path = file_variants.save(variant, Path(folder), program="/bin/true")
+            settings = {
+                "PATH": os.environ["PATH"],
+                "HOME": folder,
+                **file_variants.ENVIRONMENT,
+                **dict(environment),
+            }
+            words = command if kind == "compose" else [*command, path]
+            done = subprocess.run(words, cwd=folder, env=settings, capture_output=True, text=True, timeout=60)
+        said = (done.stdout + done.stderr)[-200:]
+        yield Measurement(
+            "refusal agrees", variant.is_refused == (done.returncode != 0), f"{variant}: {said}"
+        )
+
+
+def compare_all_variants(compose_program, arguments):
+    yield from compare_variants("compose", [compose_program, "config", "--quiet"])
+    if shutil.which("systemd-analyze"):
+        yield from compare_variants("systemd", ["systemd-analyze", "verify"])
+    if arguments.llama_swap:
+        yield from compare_variants("llama-swap", [arguments.llama_swap])
+    if arguments.ollama:
+        with closing(ollama.Server(arguments.ollama, Path.cwd())) as running:
+            host = {"OLLAMA_HOST": running.url()}
+            yield from compare_variants("modelfile", [arguments.ollama, "create", "variant", "-f"], host)
+
+
 def main():
     parser = argparse.ArgumentParser(description="Compare launch files with the programs that read them.")
     parser.add_argument("builds", nargs="*", metavar="BUILD[=FOLDER]", help="FOLDER holds a llama-server")
     parser.add_argument("--count", type=int, default=50, help="files for each build, and for Compose")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--compose", help="the path of docker-compose")
+    parser.add_argument("--ollama", help="the path of ollama")
+    parser.add_argument("--llama-swap", help="a program that exits with 1 if llama-swap refuses a file")
     arguments = parser.parse_args()
 
     score = Score(TARGETS)
     random = Random(arguments.seed)
-    compose_program = real.from_conda(real.FOLDER / "docker-compose", "docker-compose", "docker-compose")
+    compose_program = arguments.compose or real.from_conda(
+        real.FOLDER / "docker-compose", "docker-compose", "docker-compose"
+    )
     routers = {}
     for argument in arguments.builds or map(str, ROUTER_BUILDS):
         number, _, folder = argument.removeprefix("b").partition("=")
@@ -255,6 +300,7 @@ def main():
         for name in MODEL_FILES:
             Path("models", name).parent.mkdir(parents=True, exist_ok=True)
             build({"base": "tiny-bpe"}, Path("models", name))
+        score.add_all(compare_all_variants(compose_program, arguments))
         for _ in range(arguments.count):
             score.add_all(compare_compose(compose_program, random))
             for number, programs in routers.items():

@@ -98,13 +98,15 @@ def test_an_entry_has_its_own_runtime_unless_one_is_given(save, run, monkeypatch
 
 
 def test_a_bad_entry_is_named_and_hides_no_other(save):
-    commands = {"gone": "-m gone.gguf", "macro": "${none}", "quote": "-m 'a", "good": "-m models/old.gguf"}
-    lines = [f"  {name}:\n    cmd: llama-server {flags}\n" for name, flags in commands.items()]
+    commands = {"gone": "-m gone.gguf", "folder": "-m models", "good": "-m models/old.gguf"}
+    lines = [
+        f"  {name}:\n    cmd: llama-server --port ${{PORT}} {flags}\n" for name, flags in commands.items()
+    ]
     file = save("config.yaml", "models:\n" + "".join(lines))
     report = ggufcheck.check(file, "b9222", keep_going=True)
     assert [result.entry for result in report.results] == ["good"]
     assert {(error.ref, error.message.split("'")[1]) for error in report.errors} == {
-        (file, name) for name in ("gone", "macro", "quote")
+        (file, name) for name in ("gone", "folder")
     }
 
 
@@ -185,7 +187,7 @@ def test_the_router_loads_no_more_at_start_up_than_its_limit(save, value, limit,
 def test_nothing_in_a_file_is_executed(save, tmp_path, command):
     for name in ("llama-server", "koboldcpp", "start.sh"):
         os.chmod(save(name, f"#!/bin/sh\ntouch {tmp_path}/ran\n"), 0o755)  # noqa: PTH101
-    file = save("config.yaml", f"models:\n  a:\n    cmd: {command} -m models/old.gguf\n")
+    file = save("config.yaml", f"models:\n  a:\n    cmd: {command} -m models/old.gguf\n    proxy: http://a\n")
     report = ggufcheck.check(file, keep_going=True)
     assert report.exit_code() in (2, 3)
     assert not (tmp_path / "ran").exists()
@@ -215,10 +217,8 @@ def laughs(line, first):
         ("a.yaml", "include: [a.yaml]", "includes itself"),
         ("a.yaml", "services: {a: {extends: a}}", "circle"),
         ("a.yaml", "services: {web: {image: nginx}}", "No entry"),
-        ("a.yaml", "models: {a: {cmd: llama-swap -config a.yaml}}", "another llama-swap"),
+        ("a.yaml", "models: {a: {cmd: llama-swap -config a.yaml, proxy: a}}", "another llama-swap"),
         ("a@.service", "[Service]\nExecStart=llama-server -m %i.gguf", "template"),
-        ("Modelfile", 'FROM a\nSYSTEM """open', "line 2"),
-        ("Modelfile", "SYSTEM hello", "no FROM"),
     ],
     ids=lambda value: value[:20],
 )
@@ -264,7 +264,7 @@ def test_a_shell_may_change_the_folder_and_redirect_the_output(save, end):
 
 
 def test_llama_serve_warns_on_a_build_that_has_only_llama_server(save):
-    config = save("config.yaml", "models: {a: {cmd: llama serve -m models/old.gguf}}")
+    config = save("config.yaml", "models: {a: {cmd: 'llama serve --port ${PORT} -m models/old.gguf'}}")
     old, new = ggufcheck.check(config, ["b8606", "b9894"]).results
     assert (old.deciding_finding.code, new.verdict) == ("program-missing", "ok")
 

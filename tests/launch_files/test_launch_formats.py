@@ -1,14 +1,15 @@
 """The syntax of each kind of launch file. The expected values follow its specification or its parser."""
 
+import os
 from pathlib import Path
 
 import pytest
 
 from ggufcheck.errors import InputError
 from ggufcheck.launch import presets
-from ggufcheck.launch.command import Command, FileView, Mount, local_path
+from ggufcheck.launch.command import FileView, Mount, local_path
 from ggufcheck.launch.flag_uses import FlagSet
-from ggufcheck.launch_files import compose, llama_swap, modelfile, systemd, yaml_values
+from ggufcheck.launch_files import compose, llama_swap, modelfile, systemd
 from ggufcheck.launch_files.base import LaunchFile
 from ggufcheck.launch_files.compose import interpolate, read_env_file, split_command
 from ggufcheck.table.capabilities import Capabilities
@@ -19,31 +20,34 @@ def opened(path="config.yaml"):
     return LaunchFile(Path(path), lambda name: Path(name).read_text())
 
 
+def holding(text, path="config.yaml"):
+    return LaunchFile(Path(path), lambda name: text)
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
         ("macros: {a: x, b: '${a} y'}\nmodels: {m: {cmd: 'p ${b}'}}", ["p", "x", "y"]),
         ("macros: {a: x, b: '${a}'}\nmodels: {m: {macros: {a: z}, cmd: 'p ${b}'}}", ["p", "z"]),
         ("macros: {f: on, n: True}\nmodels: {m: {cmd: 'p ${f} ${n} ${MODEL_ID}'}}", ["p", "on", "true", "m"]),
-        ("startPort: 9000\nmodels: {m: {cmd: 'p ${PORT}'}, a: {}}", ["p", "9001"]),
+        ("startPort: 9000\nmodels: {m: {cmd: 'p ${PORT}'}, a: {cmd: '${PORT}'}}", ["p", "9001"]),
+        ("startPort: ${b}\nmacros: {b: 9000}\nmodels: {m: {cmd: 'p ${PORT}'}, a: {proxy: x}}", ["p", "9000"]),
+        (
+            "macros: {c: 1e4, b: 0x100, o: 017}\nmodels: {m: {cmd: 'p ${c} ${b} ${o}'}}",
+            ["p", "10000", "256", "15"],
+        ),
+        ("models: {m: {cmd: p bob's}}\n---\nmodels: {n: {}}", ["p", "bobs"]),
+        ("models: {m: {cmd: 'C:\\p.exe -ot a\\.b=CPU'}}", [f"C:{os.sep}p.exe", "-ot", "a\\.b=CPU"]),
         ("models:\n m:\n  cmd: |\n   p \\\n   # ${unset}\n   'a b' ${env.X} $X\n", ["p", "a b", "1", "$X"]),
         ("---\nmodels:\n m:\n  cmd:\tp a\t\n---\n", ["p", "a"]),
         ("x: &x {cmd: p a}\nmodels: {m: {<<: *x, ttl: 1}}", ["p", "a"]),
     ],
 )
-def test_llama_swap(text, words):
-    entry, *_ = llama_swap.entries(
-        opened(), yaml_values.load(text), Command(words=(), environment={"X": "1"})
-    )
+def test_llama_swap(text, words, monkeypatch):
+    monkeypatch.setenv("X", "1")
+    entry, *_ = llama_swap.entries(holding(text))
     call = entry.make_command()
     assert [call.program, *call.launches[0]] == words
-
-
-def test_a_macro_cannot_use_a_later_one():
-    config = yaml_values.load("macros: {a: '${b}', b: x}\nmodels: {m: {cmd: 'p ${a}'}}")
-    (entry,) = llama_swap.entries(opened(), config, Command(words=(), environment={}))
-    with pytest.raises(InputError, match="is not defined"):
-        entry.make_command()
 
 
 @pytest.mark.parametrize(
@@ -101,9 +105,8 @@ def test_a_service_is_merged_from_all_its_files(tmp_path, monkeypatch):
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    body = yaml_values.load(files["compose.yaml"])
     monkeypatch.setenv("SIZE", "2")
-    (entry,) = compose.entries(opened(tmp_path / "compose.yaml"), body)
+    (entry,) = compose.entries(opened(tmp_path / "compose.yaml"))
     command = entry.make_command()
     assert (command.words, command.image.runtime) == (("/app/llama-server", "-c", "2"), "b9222")
     assert command.environment == {"A": "file", "B": "own", "SIZE": "2"}
@@ -137,6 +140,9 @@ def test_a_path_that_no_folder_here_backs(path):
         ("Environment=A=1\nExecStart=:@p name $A", ["$A"]),
         ("ExecStart=old\nExecStart=\nExecStart = p %i %p", ["big", "llama"]),
         ("EnvironmentFile=%Y/env\nEnvironment=A=0\nEnvironmentFile=-/absent\nExecStart=p $A", ["-c", "1"]),
+        ("EnvironmentFile=-%Y/e*\nEnvironmentFile=relative\nExecStart=p $A %j", ["-c", "1", "llama"]),
+        ("Environment=A=1 B=2 C=3 D=%z\nUnsetEnvironment=A B=2 C=0\nExecStart=p $A $B $C $D", ["3"]),
+        ("ExecStart=p a \\ \n  b", ["a", "\\"]),
     ],
 )
 def test_systemd(tmp_path, lines, words):
@@ -146,10 +152,11 @@ def test_systemd(tmp_path, lines, words):
     assert (entry.name, entry.make_command().words) == ("llama@big", ("p", *words))
 
 
-def test_a_drop_in_amends_its_unit(tmp_path):
-    (unit := tmp_path / "a.service").write_text("[Service]\nExecStart=old\n")
-    (tmp_path / "a.service.d").mkdir()
-    (tmp_path / "a.service.d/override.conf").write_text("[Service]\nExecStart=\nExecStart=new\n")
+@pytest.mark.parametrize("folder", ["a-b@c.service.d", "a-b@.service.d", "a-.service.d", "service.d"])
+def test_a_drop_in_amends_its_unit(tmp_path, folder):
+    (unit := tmp_path / "a-b@c.service").write_text("[Service]\nExecStart=old\n")
+    (tmp_path / folder).mkdir()
+    (tmp_path / folder / "override.conf").write_text("[Service]\nExecStart=\nExecStart=new\n")
     assert [entry.make_command().words for entry in systemd.entries(opened(unit))] == [("new",)]
 
 
@@ -172,13 +179,18 @@ def test_presets(shared, own, router, words):
     assert " ".join(presets.from_preset(flags, sections.values(), router.split())) == words
 
 
+def read_modelfile(text, folder):
+    (entry,) = modelfile.entries(holding(text, folder / "Modelfile"))
+    return entry.make_command()
+
+
 def test_a_modelfile(tmp_path):
     text = (
         'from mmproj-F16.gguf\n  # FROM no\nFROM "./a b.gguf"\nTEMPLATE """{{ "x" }}\nFROM no\n"""\n'
         'SYSTEM "one\ntwo"\nMESSAGE user Is # a comment?\nPARAMETER num_ctx 1\nparameter\tnum_ctx 2\n'
         'PARAMETER stop "<a>"\nPARAMETER num_gpu -1\nPARAMETER use_mmap false\nADAPTER lora.gguf'
     )
-    call = modelfile.read(text, tmp_path)
+    call = read_modelfile(text, tmp_path)
     assert [model.path for model in call.models] == [str(tmp_path / "a b.gguf")]
     projector, adapter = str(tmp_path / "mmproj-F16.gguf"), str(tmp_path / "lora.gguf")
     assert call.launches == (("--ctx-size", "2", "--no-mmap", "--mmproj", projector, "--lora", adapter),)
@@ -193,4 +205,4 @@ def test_a_modelfile(tmp_path):
     ],
 )
 def test_from_is_a_name_where_there_is_no_file(tmp_path, name, ref):
-    assert modelfile.read(f"FROM {name}", tmp_path).models[0].path == ref
+    assert read_modelfile(f"FROM {name}", tmp_path).models[0].path == ref
