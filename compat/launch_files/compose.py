@@ -218,6 +218,7 @@ def entries(file: LaunchFile) -> list[PendingEntry]:
     """List the services of a file, of those that it includes, and of those that are merged with it."""
     refusals = Refusals("Compose")
     project = _Project(file, refusals)
+    file.count(len(project.names()) ** 2)  # Each service is set against every other.
     services = {}
     errors = {}
     for name in project.names():

@@ -99,7 +99,7 @@ def entries_by_file(
             check(config)
     companies: dict[str, Company] = {}
     with refusals.collecting():
-        companies = _companies(config)
+        companies = _companies(file, config)
 
     def entry(name: str) -> PendingEntry:
         conditions = Conditions(member=(refusals, name), company=companies.get(name))
@@ -209,6 +209,7 @@ class _Macros:
 
     def _expanded(self, fields: _Config, macros: Mapping[str, Value]) -> _Config:
         places = {name: place for place, name in enumerate(macros)}
+        self._file.count(len(places))
 
         def expand(value: Value) -> Value:
             if isinstance(value, dict):
@@ -310,7 +311,7 @@ def _check_names(config: _Config) -> None:
 # Which models run together.
 
 
-def _companies(config: _Config) -> dict[str, Company]:
+def _companies(file: LaunchFile, config: _Config) -> dict[str, Company]:
     """For each model, those that may stay in memory as it is loaded."""
     router = mapping_at(config, "routing", "router")
     settings = mapping_at(router, "settings")
@@ -327,6 +328,8 @@ def _companies(config: _Config) -> dict[str, Company]:
     elif groups and matrix is not None:
         raise RefusedError("It has both `groups` and `matrix`.", "Keep one of them.")
     models = list(mapping_at(config, "models"))
+    # Each model is looked for in the whole matrix, and each group is set against every other.
+    file.count(_COST_OF_SPLITTING * len(models) * sum(map(len, texts_in(matrix))) + len(groups) ** 2)
     return _in_groups(groups, models) if matrix is None else _Matrix(matrix, models).companies()
 
 

@@ -214,6 +214,14 @@ def laughs(line, first):
         ("a.yaml", "#" * (2 << 20), "limit"),
         ("a.yaml", laughs("aN: &aN [*aM, *aM]\n", "a0: &a0 x\n"), "limit"),
         ("a.yaml", laughs("  aN: ${aM}${aM}\n", "models: {a: {cmd: '${a40}'}}\nmacros:\n  a0: x\n"), "limit"),
+        ("a.yaml", "services:\n" + "".join(f"  s{n}: {{}}\n" for n in range(5000)), "limit"),
+        (
+            "a.yaml",
+            "models:\n"
+            + "".join(f"  m{n}: {{cmd: p}}\n" for n in range(900))
+            + f"matrix: {{sets: {{s: {'m0|' * 9000}m1}}}}",
+            "limit",
+        ),
         ("a.yaml", "include: [a.yaml]", "includes itself"),
         ("a.yaml", "services: {a: {extends: a}}", "circle"),
         ("a.yaml", "services: {web: {image: nginx}}", "No entry"),

@@ -55,7 +55,7 @@ def test_a_refusal_needs_no_program(check):
 
 @on_posix
 def test_a_refused_unit_stops_the_models_of_its_llama_swap(check):
-    unit = "[Service]\nExecStart=./llama-swap -config %Y/config.yaml"
+    unit = "[Service]\nWorkingDirectory=%Y\nExecStart=./llama-swap"
     config = "models: {m: {cmd: 'llama-server --port ${PORT} -m good.gguf'}}"
     assert verdicts(check({"a.service": unit, "config.yaml": config})) == {"m": "fails"}
 
