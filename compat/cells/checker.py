@@ -154,10 +154,16 @@ class Checker:
         results = []
         for model, group in groupby(cells, key=attrgetter("model")):
             results += self._check_model(model, list(group))
-            if model not in self._reported:
+            if model not in self._reported and model.summary.is_read:
                 self._reported.add(model)
                 self._report.add_model(model.summary)
         return results
+
+    def preview(self, cell: Cell) -> Result:
+        """Return a cell's result, which is neither stored nor reported, and advises no flags that fit."""
+        config = self._config_on(cell.runtime, cell.model, cell.config)
+        evaluation = self._start_evaluation(cell.model, config, suggest_flags=False)
+        return evaluation.evaluator.result(self._target(cell.model, cell.runtime, config))
 
     def store_build_ranges(self, model: ModelHandle) -> None:
         """Store a model, with the upstream builds on which it loads and fails."""
@@ -216,6 +222,8 @@ class Checker:
 
     def _completed(self, model: ModelHandle, config: LoadConfig, result: Result) -> Result:
         """Add the findings that depend on more than the launch, and so are not stored with it."""
+        if not model.summary.is_read:
+            return result
         if model.lacks_own_vocabulary and result.verdict != "fails":
             result = result._replace(findings=(*result.findings, _VOCABULARY_ASSUMED))
         return self._history.with_last_outcome(model, config, result)

@@ -31,6 +31,7 @@ class EntryFinder:
     def __init__(self, session: Session) -> None:
         self._report = session.report
         self._locator = session.locator
+        self._maps = session.maps
         self._skipped: list[str] = []
         self._entry_count = 0
         self._word_count = 0
@@ -72,7 +73,7 @@ class EntryFinder:
         return entries
 
     def _open(self, path: str) -> LaunchFile:
-        file = LaunchFile(Path(path).absolute(), _read_launch_file)
+        file = LaunchFile(Path(path).absolute(), _read_launch_file, self._maps)
         self._locator.guards.append(file.refuse_private)
         return file
 
@@ -80,15 +81,16 @@ class EntryFinder:
         self, file: LaunchFile, pending: Iterable[PendingEntry], *, shown: str, named_in: tuple[str, ...]
     ) -> Iterator[Command]:
         """`file` is the one that the user named. `shown` is the one that holds the entries."""
-        for name, make_command in pending:
+        for name, make_command, conditions in pending:
             file.count(0)  # past its limit, every further entry would give the same error
             self._count(entries=bool(name))
             started: list[Command] = []
             with self._report.collecting_errors(shown, name):
                 call = parse_command(make_command(), file.read)
+                call = call._replace(files=call.files._replace(maps=(*self._maps, *call.files.maps)))
                 started += self._started_by(call._replace(name=name, file=shown, named_in=named_in), file)
             self._count(words=sum(len(flags) for entry in started for flags in entry.launches))
-            yield from started
+            yield from (entry._replace(conditions=(conditions, *entry.conditions)) for entry in started)
 
     def _started_by(self, entry: Command, file: LaunchFile | None) -> Iterator[Command]:
         if entry.kind == "llama-swap":
@@ -108,22 +110,22 @@ class EntryFinder:
             self._skipped.append(entry.name)
 
     def _of_llama_swap(self, entry: Command, outer: LaunchFile | None) -> Iterator[Command]:
-        from ..launch_files import llama_swap, yaml_values
+        from ..launch_files import llama_swap
 
         parent = Command(environment=entry.environment, files=entry.files, image=entry.image)
-        macros: dict[str, yaml_values.Value] = {}
         configs = []
         for path in llama_swap.config_files(entry):
             is_inline = inline_text(entry.files, path) is not None
             shown = path if is_inline else local_path(entry.files, path)
             file = outer or self._open(shown)
             with self._report.collecting_errors(shown):
-                body = yaml_values.load(read_file(entry.files, path, file.read))
-                macros |= yaml_values.as_mapping(body.get("macros"), "`macros`")
-                configs.append((file, shown, body))
+                configs.append((file, shown, read_file(entry.files, path, file.read)))
         named_in = (*entry.named_in, *(shown for _, shown, _ in configs))
-        for file, shown, body in configs:
-            pending = llama_swap.entries(file, body | {"macros": macros}, parent)
+        if not configs:
+            return
+        file, *_ = configs[0]
+        by_file = llama_swap.entries_by_file(file, {shown: text for _, shown, text in configs}, parent)
+        for shown, pending in by_file.items():
             yield from self._of_pending(file, pending, shown=shown, named_in=named_in)
 
     def _read_presets(self, file: LaunchFile | None, path: str) -> str:

@@ -11,6 +11,7 @@ from ..errors import CORRUPT_FILE_CODES, MISSING_FILE_CODES, NETWORK_CODES, Inpu
 from ..launch import command
 from ..launch.command import FileView
 from ..launch.launch import CompanionRole, Launch, Settings, UnreadableCompanion
+from ..launch.path_maps import HUB_PREFIX
 from ..memory.amounts import Machine
 from ..memory.machine import AUTO, machine
 from ..runtimes.resolver import RuntimeResolver
@@ -41,6 +42,8 @@ class Options(NamedTuple):
     mmproj: str | None = None
     default_runtime: str | None = None
     """For a launch that has none of its own."""
+    no_models: bool = False
+    """Whether to judge launches without reading their models, or any other file that their flags name."""
     read_config: Callable[[], Sequence[Settings]] = tuple
     """Returns the sections of this machine's config.ini files that apply, the weakest first."""
 
@@ -159,11 +162,13 @@ class LaunchResolver:
         `files` say where the paths in the flags, which may be a container's, lie on this machine.
         `download_rules` say which file the build takes from a draft's repo.
         """
-        local_path = partial(command.local_path, files)
+        local_path = partial(command.gguf_place, files)
         backend = parse_backend(options.backend)
         launch = self._parse(flags, files)._replace(backend=backend)
         asked = tuple(runtimes) if options.vram == AUTO else ()
         hardware = self._machine(options.ram, options.vram, options.unified, asked)
+        if files.is_hidden:
+            return LoadConfig(launch=launch, machine=hardware, uses_chat_template=False, files=files)
         projector = options.mmproj or (launch.mmproj and local_path(launch.mmproj))
         adapters, bad_adapters = self._read_all(launch.adapters, "adapter", local_path)
         control_vectors, bad_vectors = self._read_all(launch.control_vectors, "control vector", local_path)
@@ -284,7 +289,10 @@ class LaunchResolver:
         unreadable = []
         for path in paths:
             try:
-                readable.append(self._read_once(local.file(Path(local_path(path)))))
+                place = local_path(path)
+                is_mapped = place != path and place.startswith(HUB_PREFIX)
+                file = self._locate(place).files[0] if is_mapped else local.file(Path(place))
+                readable.append(self._read_once(file))
             except InputError as error:
                 if error.code not in CORRUPT_FILE_CODES | MISSING_FILE_CODES:
                     raise

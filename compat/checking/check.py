@@ -1,13 +1,14 @@
 """`check`: will these models load on these runtimes?"""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 
 from .. import arguments
 from ..arguments import FlagsArgument, PathArgument, RuntimeArgument, SizeArgument
 from ..cells.launches import Options
 from ..cells.session import Session
+from ..launch.path_maps import parse_maps
 from ..launch_files.formats import describes_launches
 from ..results import Report
 from ..util.concurrency import Progress
@@ -26,6 +27,8 @@ def check(
     vram: SizeArgument | Iterable[SizeArgument] | None = None,
     unified: SizeArgument | None = None,
     backend: str | None = None,
+    no_models: bool = False,
+    map: Mapping[str, PathArgument] | Iterable[str] = (),
     database: PathArgument | None = None,
     offline: bool = False,
     exact: bool = True,
@@ -42,6 +45,8 @@ def check(
 
     `flags` are llama-server's, as a list of words. The other values are written as on the command line.
     `source` is the repo or folder of the model that they were converted from, or "auto".
+    With `no_models`, launch files and flags are judged, and no model is read. `map` has paths that launch
+    files name, each with the folder or hf: repo from which to read them; or FROM=TO texts.
     Nothing is stored unless a `database` is given.
 
     Raises InputError if something cannot be checked. With `keep_going`, the error goes into the report's
@@ -55,6 +60,7 @@ def check(
         vram=arguments.size_text(vram, "vram"),
         unified=arguments.size_text(unified, "unified"),
         backend=backend,
+        no_models=no_models,
     )
     if mmproj is not None:
         options = options._replace(mmproj=arguments.path_text(mmproj, "mmproj"))
@@ -67,6 +73,7 @@ def check(
         offline=offline,
         exact=exact,
         progress=progress,
+        maps=parse_maps(map),
         typed={*refs, *words, *filter(None, [options.mmproj])},
     )
 
@@ -90,7 +97,7 @@ def _check(
     only_files = all(map(os.path.isfile, refs))
     names = session.runtime_names(runtimes or [options.default_runtime or "latest"], validate=not only_files)
     for are_launches, group in groupby(refs if names else (), key=describes_launches):
-        if are_launches:
+        if are_launches or options.no_models:
             from ..cells.entries import EntryCells
             from ..cells.entry_finder import EntryFinder
 

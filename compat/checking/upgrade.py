@@ -51,7 +51,7 @@ class Upgrade:
         """Compare the launches of models, launch files and plans. What cannot be checked is an error."""
         report = self._session.report
         for kind, group in groupby(refs, key=_kind):
-            if kind == "models":
+            if kind == "models" and not self._options.no_models:
                 with report.collecting_errors():
                     self._compare(self._of_models(group))
                 continue
@@ -68,7 +68,7 @@ class Upgrade:
                     after = session.checker.check(
                         subject.cells(present, self._new, self._kept_backend(present))
                     )
-                    session.report.add_comparisons(before, after)
+                    session.add_comparisons(before, after)
 
     def _of_models(self, refs: Iterable[str]) -> Iterator[Subject]:
         runtimes = self._runtimes or self._default_runtimes()

@@ -52,6 +52,9 @@ if TYPE_CHECKING:
 @options.vram
 @options.unified
 @options.backend
+@options.no_models
+@options.maps
+@options.skip_unrelated
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
 @options.exact
 @options.offline
@@ -69,6 +72,9 @@ def check(
     vram: str | None,
     unified: str | None,
     backend: str | None,
+    no_models: bool,
+    maps: tuple[str, ...],
+    skip_unrelated: bool,
     strict: bool,
     exact: bool,
     offline: bool,
@@ -102,6 +108,8 @@ def check(
             flags=options.runtime_flags(),
             mmproj=mmproj,
             source=source,
+            no_models=no_models,
+            map=maps,
             ram=ram,
             vram=vram,
             unified=unified,
@@ -112,6 +120,8 @@ def check(
             keep_going=True,
             progress=progress,
         )
+    if skip_unrelated:
+        report = options.without_unrelated(report)
     if upgrade_to is None:
         console.show(report, verdicts.write, strict)
     else:

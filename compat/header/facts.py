@@ -83,6 +83,11 @@ class Summary(NamedTuple):
     vocabulary_assumed: bool = False
 
     @property
+    def is_read(self) -> bool:
+        """False if only the model's name is known, as with --no-models."""
+        return self.kind != "unread"
+
+    @property
     def masked_fields(self) -> tuple[str, ...]:
         """The fields that can hold a secret of the user's. The others are the header's own."""
         return "ref", "files"

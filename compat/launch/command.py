@@ -4,11 +4,14 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ..errors import InputError
+from .conditions import Conditions
 from .launch import Preset
+from .path_maps import HUB_PREFIX, PathMap, mapped
 
 PROGRAMS = "sources/programs"
 """The kind of fact that tells which programs a build has."""
@@ -34,6 +37,10 @@ class FileView(NamedTuple):
     """None unless it runs in a container."""
     made_at_start: tuple[str, ...] = ()
     """Folders that are made or filled as it starts, so that a file which is absent now may be there then."""
+    maps: tuple[PathMap, ...] = ()
+    """The user's, which go before all else."""
+    is_hidden: bool = False
+    """Whether no file is to be looked at."""
 
 
 class Package(NamedTuple):
@@ -113,6 +120,8 @@ class Command(NamedTuple):
     """llama-bench's own arguments, of which `launches` are the translation."""
     preset: Preset | None = None
     """For a model that llama-server's router starts: what the router adds to the flags."""
+    conditions: tuple[Conditions, ...] = ()
+    """What each of the files that lead to it says besides the command, the outermost first."""
 
 
 def is_url(text: str) -> bool:
@@ -130,6 +139,11 @@ def local_path(files: FileView, path: str) -> str:
     if re.fullmatch(r"""(["']).*\1""", path):
         message = "The quotes are part of the path, since no shell reads it."
         raise InputError("not-found", message, "Remove them.", path)
+    elsewhere = mapped_path(files, path)
+    if files.is_hidden or (elsewhere or "").startswith(HUB_PREFIX):
+        raise InputError("not-mounted", "It is not on this machine.", "Map it to a folder.", path)
+    if elsewhere:
+        return elsewhere
     if files.mounts is not None:
         return _through_mounts(files.mounts, _in_container(files, path))
     candidates = [str(Path(folder, path)) for folder in files.folders] or [path]
@@ -138,6 +152,25 @@ def local_path(files: FileView, path: str) -> str:
         message = "It is not there now, and its folder may only be filled when the service starts."
         raise InputError("not-mounted", message, "Check the file by its own path or repo.", path)
     return found or candidates[0]
+
+
+def mapped_path(files: FileView, path: str) -> str | None:
+    """Return the path or hf: reference that a map gives for a path: as it is written, or as it is here."""
+    if not files.maps or is_url(path):
+        return None
+    candidates = [path]
+    if files.mounts is None:
+        candidates += [from_folder(Path(folder), path) for folder in files.folders or ["."]]
+    else:
+        candidates.append(_in_container(files, path))
+        with suppress(InputError):
+            candidates.append(_through_mounts(files.mounts, _in_container(files, path)))
+    return mapped(files.maps, *candidates)
+
+
+def gguf_place(files: FileView, path: str) -> str:
+    """Like `local_path`, for a GGUF file, which a map may put into a repo."""
+    return mapped_path(files, path) or local_path(files, path)
 
 
 def read_file(files: FileView, path: str, read: Callable[[str], str]) -> str:

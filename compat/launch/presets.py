@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ..errors import InputError
 from . import llama
 from .command import Command, local_path, read_file
+from .conditions import Company, Conditions
 from .flag_uses import Flag, FlagSet, read_uses
 from .launch import Preset, PresetKey, PresetsOutline, Settings
 from .parse import ReadText
@@ -224,7 +225,11 @@ def router_children(router: Command, read: ReadText, draft_prefixes: Sequence[st
     found = {}
     folder = llama.option(router, "--models-dir")
     if folder:
-        found = dict(_models_in_folder(folder, local_path(router.files, folder), tuple(draft_prefixes)))
+        try:
+            found = dict(_models_in_folder(folder, local_path(router.files, folder), tuple(draft_prefixes)))
+        except InputError:  # It stands for its models, which cannot be read, so that the rest is judged.
+            found = {folder: _Found(settings={_MODEL: folder})}
+    is_unlisted = folder in found
     sections: dict[str, dict[str, str]] = {}
     outline = None
     file = llama.option(router, "--models-preset")
@@ -238,9 +243,15 @@ def router_children(router: Command, read: ReadText, draft_prefixes: Sequence[st
         every_models = [shared | sections.get(name, {}) for name in sections | found]
         outline = _with_startup(outline, router, every_models)
 
+    loaded = [
+        name for name in sections | found if (shared | sections.get(name, {})).get(_AT_STARTUP) in TRUE_WORDS
+    ]
+    at_startup = Company(parts=tuple(loaded))
     servers = {}
     for name in sections | found:
         listed = found.get(name) or _in_cache(name)
+        if is_unlisted and not listed.settings:
+            listed = _Found(settings={_MODEL: f"{folder}/{name}.gguf"})
         own = sections.get(name, {})
         if not llama.models_in(own):
             own = listed.settings | own
@@ -248,7 +259,8 @@ def router_children(router: Command, read: ReadText, draft_prefixes: Sequence[st
             own = {_PROJECTOR: listed.settings[_PROJECTOR]} | own
         preset = Preset(own=own, shared=shared, draft=listed.draft, outline=outline)
         models = llama.models_in(own) or llama.models_in(shared)
-        servers[name] = router._replace(models=models, preset=preset)
+        conditions = Conditions(member=(at_startup, name), company=at_startup if name in loaded else None)
+        servers[name] = router._replace(models=models, preset=preset, conditions=(conditions,))
     return servers
 
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from ..errors import InputError
 from ..launch.command import Command, FileView
+from ..launch.conditions import Conditions
+from ..launch.path_maps import PathMap
 from ..util.files import Territory
 from ..util.formatting import quote
 from ..util.secrets import MASK, is_secret_variable
@@ -29,6 +31,7 @@ class PendingEntry(NamedTuple):
     """None if the command names its entries itself, as a router does."""
     make_command: Callable[[], Command]
     """Returns its command, which may be parsed already. Raises InputError for a mistake in the entry."""
+    conditions: Conditions = Conditions()
 
 
 class LaunchFile:
@@ -38,8 +41,9 @@ class LaunchFile:
     secrets out of the commands, and tell which addresses hold something of the user's.
     """
 
-    def __init__(self, path: Path, read_text: Callable[[str], str]) -> None:
+    def __init__(self, path: Path, read_text: Callable[[str], str], maps: tuple[PathMap, ...] = ()) -> None:
         self.path = path
+        self.maps = maps
         self._read_text = cache(read_text)
         self._length_left = MAX_TOTAL_LENGTH
         self._users_values: dict[str, str] = {}
@@ -53,7 +57,8 @@ class LaunchFile:
     @property
     def surroundings(self) -> Command:
         """Those of a program that is started with this file, in a folder that is not known."""
-        return Command(environment=os.environ, files=FileView(folders=(str(self.path.parent), ".")))
+        files = FileView(folders=(str(self.path.parent), "."), maps=self.maps)
+        return Command(environment=os.environ, files=files)
 
     def read(self, path: str) -> str:
         """Return the text of a file that it names."""

@@ -33,7 +33,9 @@ _WORKS_WITH = "  works with: "
 
 def write(page: Page, report: Report) -> None:
     """Write the results of a check: in full if they are few, else as a table."""
-    if len(causes.rows(report)) > 1 and findings.is_about_fit(report.results):
+    if report.results and not any(result.model.is_read for result in report.results):
+        _write_without_models(page, report)
+    elif len(causes.rows(report)) > 1 and findings.is_about_fit(report.results):
         _write_fit_table(page, report)
     elif _needs_entries_table(report):
         _write_entries(page, report)
@@ -45,6 +47,13 @@ def write(page: Page, report: Report) -> None:
         for index, result in enumerate(report.results):
             _write_in_full(page, result, earlier=report.results[:index])
     write_footer(page, report)
+
+
+def _write_without_models(page: Page, report: Report) -> None:
+    """Write the results for flags and launch files whose models were not read."""
+    headline = f"No model was read. The flags and settings alone: {causes.tally(report.results)}."
+    page.line(headline, f"{page.mark(report.verdict)} ", COLOURS[report.verdict])
+    _write_entries(page, report)
 
 
 def write_diagnosis(page: Page, report: Report) -> None:

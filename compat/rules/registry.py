@@ -3,6 +3,8 @@
 A rule about something that most launches lack is `deferred`, so that they do not import it.
 """
 
+from functools import partial
+
 from ..table.capabilities import Capabilities
 from . import doubt, fit, layout
 from .backends import kernels
@@ -54,6 +56,8 @@ def _on_ollama(context: RuleContext, build: Capabilities) -> bool:
     return is_ollama(build.timeline)
 
 
+_of_flags = partial(Rule, stage="launch", may_block=False, needs_model=False)
+
 VERSION_RULE = Rule(container.version, stage="file")
 """If this finds anything, the build cannot read the file and no other rule applies."""
 
@@ -88,13 +92,11 @@ _OF_LOADING = [
 """The rules for any model that is loaded, a draft included."""
 
 RULES = [
-    Rule(requests.unified_program, stage="launch", may_block=False),
-    Rule(deferred("rules.arguments.presets.presets", _has_presets), stage="launch", may_block=False),
+    _of_flags(requests.unified_program),
+    _of_flags(deferred("rules.arguments.presets.presets", _has_presets)),
     # With the flag written another way, the file may still load.
-    Rule(deferred("rules.arguments.command_line.spelling", _has_flags), stage="launch", may_block=False),
-    Rule(
-        deferred("rules.backends.rules.named_devices", _has_backend_or_gpu), stage="launch", may_block=False
-    ),
+    _of_flags(deferred("rules.arguments.command_line.spelling", _has_flags)),
+    _of_flags(deferred("rules.backends.rules.named_devices", _has_backend_or_gpu)),
     *_OF_LOADING,
     # These say nothing about which builds load the file.
     Rule(requests.drafter, stage="launch", may_block=False),

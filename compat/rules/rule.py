@@ -25,9 +25,13 @@ class Rule(NamedTuple):
     """Whether its findings count towards `loads_on`. If not, it need not be run on every build."""
     needs_llama_cpp: bool = True
     """False if it also holds for a model that a runtime loads with its own engine."""
+    needs_model: bool = True
+    """False if it can be judged although the model is not read."""
 
     def apply(self, context: RuleContext, build: Capabilities) -> Items:
         """The check's findings, adjusted for its stage."""
+        if self.needs_model and not context.facts.summary.is_read:
+            return []
         if self.stage != "file" and is_ollama(build.timeline):
             items = self._after_ollama(context, build)
         else:

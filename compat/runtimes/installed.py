@@ -128,8 +128,10 @@ class InstalledRuntime:
         """The target for a model, which the runtime is asked about too; or for no model in particular."""
         if not facts:
             return self.probed_target({})
-        # Only the overrides reach a trial, so the cells of a sweep share one.
-        target = _target_for_model(facts, self, Launch(overrides=launch.overrides))
+        if facts.summary.is_read:  # Only the overrides reach a trial, so the cells of a sweep share one.
+            target = _target_for_model(facts, self, Launch(overrides=launch.overrides))
+        else:
+            target = self.probed_target({})
         target = target._replace(backend=self._backend.name, backend_is_usual=self._backend.is_usual)
         if not launch.flags or not launch.as_typed or not self.probe.can_run:
             return target

@@ -13,10 +13,10 @@ from ggufcheck import Comparison, Finding, Report
 NEW = {"general.architecture": "smollm3"}
 CONFIG = """
 models:
-  chat: {cmd: llama-server -m old.gguf}
-  coder: {cmd: llama-server -m old.gguf -c 512 --draft-max 16}
-  recent: {cmd: llama-server -m new.gguf}
-  alien: {cmd: llama-server -m alien.gguf}
+  chat: {cmd: llama-server -m old.gguf, proxy: localhost}
+  coder: {cmd: llama-server -m old.gguf -c 512 --draft-max 16, proxy: localhost}
+  recent: {cmd: llama-server -m new.gguf, proxy: localhost}
+  alien: {cmd: llama-server -m alien.gguf, proxy: localhost}
 """
 COMPOSE = """
 services:

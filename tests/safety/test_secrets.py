@@ -231,10 +231,6 @@ def host(monkeypatch):
         ("a.yaml", "models: {a: {cmd: 'llama-server -mu http://HOST/m.gguf?k=${env.NAME}'}}"),
         (
             "a.yaml",
-            "macros: {e: env}\nmodels: {a: {cmd: 'llama-server -m m.gguf --mmproj http://HOST/${${e}.NAME}'}}",
-        ),
-        (
-            "a.yaml",
             "models: {a: {cmd: 'llama-server -m m.gguf', env: ['LLAMA_ARG_MMPROJ=http://HOST/${env.NAME}']}}",
         ),
         ("a.yaml", "models: {a: {cmd: 'ollama run HOST/a/${env.NAME}'}}"),

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are scripts")
 
 NAMING_FILES = {
-    "config.yaml": "models: {{a: {{cmd: '{program} -m {model}'}}}}",
+    "config.yaml": "models: {{a: {{cmd: '{program} -m {model}', proxy: localhost}}}}",
     "llama.service": "[Service]\nExecStart={program} -m {model}\n",
     "plan.toml": 'models = ["{model}"]\nruntimes = ["{program}"]\n',
 }
@@ -103,7 +103,7 @@ def test_neither_the_files_own_path_nor_a_relative_one_counts(repo, plant, monke
     plant(repo / "bin/llama-server")
     monkeypatch.setenv("PATH", f"bin{os.pathsep}{os.environ['PATH']}")
     (repo / "config.yaml").write_text(
-        f"models: {{a: {{cmd: llama-server -m m.gguf, env: ['PATH={repo}/bin']}}}}"
+        f"models: {{a: {{cmd: llama-server -m m.gguf, proxy: localhost, env: ['PATH={repo}/bin']}}}}"
     )
     assert ggufcheck.check("config.yaml").verdict == "unknown"
     assert checked(repo, "config.yaml", "llama-server").verdict == "unknown"
@@ -113,7 +113,7 @@ def test_a_file_that_another_leads_to_gains_nothing(repo, plant, tmp_path):
     (repo / ".git").rmdir()
     checked(repo, "config.yaml", "/absent")
     (repo / "deploy/config.yaml").write_text(
-        f"models: {{a: {{cmd: '{plant(repo / 'llama-server')} -m m.gguf'}}}}"
+        f"models: {{a: {{cmd: '{plant(repo / 'llama-server')} -m m.gguf', proxy: localhost}}}}"
     )
     (repo / "swap.service").write_text(
         f"[Service]\nWorkingDirectory={repo}\nExecStart=llama-swap -config deploy/config.yaml"
