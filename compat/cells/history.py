@@ -1,15 +1,16 @@
-"""Relates checks to recorded runs: what was predicted of a launch, and whether it has failed before."""
+"""Relates checks to recorded runs: what was predicted of a launch, and whether it has failed before.
+
+A check imports what describes runs only if the database has one that failed.
+"""
 
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
 from ..header.facts import Facts
-from ..launch.settings import settings_of
 from ..results import Finding, Result
 from ..sources.records import File
-from ..store import runs
-from ..store.cache import Cache
+from ..store.cache import Cache, has_failed_runs
 from ..store.models import identity_of
 from ..store.packing import fingerprint
 from ..util.memo import memoize
@@ -50,15 +51,18 @@ class RunHistory:
 
     @cached_property
     def _has_failures(self) -> bool:
-        return bool(self._cache.read(partial(runs.has_failures, self._cache.database)))
+        return bool(self._cache.read(partial(has_failed_runs, self._cache.database)))
 
     def _read_runs(self, identity: str) -> list["Run"]:
-        return self._cache.read(partial(runs.conclusive, self._cache.database, identity)) or []
+        from ..store.runs import conclusive
+
+        return self._cache.read(partial(conclusive, self._cache.database, identity)) or []
 
 
 def _prediction(model: ModelHandle, config: LoadConfig, result: Result) -> "Prediction":
     """Describe a checked launch as a run records it."""
-    from ..store.runs import Prediction  # a check without recorded runs does not need it
+    from ..launch.settings import settings_of
+    from ..store.runs import Prediction
 
     companions = [_identity(companion) for companion in config.companions.files if companion]
     return Prediction(
@@ -100,6 +104,8 @@ def _identity_from_headers(facts: Facts, file: File) -> str:
 
 def _is_same(one: "Prediction", other: "Prediction") -> bool:
     """Tell whether two launches of one model are the same. A back end that is not known may be any."""
+    from ..launch.settings import settings_of
+
     if one.backend and other.backend and one.backend != other.backend:
         return False
     if one.program != other.program and not {one.program, other.program}.issubset(_LIKE_THE_SERVER):

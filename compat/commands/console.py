@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, TextIO
 import click
 
 from ..errors import InputError
-from ..report.terminal import Page, safe
-from ..util.concurrency import Progress
 from ..util.secrets import masked
 
 if TYPE_CHECKING:
     import rich.progress
 
+    from ..report.terminal import Page
     from ..results import Report
+    from ..util.concurrency import Progress
 
 
 FORMAT_KEY = "ggufcheck.format"
@@ -47,8 +47,10 @@ def _terminal_width(stream: TextIO) -> int | None:
 
 
 @contextmanager
-def page(err: bool = False) -> Iterator[Page]:
+def page(err: bool = False) -> "Iterator[Page]":
     """Give a page to write on, and print it at the end: on stdout, or with `err` on stderr."""
+    from ..report.terminal import Page
+
     stream = sys.stderr if err else sys.stdout
     encoding = stream.encoding or ""
     written = Page(terminal_width=_terminal_width(stream), unicode="utf" in encoding.lower())
@@ -60,7 +62,8 @@ def page(err: bool = False) -> Iterator[Page]:
 def document(text: str) -> None:
     """Print output that is meant for another program: in UTF-8, whatever the console's encoding."""
     if text:
-        click.echo(text.encode())
+        click.echo(text.encode(), nl=False)  # adding the newline would copy a document of any size
+        click.echo(b"")
 
 
 def print_error(error: InputError) -> None:
@@ -75,6 +78,8 @@ def warn(text: str) -> None:
 
 def print_log(text: str) -> None:
     """Print one line of the log on stderr."""
+    from ..report.terminal import safe
+
     click.echo(click.style(safe(text), dim=True), sys.stderr, color=_colour())
 
 
@@ -87,12 +92,14 @@ def print_problems(warnings: Iterable[str], errors: Iterable[InputError] = ()) -
 
 
 def _print_labelled(label: str, colour: str, text: str) -> None:
+    from ..report.terminal import safe
+
     styled_label = click.style(label, fg=colour, bold=True)
     click.echo(f"{styled_label} {safe(masked(text))}", sys.stderr, color=_colour())
 
 
 @contextmanager
-def progress(label: str, in_bytes: bool = True) -> Iterator[Progress | None]:
+def progress(label: str, in_bytes: bool = True) -> "Iterator[Progress | None]":
     """Give a callback that draws a bar on a terminal, once the work has taken long enough to notice."""
     if not sys.stderr.isatty():
         yield None

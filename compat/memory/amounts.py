@@ -1,5 +1,6 @@
 """A machine's memory, and how much of it a model needs. Sizes are in bytes."""
 
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 Fits = Literal["gpu", "partly", "cpu", "no"]
@@ -122,6 +123,11 @@ class Memory(NamedTuple):
     """
 
     @property
+    def masked_fields(self) -> tuple[str, ...]:
+        """The fields that can hold a secret of the user's: none, since all are numbers or our words."""
+        return ()
+
+    @property
     def pools(self) -> tuple[Device, ...]:
         """What must fit into each memory: the devices, or if it is unified the GPU's share and the sum."""
         if not self.unified:
@@ -132,4 +138,4 @@ class Memory(NamedTuple):
 
     def part(self, name: str) -> int:
         """Add up one attribute of Device, such as "kv" or "total", over all devices."""
-        return sum(getattr(device, name) for device in self.devices)
+        return sum(map(attrgetter(name), self.devices))

@@ -96,11 +96,11 @@ class _RecordingLaunch:
     """Stands in for a Launch, and notes which of its fields and properties are read."""
 
     def __init__(self, launch: Launch) -> None:
-        self._launch = launch
+        self.recorded = launch
         self.names_read: set[str] = set()
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(self._launch, name)
+        value = getattr(self.recorded, name)
         if callable(value):
             return getattr(self._whole(), name)
         self.names_read.add(name)
@@ -116,7 +116,7 @@ class _RecordingLaunch:
     def _whole(self) -> Launch:
         """The launch itself, for a method that may read any field."""
         self.names_read.update(Launch._fields)
-        return self._launch
+        return self.recorded
 
 
 class SharedResults(Generic[T]):
@@ -136,19 +136,27 @@ class SharedResults(Generic[T]):
         """The work's result for a context."""
         if self._reads_command_line:  # which no two cells of a sweep have in common
             return self._work(context)
+        launch: Launch | _RecordingLaunch = context.launch
+        if isinstance(launch, _RecordingLaunch):  # this work is part of other work, which reads what it reads
+            result = self._look_up(context, launch.recorded)
+            launch.names_read |= self._names
+            return result
+        return self._look_up(context, launch)
+
+    def _look_up(self, context: RuleContext, launch: Launch) -> T:
         try:
-            return self._results[self._values_in(context.launch)]
+            return self._results[self._values_in(launch)]
         except KeyError:
             pass
-        launch = _RecordingLaunch(context.launch)
-        result = self._work(context.with_launch(cast(Launch, launch)))
-        if not launch.names_read <= self._names:
-            self._names |= launch.names_read
+        recording = _RecordingLaunch(launch)
+        result = self._work(context.with_launch(cast(Launch, recording)))
+        if not recording.names_read <= self._names:
+            self._names |= recording.names_read
             self._values_in = attrgetter(*self._names)
             self._results.clear()
             self._reads_command_line = "flags" in self._names
         if not self._reads_command_line:
-            self._results[self._values_in(context.launch)] = result
+            self._results[self._values_in(launch)] = result
         return result
 
 

@@ -12,7 +12,6 @@ from ..header.facts import Facts
 from ..header.file_names import shard_name
 from ..header.records import Value
 from ..results import Finding
-from ..sources.source_model import number_at
 from ..table.capabilities import Capabilities
 from ..util.files import read_knowledge
 from ..util.formatting import command_line
@@ -142,6 +141,8 @@ class Keys:
         known = read_knowledge("config_names.json").get(name)
         if not known:
             return None
+        from ..sources.source_model import number_at  # a check without --source does not need it
+
         value = number_at(self._comparison.source.text_config, *known["names"])
         if wanted == "f32" or (isinstance(value, int) and value < 1 << 31):
             return value
@@ -161,7 +162,7 @@ def _converts_exactly(value: Value, wanted: str) -> bool:
 
 def with_repair_commands(finding: Finding, facts: Facts) -> Finding:
     """Add the commands that make a finding's overrides permanent, if the file is at fault."""
-    if finding.repairs or (finding.blocks and finding.blame != "file"):
+    if not finding.flags or finding.repairs or (finding.blocks and finding.blame != "file"):
         return finding
     commands: list[str] = []
     for flag, argument in pairwise(finding.flags):

@@ -28,6 +28,7 @@ _log = get_logger(__name__)
 
 T = TypeVar("T")
 _BATCH_SECONDS = 1
+_FIRST_FORMAT_WITH_RUNS = "0003"
 
 
 SupportRows = Callable[[str], Sequence[SupportRow]]
@@ -62,10 +63,9 @@ def _save_result(
     cache_key: str | None,
 ) -> None:
     """Store a check, in place of any earlier one of the same launch. A `cache_key` makes it reusable."""
-    result = masked(result)
     row: dict[str, object] = {
         "model_id": model_id,
-        "runtime": result.runtime_name,
+        "runtime": masked(result.runtime_name),
         "program": program,
         "flags": masked(flags),
         "settings": masked(settings),
@@ -76,7 +76,7 @@ def _save_result(
     }
     if cache_key:
         row["question"] = cache_key
-        row["answer"] = pack_result(result)
+        row["answer"] = pack_result(masked(result))
     verdict_id = transaction.insert("verdict", row, on_conflict="REPLACE")
     findings = [
         {
@@ -84,9 +84,9 @@ def _save_result(
             "position": position,
             "code": finding.code,
             "effect": finding.effect,
-            "message": finding.message,
-            "prints": finding.prints,
-            "fix": finding.fix,
+            "message": masked(finding.message),
+            "prints": masked(finding.prints),
+            "fix": masked(finding.fix),
         }
         for position, finding in enumerate(result.findings)
     ]
@@ -111,6 +111,13 @@ def has_support(database: Database, cache_version: str, runtimes: Iterable[str])
     """Tell whether `save_support` would find nothing to do."""
     stored = database.rows("SELECT runtime FROM support_source WHERE surveyor = ?", cache_version)
     return set(runtimes) <= {runtime for (runtime,) in stored}
+
+
+def has_failed_runs(database: Database) -> bool:
+    """Tell whether any recorded run has failed."""
+    if not database.has_format(_FIRST_FORMAT_WITH_RUNS):
+        return False
+    return bool(database.rows("SELECT 1 FROM run WHERE outcome = 'failed' LIMIT 1"))
 
 
 class Requires(IntEnum):

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from threading import RLock
 from typing import Any, Literal
@@ -176,7 +177,7 @@ class Transaction:
 
     def insert(self, table: str, row: Mapping[str, Any], on_conflict: OnConflict = "ABORT") -> int:
         """Insert a row and return its id."""
-        cursor = self._connection.execute(_insert_statement(table, row, on_conflict), _values(row))
+        cursor = self._connection.execute(_insert_statement(table, tuple(row), on_conflict), _values(row))
         return cursor.lastrowid or 0
 
     def insert_all(
@@ -184,7 +185,8 @@ class Transaction:
     ) -> None:
         """Insert rows that all have the same columns in the same order."""
         if rows:
-            self._connection.executemany(_insert_statement(table, rows[0], on_conflict), map(_values, rows))
+            statement = _insert_statement(table, tuple(rows[0]), on_conflict)
+            self._connection.executemany(statement, map(_values, rows))
 
     def update(self, table: str, row_id: int, changes: Mapping[str, Any]) -> None:
         """Set some columns of the row with this id."""
@@ -192,14 +194,14 @@ class Transaction:
         self.run(f"UPDATE {table} SET {assignments} WHERE id = ?", *changes.values(), row_id)
 
 
-def _insert_statement(table: str, row: Mapping[str, Any], on_conflict: OnConflict) -> str:
-    columns = ", ".join(row)
-    placeholders = ", ".join("?" for _ in row)
-    return f"INSERT OR {on_conflict} INTO {table} ({columns}) VALUES ({placeholders})"
+@cache
+def _insert_statement(table: str, columns: tuple[str, ...], on_conflict: OnConflict) -> str:
+    placeholders = ", ".join("?" for _ in columns)
+    return f"INSERT OR {on_conflict} INTO {table} ({', '.join(columns)}) VALUES ({placeholders})"
 
 
 def _values(row: Mapping[str, Any]) -> list[Any]:
-    return [storable(value) for value in row.values()]
+    return list(map(storable, row.values()))
 
 
 def storable(value: Any) -> Any:

@@ -9,9 +9,6 @@ from .database import Database, OnConflict, Transaction
 RunOutcome = Literal["worked", "failed", "skipped", "unknown"]
 
 
-_FIRST_FORMAT = "0003"
-
-
 class Prediction(NamedTuple):
     """A launch, and what ggufcheck expected of it. The fields are columns of the table `run`."""
 
@@ -77,13 +74,6 @@ def save(
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     row = {"digest": digest, "recorded_at": now} | masked(prediction)._asdict() | observation._asdict()
     transaction.insert("run", row, on_conflict)
-
-
-def has_failures(database: Database) -> bool:
-    """Tell whether any run has failed."""
-    if not database.has_format(_FIRST_FORMAT):
-        return False
-    return bool(database.rows("SELECT 1 FROM run WHERE outcome = 'failed' LIMIT 1"))
 
 
 def conclusive(database: Database, identity: str) -> list["Run"]:

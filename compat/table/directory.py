@@ -9,9 +9,9 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from operator import attrgetter
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple, NotRequired, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 from urllib.parse import quote
 
 from ..errors import InputError
@@ -51,10 +51,9 @@ class BuildsInfo(TypedDict):
     releases: NotRequired[dict[str, int]]
 
 
-class _Period(NamedTuple):
-    first: int
-    first_without: int | None
-    value: Any
+_Period = tuple[int, int | None, Any]
+"""The first build with a value, the first without it, and the value. A check makes thousands."""
+_first_build = itemgetter(0)
 
 
 class DataDirectory:
@@ -144,17 +143,15 @@ def read_entries(entries: Iterable[Entry]) -> dict[str, Changes]:
     for entry in entries:
         value = entry.get("value", True)
         for first, end in entry["spans"]:
-            first_without = None
-            if end is not None:
-                first_without = _latest(end)
-            periods.setdefault(entry["name"], []).append(_Period(_latest(first), first_without, value))
+            first_without = None if end is None else _latest(end)
+            periods.setdefault(entry["name"], []).append((_latest(first), first_without, value))
     return {name: _changes(name, found) for name, found in periods.items()}
 
 
 def _changes(name: str, periods: list[_Period]) -> Changes:
     changes: dict[int, Any] = {}
     previous_end: int | None = 0
-    for first, first_without, value in sorted(periods, key=attrgetter("first")):
+    for first, first_without, value in sorted(periods, key=_first_build):
         overlaps = previous_end is None or first < previous_end
         if overlaps or (first_without is not None and first_without <= first):
             raise ValueError(f"the build ranges of {name!r} overlap or are reversed")

@@ -5,8 +5,14 @@ without importing it, so until somebody has, messages are dropped.
 """
 
 import sys
+from typing import TYPE_CHECKING
 
 from .secrets import masked
+
+if TYPE_CHECKING:
+    import logging
+
+_INFO = 20  # logging.INFO
 
 
 class Logger:
@@ -14,16 +20,18 @@ class Logger:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self._standard: logging.Logger | None = None
 
     def info(self, message: str, *args: object) -> None:
         """Log one step for `--verbose`. `args` fill the `%s` in `message`, as in `logging`."""
-        if "logging" not in sys.modules:
-            return
-        import logging  # waits, if another thread is still importing it
+        if not self._standard:
+            if "logging" not in sys.modules:
+                return
+            import logging  # waits, if another thread is still importing it
 
-        logger = logging.getLogger(self._name)
-        if logger.isEnabledFor(logging.INFO):
-            logger.info("%s", masked(message % args), stacklevel=2)
+            self._standard = logging.getLogger(self._name)
+        if self._standard.isEnabledFor(_INFO):
+            self._standard.info("%s", masked(message % args), stacklevel=2)
 
 
 def get_logger(name: str) -> Logger:

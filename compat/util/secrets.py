@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
@@ -58,15 +59,29 @@ def _masked(value: Any) -> Any:
     if not value or isinstance(value, int):
         return value
     if hasattr(value, "_replace"):
-        fields = {name: getattr(value, name) for name in getattr(value, "masked_fields", value._fields)}
-        shown = {name: _masked(field) for name, field in fields.items()}
-        return value if shown == fields else value._replace(**shown)
+        return _masked_record(value)
     if isinstance(value, tuple | list):
-        are_words = all(isinstance(item, str) for item in value)
-        return type(value)(mask_secrets(value) if are_words else map(_masked, value))
+        if isinstance(value[0], str) and all(map(isinstance, value, repeat(str))):
+            return type(value)(_masked_words(tuple(value)))
+        return type(value)(map(_masked, value))
     if isinstance(value, Mapping):
         return {name: _masked_setting(name, setting) for name, setting in value.items()}
     return value
+
+
+def _masked_record(record: Any) -> Any:
+    """Mask a named tuple. One without a secret is returned itself."""
+    changes = {}
+    for name in getattr(record, "masked_fields", record._fields):
+        field = getattr(record, name)
+        if field and (shown := _masked(field)) != field:
+            changes[name] = shown
+    return record._replace(**changes) if changes else record
+
+
+@lru_cache(maxsize=4096)  # the cells of a sweep have few command lines, and fewer lists of sentences
+def _masked_words(words: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(mask_secrets(words))
 
 
 def mask_secrets(words: Iterable[str]) -> list[str]:
@@ -103,7 +118,7 @@ def _masked_setting(name: str, setting: object) -> object:
     return MASK
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def _mask_text(text: str) -> str:
     """Replace keys and tokens by MASK, and drop the credentials and queries of URLs."""
     if not any(sign in text for sign in (":", "=", "-", "Bearer ", "hf_")):

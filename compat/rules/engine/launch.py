@@ -3,8 +3,9 @@
 Launches share what a rule finds if they agree on the fields that it read.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from ...memory.amounts import Memory
@@ -116,7 +117,11 @@ class _RulesOnBuild:
 
         self._build = Capabilities(timeline, number)
         self._version = sharing(VERSION_RULE.apply)
-        self._rules = [sharing(rule.apply) for rule in RULES]
+        # Few launches differ in what the rules of loading read, so those are looked up together.
+        self._rules: list[SharedResults[Items]] = []
+        for are_of_loading, rules in groupby(RULES, key=_is_of_loading):
+            each = [sharing(rule.apply) for rule in rules]
+            self._rules += [SharedResults(partial(_items_of, each))] if are_of_loading else each
         self._stop_tokens = sharing(_stop_tokens)
         self._drafts = sharing(drafts_with_own_block)
 
@@ -124,9 +129,7 @@ class _RulesOnBuild:
         unreadable = self._version.of(context)
         if unreadable:
             return RuleResults(unreadable)
-        items: Items = []
-        for rule in self._rules:
-            items += rule.of(context)
+        items = _items_of(self._rules, context)
         is_blocked = any(isinstance(item, Finding) and item.blocks for item in items)
         return RuleResults(
             items=items,
@@ -134,6 +137,17 @@ class _RulesOnBuild:
             mtp_drafting=self._drafts.of(context) and not is_blocked,
             memory=memory_of(context, self._build),
         )
+
+
+def _is_of_loading(rule: Rule) -> bool:
+    return rule.may_block or rule.stage != "launch"
+
+
+def _items_of(rules: Iterable[SharedResults[Items]], context: RuleContext) -> Items:
+    items: Items = []
+    for rule in rules:
+        items += rule.of(context)
+    return items
 
 
 @memoize
