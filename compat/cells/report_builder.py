@@ -64,7 +64,7 @@ class ReportBuilder:
         warnings = [*self._warnings, age_warning(self._results)]
         distinct_errors = {(error.ref, error.message): error for error in self.errors}
         return Report(
-            results=masked(tuple(self._results)),
+            results=tuple(_masked_results(self._results)),
             models=masked(tuple(self._models)),
             companions=masked(tuple(self._companions)),
             errors=tuple(distinct_errors.values()),
@@ -72,6 +72,16 @@ class ReportBuilder:
             bytes_read=bytes_read,
             comparisons=masked(tuple(self._comparisons)) or None,
         )
+
+
+def _masked_results(results: Iterable[Result]) -> Iterator[Result]:
+    """Results that share a `Summary` still do once it is masked, since reports group them by it."""
+    model = shown_model = None
+    for result in results:
+        shown = masked(result)
+        if result.model is not model:
+            model, shown_model = result.model, shown.model
+        yield shown if shown.model is shown_model else shown._replace(model=shown_model)
 
 
 def _about_entry(error: InputError, file: str | None, entry: str | None) -> InputError:

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from ..errors import InputError
@@ -13,7 +15,10 @@ from ..table.capabilities import Runtime
 from .causes import best_ref, model_args
 
 SCHEMA = 1
+_SIZES = (*PARTS, "total")
+_DEVICE_FIELDS = ("name", "capacity", *_SIZES)
 _ALWAYS_SHOWN_TOKENS = ("bos", "eos")
+_encode = json.JSONEncoder(check_circular=False).encode  # like `json.dumps`, and quicker
 
 
 def dumps(body: dict[str, Any]) -> str:
@@ -38,10 +43,10 @@ def of_sweep(report: Report) -> str:
     from .causes import causes
 
     # Each model is encoded once, and spliced into the lines of all its results.
-    models = {id(model): json.dumps(_model(model) | {"chat_template": None}) for model in report.models}
-    lines = [
-        f'{{"model": {models[id(result.model)]}, {_members(_result(result))}}}' for result in report.results
-    ]
+    lines = []
+    for model, results in groupby(report.results, key=attrgetter("model")):
+        encoded = json.dumps(_model(model) | {"chat_template": None})
+        lines += [f'{{"model": {encoded}, {_members(_result(result))}}}' for result in results]
     grouped = [
         finding(cause.finding) | {"affects": cause.scope, "results": cause.cells} for cause in causes(report)
     ]
@@ -63,7 +68,7 @@ def of_models(
 
 def _members(body: Mapping[str, object]) -> str:
     """Encode an object without its braces."""
-    return json.dumps(body).removeprefix("{").removesuffix("}")
+    return _encode(body)[1:-1]
 
 
 def _one_result_per_line(lines: Iterable[str], rest: Mapping[str, object]) -> str:
@@ -145,16 +150,12 @@ def _model(model: Summary) -> dict[str, Any]:
 
 
 def _memory(memory: Memory) -> dict[str, Any]:
-    parts = (*PARTS, "total")
     return {
-        **{part: memory.part(part) for part in parts},
+        **{part: memory.part(part) for part in _SIZES},
         "estimated": ["compute"],
         **{name: getattr(memory, name) for name in ("context", "slots", "gpu_layers", "layers")},
         **{name: getattr(memory, name) for name in ("fits", "max_context", "cpu_expert_layers", "unified")},
-        "devices": [
-            {name: getattr(device, name) for name in ("name", "capacity", *parts)}
-            for device in memory.devices
-        ],
+        "devices": [{name: getattr(device, name) for name in _DEVICE_FIELDS} for device in memory.devices],
     }
 
 
