@@ -143,11 +143,11 @@ class Checker:
             self._renderer.prepare()
         return self._renderer
 
-    def load_rules(self) -> None:
-        """Load the rules, and the facts that any model needs. It may be called in another thread."""
-        from ..rules.engine.evaluator import load_common_facts
+    def load_rules(self, architecture: str) -> None:
+        """Load the rules, and the facts that they need for an architecture. Any thread may call it."""
+        from ..rules.engine.evaluator import load_facts
 
-        load_common_facts(self._table.timeline)
+        load_facts(self._table.timeline, architecture)
 
     def check(self, cells: Iterable[Cell]) -> list[Result]:
         """Return the result of each cell, and store it. A cell with a bad runtime goes into the errors."""

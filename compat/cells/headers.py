@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from threading import Lock
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import CORRUPT_FILE_CODES, InputError
 from ..header.cursor import ListReader
 from ..header.extract import extract
 from ..header.facts import Facts
 from ..header.file_names import shard_name
-from ..header.parser import parse
+from ..header.parser import OnArchitecture, parse
 from ..header.records import Header, Shard, Stream
 from ..sources.records import MISSING_FILE, File
 from ..store.cache import Cache
@@ -17,7 +17,9 @@ from ..store.models import StoredShard
 from ..table.current import current_table
 from ..util.concurrency import BackgroundTask, Progress, no_progress, parallel_map
 from ..util.log import get_logger
-from .shared_vocab import VocabShare
+
+if TYPE_CHECKING:
+    from .shared_vocab import VocabShare
 
 _log = get_logger(__name__)
 
@@ -78,13 +80,20 @@ class HeaderReader:
         """The bytes that came from sources, and not from the cache."""
         return self._counter.total
 
-    def read(self, file: File, *, exact: bool = True, share: VocabShare | None = None) -> ModelHeaders:
+    def read(
+        self,
+        file: File,
+        *,
+        exact: bool = True,
+        share: "VocabShare | None" = None,
+        on_architecture: OnArchitecture | None = None,
+    ) -> ModelHeaders:
         """Read the headers of a model's shards.
 
         `exact`: ignore cached headers whose vocabulary was copied from another file.
         `share`: gives another file of the repo whose vocabulary may be copied.
         """
-        first = self._read_shard(file, exact=exact, share=share)
+        first = self._read_shard(file, exact=exact, share=share, on_architecture=on_architecture)
         header = first.shard.header
         assert header
         if share:
@@ -98,7 +107,13 @@ class HeaderReader:
         return ModelHeaders(facts=facts, shards=read_shards)
 
     def _read_shard(
-        self, file: File, *, exact: bool, share: VocabShare | None = None, is_later: bool = False
+        self,
+        file: File,
+        *,
+        exact: bool,
+        share: "VocabShare | None" = None,
+        on_architecture: OnArchitecture | None = None,
+        is_later: bool = False,
     ) -> _ReadShard:
         cached = self._cached_shard(file, exact)
         if cached:
@@ -109,7 +124,7 @@ class HeaderReader:
             # A later shard has no vocabulary, and a later quant will probably skip its own.
             if is_later or (share and not share.is_first):
                 stream.seek(0, _SHORT_FIRST_REQUEST)
-            header = parse(_CountedStream(stream, self._counter), file.name, lists)
+            header = parse(_CountedStream(stream, self._counter), file.name, lists, on_architecture)
         shard = Shard(name=file.name, size=stream.size, header=header)
         if not self._cache.is_writable:
             return _ReadShard(shard=shard)

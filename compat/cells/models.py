@@ -1,6 +1,7 @@
 """Finds the models that references name, and reads their headers when they are needed."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
@@ -18,10 +19,11 @@ from ..store.packing import fingerprint
 from ..util.concurrency import MAX_WORKERS, BackgroundTask, Progress, parallel_map
 from ..util.log import get_logger
 from .report_builder import ReportBuilder
-from .shared_vocab import VocabShare
 
 if TYPE_CHECKING:
+    from ..header.parser import OnArchitecture
     from .headers import HeaderReader, ModelHeaders
+    from .shared_vocab import VocabShare
 
 _log = get_logger(__name__)
 
@@ -97,11 +99,15 @@ class ModelHandle:
         has_first_layer = any(name.startswith("blk.0.") for name in self.facts.tensors)
         return not (self.summary.mtp_layers_present and has_first_layer)
 
-    def read(self, share: VocabShare | None = None) -> Facts:
+    def read(
+        self, share: "VocabShare | None" = None, on_architecture: "OnArchitecture | None" = None
+    ) -> Facts:
         """Read the headers, unless that has been done."""
         if not self.headers:
             try:
-                self.headers = self._reader.get().read(self.file, exact=self._exact, share=share)
+                self.headers = self._reader.get().read(
+                    self.file, exact=self._exact, share=share, on_architecture=on_architecture
+                )
             except InputError as error:
                 raise error.about(self.file.ref) from None
         return self.headers.facts
@@ -153,7 +159,7 @@ class _Job(NamedTuple):
 
     located: Located
     file: File | None = None
-    share: VocabShare | None = None
+    share: "VocabShare | None" = None
 
     def is_local(self) -> bool:
         """Whether it needs no network, and no other job waits for it."""
@@ -174,8 +180,8 @@ class ModelLoader:
         self._in_use: WeakValueDictionary[tuple[str, str | None], ModelHandle] = WeakValueDictionary()
         self.file_count = 0
         """The number of files that `open_all` has found so far."""
-        self.while_downloading: Callable[[], object] | None = None
-        """Work for the time in which the first header that `open_all` needs is on its way."""
+        self.while_downloading: OnArchitecture | None = None
+        """Work for the time in which the rest of the first header that `open_all` needs is on its way."""
 
     @property
     def bytes_read(self) -> int:
@@ -244,6 +250,8 @@ class ModelLoader:
             share = None
             for file in selection.files:
                 if selection.listed and file.repo and not file.stored and not self._exact:
+                    from .shared_vocab import VocabShare
+
                     share = VocabShare(previous=share)
                 yield _Job(Located(ref_index=ref_index, listed=selection.listed), file, share)
 
@@ -257,7 +265,7 @@ class ModelLoader:
             if job.share:
                 job.share.finish(None)
 
-    def _prefetch(self, model: ModelHandle, share: VocabShare | None) -> InputError | None:
+    def _prefetch(self, model: ModelHandle, share: "VocabShare | None") -> InputError | None:
         """Read a remote header that the database lacks. Returns the error if the file cannot be read."""
         if model.stored:
             return None
@@ -268,20 +276,18 @@ class ModelLoader:
                 return known_error
         try:
             if model.file.remote:
-                self._use_waiting_time()
-                model.read(share)
+                model.read(share, on_architecture=self._use_waiting_time)
         except StoreError:
             raise
         except InputError as error:
             return error
         return None
 
-    def _use_waiting_time(self) -> None:
+    def _use_waiting_time(self, architecture: str) -> None:
         work = self.while_downloading
         self.while_downloading = None
         if work:
-            self._reader.get()  # its imports come first, since the request waits for them
-            BackgroundTask(work)
+            BackgroundTask(partial(work, architecture))
 
 
 def _shown(ref: str | Reference) -> str:

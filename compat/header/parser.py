@@ -8,6 +8,7 @@ The format is specified in ggml's docs/gguf.md, and llama.cpp reads it in gguf_i
 import struct
 import sys
 from array import array
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -49,6 +50,9 @@ _SMALLEST_TENSOR_ENTRY = 24
 _SMALLEST_KEY_ENTRY = 13
 _USUAL_NAME = 256  # bytes
 
+OnArchitecture = Callable[[str], object]
+"""Is told a model's architecture as soon as that is read, which is usually long before the vocabulary."""
+
 
 def not_gguf(start: bytes, name: str) -> InputError:
     """Make the error for a file with these first bytes and this name."""
@@ -81,7 +85,12 @@ def _identify(start: bytes, name: str) -> tuple[str, str]:
     return f"something that starts with {start[:4]!r}, not 'GGUF'", "Check that this is the file you meant."
 
 
-def parse(stream: Stream, name: str = "", lists: ListReader | None = None) -> Header:
+def parse(
+    stream: Stream,
+    name: str = "",
+    lists: ListReader | None = None,
+    on_architecture: OnArchitecture | None = None,
+) -> Header:
     """Read a header from the start of a stream. `name` helps to say what a file without one is."""
     cursor = Cursor(stream)
     if cursor.peek(4) != b"GGUF":
@@ -103,6 +112,8 @@ def parse(stream: Stream, name: str = "", lists: ListReader | None = None) -> He
             repeated.append(key)  # builds that allow this use the first
         else:
             metadata[key] = value
+            if on_architecture and key == "general.architecture" and value.type == "str":
+                on_architecture(value.data)
     tensors = _read_tensors(cursor, tensor_count)
     return Header(
         version=version,

@@ -16,7 +16,7 @@ from ..base import RuleContext
 from ..doubt import on_later_release
 from ..file.tensor_table import type_ids
 from ..keys import with_repair_commands
-from ..layout.clauses import SHARED_LAYOUT, compile_clauses
+from ..layout.outline import prepare_layouts
 from ..serving.known import known_issues
 from .builds import BuildRanges
 from .launch import RuleResults, ranges_of, results_of
@@ -26,7 +26,10 @@ Label = Callable[[int], str]
 # If an older build loaded such a file, it had the architecture or type, so support was really removed.
 _REMOVABLE = ("unknown-architecture", "unknown-tensor-type")
 
-_COMMON_KINDS = ("graph/checks", "graph/kernels", "graph/operations", "graph/traits", "startup/context")
+_COMMON_KINDS = (
+    *("behaviour", "default", "file_type", "pre_tokenizer", "tensor_type", "type_size"),
+    *("graph/checks", "graph/kernels", "graph/operations", "graph/traits", "startup/context"),
+)
 _ALWAYS_UNCHECKED = "The weights themselves: only the header is read."
 _OWN_SERVER = "The chat template and drafting: this runtime handles them itself, not as llama-server does."
 _OWN_FLAGS = "Whether this runtime has these flags: they are read as llama-server's."
@@ -148,11 +151,12 @@ def _sentences(*sentences: str | None) -> str:
     return " ".join(filter(None, sentences))
 
 
-def load_common_facts(timeline: Timeline) -> None:
-    """Load the facts that the rules need for every architecture. Other facts are loaded on first use."""
-    compile_clauses(timeline, SHARED_LAYOUT)
+def load_facts(timeline: Timeline, architecture: str) -> None:
+    """Load the facts that the rules need for any model of an architecture. Others are loaded on first use."""
     for kind in _COMMON_KINDS:
         timeline.period(kind, timeline.newest)
+    if architecture in timeline.history("architecture"):
+        prepare_layouts(timeline, architecture)
 
 
 class Evaluator:

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...table.capabilities import Timeline
-from ...table.formulas import formula
 from ...util.memo import memoize
 
 SHARED_LAYOUT = "layout/_shared"
@@ -105,16 +104,6 @@ class Layout(NamedTuple):
 def layout_at(timeline: Timeline, kind: str, build: int) -> Layout:
     """A layout on one build. Builds that state a clause alike get the same object, and share its outcome."""
     return _layouts(timeline, kind)[timeline.period(kind, build).first]
-
-
-def compile_clauses(timeline: Timeline, kind: str) -> None:
-    """Compile the formulas of all versions of a layout ahead of their use."""
-    layouts = _layouts(timeline, kind).values()
-    texts = {text for layout in layouts for text in layout.definitions.values() if text}
-    for clause in {clause for layout in layouts for clause in layout.clauses.values() if clause}:
-        texts.update(clause.formulas)
-    for text in texts:
-        formula(text)
 
 
 @memoize

@@ -12,6 +12,7 @@ from ...header.facts import Facts
 from ...header.records import Shard, Strings, Value
 from ...launch.launch import Launch
 from ...table.capabilities import Capabilities, Timeline
+from ...table.formulas import formula
 from ...util.memo import Memo, memoize
 from ..base import RuleContext
 from ..file.names import architecture_of
@@ -100,6 +101,25 @@ def _loader_of(architecture: str, build: Capabilities) -> _Loader | None:
         own_since=own_since,
         behaviours=frozenset(name for name in BEHAVIOURS if build.has("behaviour", name)),
     )
+
+
+def prepare_layouts(timeline: Timeline, architecture: str) -> None:
+    """Read all versions of an architecture's loader, and compile their formulas, ahead of their use."""
+    all_clauses: set[Clause] = set()
+    texts: set[str] = set()
+    number: int | None = 1
+    while number is not None:
+        build = Capabilities(timeline, number)
+        loader = _loader_of(architecture, build)
+        if loader:
+            clauses, definitions = _layout_of(timeline, architecture, loader.shared_since, loader.own_since)
+            all_clauses.update(clauses)
+            texts.update(definitions.values())
+        number = build.until
+    for clause in all_clauses:
+        texts.update(clause.formulas)
+    for text in texts:
+        formula(text)
 
 
 def input_width(context: RuleContext, build: Capabilities) -> set[int]:
