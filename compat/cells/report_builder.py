@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
+from itertools import groupby
 from pathlib import Path
 
 from ..errors import InputError
@@ -76,12 +77,11 @@ class ReportBuilder:
 
 def _masked_results(results: Iterable[Result]) -> Iterator[Result]:
     """Results that share a `Summary` still do once it is masked, since reports group them by it."""
-    model = shown_model = None
-    for result in results:
-        shown = masked(result)
-        if result.model is not model:
-            model, shown_model = result.model, shown.model
-        yield shown if shown.model is shown_model else shown._replace(model=shown_model)
+    for _, of_one_model in groupby(results, key=lambda result: id(result.model)):
+        first, *others = map(masked, of_one_model)
+        yield first
+        for other in others:
+            yield other if other.model is first.model else other._replace(model=first.model)
 
 
 def _about_entry(error: InputError, file: str | None, entry: str | None) -> InputError:

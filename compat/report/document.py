@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import InputError
 from ..header.facts import Summary
 from ..launch.settings import flags_by_name
-from ..memory.amounts import PARTS, Memory
+from ..memory.amounts import PARTS, Device, Memory
 from ..results import Comparison, Finding, Report, Result
 from ..table.capabilities import Runtime
 from .causes import best_ref, model_args
@@ -17,6 +17,8 @@ from .causes import best_ref, model_args
 SCHEMA = 1
 _SIZES = (*PARTS, "total")
 _DEVICE_FIELDS = ("name", "capacity", *_SIZES)
+_sizes_of = attrgetter(*_SIZES)
+_fields_of = attrgetter(*_DEVICE_FIELDS)
 _ALWAYS_SHOWN_TOKENS = ("bos", "eos")
 _encode = json.JSONEncoder(check_circular=False).encode  # like `json.dumps`, and quicker
 
@@ -150,13 +152,18 @@ def _model(model: Summary) -> dict[str, Any]:
 
 
 def _memory(memory: Memory) -> dict[str, Any]:
+    by_part = zip(*map(_sizes_of, memory.devices), strict=True)
     return {
-        **{part: memory.part(part) for part in _SIZES},
+        **dict(zip(_SIZES, map(sum, by_part), strict=True)),
         "estimated": ["compute"],
         **{name: getattr(memory, name) for name in ("context", "slots", "gpu_layers", "layers")},
         **{name: getattr(memory, name) for name in ("fits", "max_context", "cpu_expert_layers", "unified")},
-        "devices": [{name: getattr(device, name) for name in _DEVICE_FIELDS} for device in memory.devices],
+        "devices": list(map(_device, memory.devices)),
     }
+
+
+def _device(device: Device) -> dict[str, Any]:
+    return dict(zip(_DEVICE_FIELDS, _fields_of(device), strict=True))
 
 
 def finding(item: Finding) -> dict[str, Any]:

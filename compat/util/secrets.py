@@ -109,6 +109,12 @@ def _is_secret_flag(word: str) -> bool:
     return word.startswith("-") and re.fullmatch(_SECRET_FLAG, word) is not None
 
 
+@lru_cache(maxsize=1024)
+def _is_secret_name(name: str) -> bool:
+    is_variable = name != "KEY" and name.isupper() and re.fullmatch(_SECRET_VARIABLE, name)
+    return bool(is_variable or re.fullmatch(_SECRET_SETTING, name))
+
+
 def _masked_setting(name: str, setting: object) -> object:
     """Mask what a plan gives for the flag of this name: one value, or the values of an axis."""
     if not _is_secret_flag(f"--{name}"):
@@ -142,12 +148,11 @@ def _mask_named_values(text: str) -> str:
 
 def _secret_after(match: re.Match[str]) -> re.Match[str] | None:
     name = match.group()[-_LONGEST_NAME:]
-    is_variable = name != "KEY" and name.isupper() and re.fullmatch(_SECRET_VARIABLE, name)
     is_field = name.lower() in ("key", "token") and match.string.startswith(('"', '\\"'), match.end())
     found = None
     if _is_secret_flag(name):
         found = re.compile(_AFTER_FLAG).match(match.string, match.end())
-    elif is_variable or is_field or re.fullmatch(_SECRET_SETTING, name):
+    elif is_field or _is_secret_name(name):
         found = re.compile(_AFTER_NAME).match(match.string, match.end())
     return found if found and not re.fullmatch(_PROSE, found["value"]) else None
 

@@ -30,6 +30,13 @@ def written(tmp_path):
     return path
 
 
+def test_the_architecture_is_told_before_the_header_ends(written):
+    data, told = written.read_bytes(), []
+    with pytest.raises(InputError, match="incomplete"):
+        parse(Chunks(data[: data.index(b"tokenizer.ggml.tokens")], 16), on_architecture=told.append)
+    assert told == ["llama"]
+
+
 def test_agrees_with_the_gguf_package(written):
     theirs, ours = gguf.GGUFReader(written), read(written)
     fields = {name: field.contents() for name, field in theirs.fields.items() if not name.startswith("GGUF.")}

@@ -9,7 +9,8 @@ import pytest
 from ggufcheck.launch.launch import Launch
 from ggufcheck.results import Finding
 from ggufcheck.rules.base import RuleContext, SharedResults, shared
-from ggufcheck.table.capabilities import Capabilities
+from ggufcheck.rules.engine.evaluator import load_facts
+from ggufcheck.table.capabilities import Capabilities, Timeline
 from ggufcheck.table.kinds import UnknownKindError
 from ggufcheck.util.memo import Memo
 from support.facts import TABLE
@@ -88,6 +89,16 @@ def test_a_plain_check_imports_no_rules_for_what_its_launch_lacks(write, tmp_pat
         "ollama|backends.(?!kernels)|companions|adapters|drafts|projector|source|arguments|router|diagnosis"
     )
     assert not list(filter(rare.search, rules))
+
+
+@pytest.mark.parametrize(("architecture", "layouts"), [("llama", ["_shared", "llama"]), ("../acme", [])])
+def test_only_a_known_architectures_layouts_are_loaded_ahead(architecture, layouts):
+    upstream, loaded = TABLE.timeline, []
+    timeline = Timeline(
+        lambda kind: loaded.append(kind) or upstream.history(kind), upstream.history_end, upstream.snapshots
+    )
+    load_facts(timeline, architecture)
+    assert sorted(kind.removeprefix("layout/") for kind in loaded if kind.startswith("layout/")) == layouts
 
 
 def test_a_misspelt_kind_of_fact_raises():

@@ -19,6 +19,16 @@ def plan(write, tmp_path):
     return plan
 
 
+def test_a_model_whose_path_is_masked_stays_one_model(write, plan, run):
+    write("api_key=hunter22/m.gguf")
+    path = plan('models = ["api_key=hunter22/m.gguf"]\nruntimes = ["b9222"]\nflags.ctx-size = [512, 1024]')
+    printed = run("sweep", path, "--json").stdout
+    assert [result["model"]["files"] for result in json.loads(printed)["results"]] == [["m.gguf"]] * 2
+    assert "hunter22" not in printed
+    first, second = ggufcheck.sweep(path).results
+    assert first.model is second.model
+
+
 def test_eight_cells_one_finding_one_read(hub, real_header, plan, run, tmp_path):
     (repo := tmp_path / "hub/o/r").mkdir(parents=True)
     (repo / "x-IQ4_NL.gguf").hardlink_to(real_header("xing4-29b"))
