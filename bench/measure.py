@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 GGUFCHECK = Path(sys.executable).with_name("ggufcheck")
 Command = Sequence[object]
-_JUDGES = (GGUFCHECK, "llama-fit-params")  # for which exit 1 is a verdict
+_JUDGES = ("ggufcheck", "llama-fit-params")  # for which exit 1 is a verdict
 _LONG_ENOUGH = 20  # seconds after which a command sits out the remaining rounds
 
 
@@ -27,7 +27,8 @@ def once(command: Command) -> Cost:
     process = subprocess.Popen([*map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
-    if process.returncode not in ((0, 1) if command[0] in _JUDGES else (0,)):
+    is_judge = Path(str(command[0])).name.startswith(_JUDGES)
+    if process.returncode not in ((0, 1) if is_judge else (0,)):
         sys.exit(f"This failed: {' '.join(map(str, command))}")
     return Cost(seconds, usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10)))
 
@@ -51,10 +52,11 @@ def answer(*args: object) -> Any:
     return json.loads(subprocess.run([GGUFCHECK, *map(str, args), "--json"], capture_output=True).stdout)
 
 
-def show(title: str, costs: Mapping[str, Cost]) -> None:
-    """Ratios are to the first row."""
-    print(f"\n{title:<48}{'seconds':>9}{'ratio':>8}{'peak MiB':>10}")
+def show(title: str, costs: Mapping[str, Cost], targets: Mapping[str, float] | None = None) -> None:
+    """Ratios are to the first row. `targets` are the highest ratios that some rows should have."""
+    print(f"\n{title:<48}{'seconds':>9}{'ratio':>8}{'peak MiB':>10}{'  target' if targets else ''}")
     first = next(iter(costs.values()))
     for name, (seconds, peak) in costs.items():
-        print(f"  {name:<46}{seconds:9.3f}{seconds / first.seconds:8.2f}{f'{peak:.0f}' if peak else '':>10}")
+        row = f"  {name:<46}{seconds:9.3f}{seconds / first.seconds:8.2f}{f'{peak:.0f}' if peak else '':>10}"
+        print(f"{row}{targets[name]:8.2f}" if targets and name in targets else row)
     sys.stdout.flush()

@@ -35,6 +35,13 @@ def write(recipe: Recipe, path: Path) -> Path:
     return path
 
 
+def database_in_use(folder: Path) -> Path:
+    """A database in which a small model, which shares nothing with the large ones, has been checked."""
+    database = folder / "in-use.sqlite"
+    answer(write({"base": "tiny-bpe"}, folder / "small.gguf"), "--db", database)
+    return database
+
+
 class Pattern:
     """A model of which copies with other names and contexts are quickly written."""
 

@@ -11,6 +11,7 @@ from .measure import GGUFCHECK, Command, Cost, in_turns, once, show
 
 LATENCY_MS, MBIT, QUANTS = 50, 100, 12
 _FLAGS = "-c 8192 -ngl 99 -fa on -ctk q8_0"
+_IN_USE = "ggufcheck, first time, a database that exists"
 _YARDSTICK = Path(__file__).with_name("yardstick.py")
 _NODE = "require(process.argv[1]).gguf(process.argv[2], {allowLocalFile: true})"
 
@@ -43,8 +44,10 @@ def local(folder: Path) -> None:
     model, database = models.write(models.largest(), folder / "model.gguf"), folder / "bench.db"
     check = [GGUFCHECK, model, "--runtime", "b9894", "--db", database]
     with_flags = [GGUFCHECK, model, "--runtime", "b9894", "--db", folder / "flags.db", "--", *_FLAGS.split()]
+    in_use = models.database_in_use(folder)
     commands: dict[str, Command] = {
         "yardstick": [sys.executable, _YARDSTICK, model],
+        _IN_USE: [GGUFCHECK, model, "--runtime", "b9894", "--db", folder / "used.db"],
         "ggufcheck, first time and a new database": check,
         "ggufcheck, the same file again": check,
         "ggufcheck, first time with flags": with_flags,
@@ -53,8 +56,9 @@ def local(folder: Path) -> None:
     def forget() -> None:
         for path in folder.glob("*.db"):
             path.unlink()
+        shutil.copy(in_use, folder / "used.db")
 
-    show("A local file", in_turns(commands, 15, forget))
+    show("A local file", in_turns(commands, 15, forget), targets={_IN_USE: 2.5})
 
 
 def peers(folder: Path) -> None:
@@ -82,6 +86,7 @@ def hub(folder: Path) -> None:
         show(
             f"A hub at {LATENCY_MS} ms and {MBIT} Mbit/s",
             {"three round trips and the header": limit, **costs},
+            targets={"first time": 1.3},
         )
         models.traffic(url)
         once(one)

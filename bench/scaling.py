@@ -7,6 +7,8 @@ from pathlib import Path
 from . import models
 from .measure import GGUFCHECK, Command, in_turns, once, show
 
+_OTHER = "the other"
+
 
 def _tokens(folder: Path, count: int) -> Path:
     return models.write({"base": "tiny-bpe", "vocab": {"size": count}}, folder / "model.gguf")
@@ -39,13 +41,14 @@ def headers(folder: Path) -> None:
         show(f"More {what}", in_turns(commands, 3, partial(database.unlink, missing_ok=True)))
 
 
-def sweep(folder: Path) -> None:
+def sweep(folder: Path, beside: str | None = None) -> None:
+    """`beside` is another ggufcheck command, such as that of the last release."""
     names = [
         models.write(models.real(path), folder / f"{path.stem}.gguf").name for path in models.RECIPES[:2]
     ]
-    commands: dict[str, Command] = {}
-    for contexts in (10, 100):
-        (plan := folder / f"{contexts}.toml").write_text(
+    small, large = folder / "small.toml", folder / "large.toml"
+    for plan, contexts in ((small, 10), (large, 100)):
+        plan.write_text(
             f"""models = {json.dumps(names)}
             runtimes = ["b6441", "b8606", "b9222", "b9894", "latest"]
             machine.vram = "4x24G"
@@ -54,13 +57,16 @@ def sweep(folder: Path) -> None:
             flags.n-gpu-layers = 99
             flags.ctx-size = {[*range(1024, 1024 * (contexts + 1), 1024)]}"""
         )
-        commands[f"{100 * contexts:,} cells"] = [
-            GGUFCHECK,
-            "sweep",
-            plan,
-            "--json",
-            "--db",
-            folder / "bench.db",
-        ]
-    once(commands["1,000 cells"])
-    show("A sweep whose headers are known", in_turns(commands, 3))
+    ours = [GGUFCHECK, "sweep", "--json", "--db", folder / "bench.db"]
+    commands: dict[str, Command] = {"1,000 cells": [*ours, small], "10,000 cells": [*ours, large]}
+    once([*ours, small])
+    if beside:
+        other = [beside, "sweep", "--json", "--db", folder / "other.db"]
+        once([*other, small])
+        commands[_OTHER] = [*other, large]
+    costs = in_turns(commands, 3)
+    of_other = costs.pop(_OTHER, None)
+    show("A sweep whose headers are known", costs)
+    if of_other:
+        compared = {_OTHER: of_other, "this one": costs["10,000 cells"]}
+        show("10,000 cells, beside another ggufcheck", compared, targets={"this one": 1 / 3})
