@@ -92,6 +92,6 @@ def hub(folder: Path) -> None:
         once(one)
         print(f"  Seen before, it makes {models.traffic(url)['cdn_requests']} requests for header bytes.")
         database.unlink()
-        seconds = once([*check, "hf:o/r"]).seconds
+        seconds = once([*check, "hf:o/r", "--no-exact"]).seconds
         share = models.traffic(url)["bytes"] / (QUANTS * pattern.header_bytes)
-        print(f"  {QUANTS} quants take {seconds:.1f} s and {share:.2f} of their headers' bytes.")
+        print(f"  {QUANTS} quants with --no-exact: {seconds:.1f} s, and {share:.2f} of their headers' bytes.")
