@@ -4,6 +4,7 @@ The support table is imported late, since a command that finds its result in the
 """
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from itertools import chain, count
 from pathlib import Path
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from ..probe.install import Install
     from ..probe.permission import Permission
     from ..table.upstream import SupportTable
+
+_BUILD_NAME = "latest|b[1-9][0-9]{1,5}"
 
 TargetFactory = Callable[[Facts | None, Launch], Target]
 """Gives the target for a model and its flags. Only an installed program's target depends on them."""
@@ -93,6 +96,8 @@ def resolve_runtime(
 
     With a `permission`, a file gave the name, and only what that allows is run.
     """
+    if re.fullmatch(_BUILD_NAME, name) and not is_on_disk(name):  # which spares the imports below
+        return _constant(_upstream_target(name, table))
     from ..launch import containers
     from ..table import apps
 
@@ -146,7 +151,6 @@ def named_target(name: str, table: "SupportTable") -> Target:
     from ..table import apps
     from ..table.apps import TARGETS
     from ..table.current import downstream
-    from ..table.upstream import resolve
 
     app = apps.split(name)
     if app and app.name in TARGETS:
@@ -154,6 +158,12 @@ def named_target(name: str, table: "SupportTable") -> Target:
         return TARGETS[app.name](runtime, table)
     if app:
         return apps.release_target(downstream(app.name, table), app.version)
+    return _upstream_target(name, table)
+
+
+def _upstream_target(name: str, table: "SupportTable") -> Target:
+    from ..table.upstream import resolve
+
     runtime = resolve(name, table)
     if not runtime.build:
         return Target(runtime=runtime)

@@ -14,7 +14,6 @@ from pathlib import Path
 from ..errors import ASK_CONVERTIBLE, InputError
 from ..header.records import Stream
 from ..util.files import open_regular
-from . import choose
 from .records import MISSING_FILE, File, Listing, NoGgufError, Selection
 from .references import format_ref
 
@@ -27,6 +26,8 @@ def select(path: Path) -> Selection:
     """Select one file, or every model in a folder and its subfolders."""
     if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         return Selection(files=(file(path),))
+    from . import choose
+
     walk = _FolderWalk(path)
     # Names that start with "._" are macOS's resource forks.
     candidates = [str(found) for found in walk.files if not found.name.startswith("._")]

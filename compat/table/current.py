@@ -4,18 +4,19 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple, TypedDict, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypedDict, TypeVar
 
 from ..util import files
-from . import queries
 from .cache_version import updated_tables_hash
 from .directory import FORMAT, DataDirectory
-from .downstream import Downstream
 from .profiles import downstream_names
 from .upstream import UPSTREAM, SupportTable
 
+if TYPE_CHECKING:
+    from .downstream import Downstream
+
 ALL_RUNTIMES = (UPSTREAM, *downstream_names())
-_Table = TypeVar("_Table", SupportTable, Downstream)
+_Table = TypeVar("_Table", SupportTable, "Downstream")
 
 
 def current_table() -> SupportTable:
@@ -31,7 +32,7 @@ def _load_table(folder: Path | None, contents: str) -> SupportTable:
 
 
 @cache
-def downstream(name: str, table: SupportTable) -> Downstream:
+def downstream(name: str, table: SupportTable) -> "Downstream":
     """The support table of a llama.cpp-based runtime, laid over llama.cpp's."""
     return load_downstream(name, files.updated_tables(), table)
 
@@ -44,8 +45,10 @@ def load_table(updated: Path | None) -> SupportTable:
     return _fullest(DataDirectory(updated / UPSTREAM), shipped, SupportTable)
 
 
-def load_downstream(name: str, updated: Path, upstream: SupportTable) -> Downstream:
+def load_downstream(name: str, updated: Path, upstream: SupportTable) -> "Downstream":
     """A downstream's table, with all that the shipped one and the one under `updated` cover."""
+    from .downstream import Downstream
+
     read = partial(Downstream, name, upstream=upstream)
     return _fullest(DataDirectory(updated / name), DataDirectory.shipped(name), read)
 
@@ -89,6 +92,8 @@ def support_rows(runtime: str) -> list[SupportRow]:
 
 
 def _support_rows(runtime: str) -> Iterator[SupportRow]:
+    from . import queries
+
     table = current_table()
     based = None if runtime == UPSTREAM else downstream(runtime, table)
     timeline = based.timeline if based else table.timeline
@@ -107,7 +112,7 @@ def _support_rows(runtime: str) -> Iterator[SupportRow]:
             }
 
 
-def _boundary(based: Downstream | None, position: int | None) -> _Boundary:
+def _boundary(based: "Downstream | None", position: int | None) -> _Boundary:
     """A llama.cpp-based runtime's timeline counts its releases from 1, and each has an upstream build."""
     if not based or not position:
         return _Boundary(build=position)

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Collection
 from functools import cached_property
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, NotRequired, TypedDict
 
 from ..errors import InputError
-from ..header.facts import TensorType
 from ..util.files import read_knowledge
 from ..util.formatting import closest_match, quote
 from .capabilities import BuildRange, Capabilities, Changes, Runtime, Timeline
 from .directory import BUILDS, BuildsInfo, DataDirectory
 from .known_issue import KnownIssue
+
+if TYPE_CHECKING:
+    from ..header.facts import TensorType
 
 NamesByKind = dict[str, list[str]]
 """For example {"architecture": ["llama", "qwen3"]}."""
@@ -215,8 +217,10 @@ class SupportTable:
         return sorted(builds)
 
     @cached_property
-    def tensor_types(self) -> dict[int, TensorType]:
+    def tensor_types(self) -> dict[int, "TensorType"]:
         """Each type id's last upstream meaning, retired ones included."""
+        from ..header.facts import TensorType  # --version does not need it
+
         sizes = self._last_values("type_size")
         names = self._last_values("tensor_type").items()
         return {int(type_id): TensorType(name, *sizes[name]) for type_id, name in names if name in sizes}

@@ -10,6 +10,7 @@ from ...results import Finding
 from ...table.capabilities import Capabilities, Timeline
 from ...table.target import FlagTrial, Target
 from ...util.formatting import format_build_ranges, format_list, quote
+from ...util.memo import memoize
 from ..base import Findings, RuleContext, render
 from . import consequences
 from .findings import Corrector, first_faults, refused, with_correction
@@ -201,8 +202,12 @@ def _flags_of(target: Target, program: str) -> FlagSet | None:
     if not target.timeline or not target.builds:
         return None
     first, _ = target.builds
-    analysed = target.timeline.bracketing_builds(first).below
-    return FlagSet.of(Capabilities(target.timeline, analysed), program)
+    return _flags_on(target.timeline, first, program)
+
+
+@memoize
+def _flags_on(timeline: Timeline, build: int, program: str) -> FlagSet:
+    return FlagSet.of(Capabilities(timeline, timeline.bracketing_builds(build).below), program)
 
 
 def _unknown_upstream(launch: Launch, upstream: Timeline) -> Iterator[Finding]:
