@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
+from itertools import groupby
 from pathlib import Path
 
 from ..errors import InputError
@@ -64,7 +65,7 @@ class ReportBuilder:
         warnings = [*self._warnings, age_warning(self._results)]
         distinct_errors = {(error.ref, error.message): error for error in self.errors}
         return Report(
-            results=masked(tuple(self._results)),
+            results=tuple(_masked_results(self._results)),
             models=masked(tuple(self._models)),
             companions=masked(tuple(self._companions)),
             errors=tuple(distinct_errors.values()),
@@ -72,6 +73,15 @@ class ReportBuilder:
             bytes_read=bytes_read,
             comparisons=masked(tuple(self._comparisons)) or None,
         )
+
+
+def _masked_results(results: Iterable[Result]) -> Iterator[Result]:
+    """Results that share a `Summary` still do once it is masked, since reports group them by it."""
+    for _, of_one_model in groupby(results, key=lambda result: id(result.model)):
+        first, *others = map(masked, of_one_model)
+        yield first
+        for other in others:
+            yield other if other.model is first.model else other._replace(model=first.model)
 
 
 def _about_entry(error: InputError, file: str | None, entry: str | None) -> InputError:

@@ -2,19 +2,26 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from ..errors import InputError
 from ..header.facts import Summary
 from ..launch.settings import flags_by_name
-from ..memory.amounts import PARTS, Memory
+from ..memory.amounts import PARTS, Device, Memory
 from ..results import Comparison, Finding, Report, Result
 from ..table.capabilities import Runtime
 from ..table.fetched import describe_table
 from .causes import best_ref, model_args
 
 SCHEMA = 1
+_SIZES = (*PARTS, "total")
+_DEVICE_FIELDS = ("name", "capacity", *_SIZES)
+_sizes_of = attrgetter(*_SIZES)
+_fields_of = attrgetter(*_DEVICE_FIELDS)
 _ALWAYS_SHOWN_TOKENS = ("bos", "eos")
+_encode = json.JSONEncoder(check_circular=False).encode  # like `json.dumps`, and quicker
 
 
 def dumps(body: dict[str, Any]) -> str:
@@ -39,10 +46,10 @@ def of_sweep(report: Report) -> str:
     from .causes import causes
 
     # Each model is encoded once, and spliced into the lines of all its results.
-    models = {id(model): json.dumps(_model(model) | {"chat_template": None}) for model in report.models}
-    lines = [
-        f'{{"model": {models[id(result.model)]}, {_members(_result(result))}}}' for result in report.results
-    ]
+    lines = []
+    for model, results in groupby(report.results, key=attrgetter("model")):
+        encoded = json.dumps(_model(model) | {"chat_template": None})
+        lines += [f'{{"model": {encoded}, {_members(_result(result))}}}' for result in results]
     grouped = [
         finding(cause.finding) | {"affects": cause.scope, "results": cause.cells} for cause in causes(report)
     ]
@@ -64,7 +71,7 @@ def of_models(
 
 def _members(body: Mapping[str, object]) -> str:
     """Encode an object without its braces."""
-    return json.dumps(body).removeprefix("{").removesuffix("}")
+    return _encode(body)[1:-1]
 
 
 def _one_result_per_line(lines: Iterable[str], rest: Mapping[str, object]) -> str:
@@ -153,17 +160,18 @@ def _model(model: Summary) -> dict[str, Any]:
 
 
 def _memory(memory: Memory) -> dict[str, Any]:
-    parts = (*PARTS, "total")
+    by_part = zip(*map(_sizes_of, memory.devices), strict=True)
     return {
-        **{part: memory.part(part) for part in parts},
+        **dict(zip(_SIZES, map(sum, by_part), strict=True)),
         "estimated": ["compute"],
         **{name: getattr(memory, name) for name in ("context", "slots", "gpu_layers", "layers")},
         **{name: getattr(memory, name) for name in ("fits", "max_context", "cpu_expert_layers", "unified")},
-        "devices": [
-            {name: getattr(device, name) for name in ("name", "capacity", *parts)}
-            for device in memory.devices
-        ],
+        "devices": list(map(_device, memory.devices)),
     }
+
+
+def _device(device: Device) -> dict[str, Any]:
+    return dict(zip(_DEVICE_FIELDS, _fields_of(device), strict=True))
 
 
 def finding(item: Finding) -> dict[str, Any]:
