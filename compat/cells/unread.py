@@ -32,7 +32,7 @@ class UnreadModel(ModelHandle):
         empty = extract([Shard(name=name, size=None, header=header)], {}, {}, ref)
         self._facts = Facts(empty.summary._replace(kind="unread"), header, empty.shards, {})
 
-    def read(self, share: object = None) -> Facts:
+    def read(self, share: object = None, on_architecture: object = None) -> Facts:
         """Return facts that say nothing."""
         return self._facts
 
