@@ -1,6 +1,7 @@
 """Lists what a launch file or a command starts, following it into the files that it names."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from ..launch import presets
 from ..launch.command import Command, ModelArgument, inline_text, local_path, read_file
 from ..launch.launch import PRESETS
 from ..launch.parse import parse_command
+from ..launch_files import scripts
 from ..launch_files.base import MAX_FILE_BYTES, LaunchFile, PendingEntry, mistake
 from ..launch_files.formats import HF_FLAG, Format, launch_file_format
 from ..sources.text_files import read_start, read_text
@@ -38,12 +40,14 @@ class EntryFinder:
     def of_reference(self, ref: str, flags: Sequence[str] = ()) -> list[Command]:
         """The entries of a launch file, in its order. Any other reference is one entry, without a name.
 
-        `flags` are added after each entry's own.
+        `flags` are added after each entry's own. If the first is no flag, they are a script's arguments.
         """
         if ref.startswith(HF_FLAG):
             words = ("llama-server", "-hf", ref.removeprefix(HF_FLAG).strip(), *flags)
             return [parse_command(Command(words=words), read_settings)._replace(program="")]
         file_format = launch_file_format(ref)
+        if file_format and file_format.is_script and flags and not flags[0].startswith("-"):
+            return self._of_launch_file(ref, file_format, arguments=flags)
         if file_format:
             return [_with_flags(entry, flags) for entry in self._of_launch_file(ref, file_format)]
         model = ModelArgument(path=ref, is_reference=True)
@@ -55,13 +59,14 @@ class EntryFinder:
             return list(self._started_by(call, None))
         return [call] if call.models else []
 
-    def _of_launch_file(self, ref: str, file_format: Format) -> list[Command]:
+    def _of_launch_file(self, ref: str, file_format: Format, arguments: Sequence[str] = ()) -> list[Command]:
         entries = []
         self._skipped = []
         self._entry_count = self._word_count = 0
         errors_before = len(self._report.errors)
         with self._report.collecting_errors(ref):
             file = self._open(ref)
+            file.arguments = arguments
             entries = list(self._of_pending(file, file_format.entries(file), shown=ref, named_in=(ref,)))
             if not entries and len(self._report.errors) == errors_before:
                 message = "No entry starts a model on a runtime that ggufcheck knows."
@@ -85,19 +90,30 @@ class EntryFinder:
             self._count(entries=bool(name))
             started: list[Command] = []
             with self._report.collecting_errors(shown, name):
-                call = parse_command(make_command(), file.read)
-                started += self._started_by(call._replace(name=name, file=shown, named_in=named_in), file)
+                calls = scripts.launches(make_command()._replace(named_in=named_in), file)
+                self._count(entries=len(calls[1:]))
+                self._skipped += [name] if name and not calls else []
+                for number, call in enumerate(calls, start=1):
+                    own_name = f"{name}:{number}" if calls[1:] else name
+                    named = call._replace(name=own_name, file=shown, named_in=(*named_in, *call.named_in))
+                    started += self._started_by(named, file)
             self._count(words=sum(len(flags) for entry in started for flags in entry.launches))
             yield from started
 
     def _started_by(self, entry: Command, file: LaunchFile | None) -> Iterator[Command]:
-        if entry.kind == "llama-swap":
+        if entry.doubt:
+            yield entry
+        elif entry.kind == "llama-swap":
             yield from self._of_llama_swap(entry, file)
         elif presets.is_router(entry):
             children = presets.router_children(entry, partial(self._read_presets, file), _draft_prefixes())
             self._count(entries=len(children))
             for name, child in children.items():
                 yield from self._if_it_has_a_model(child._replace(name=name))
+        elif not entry.models and re.search("llama|kobold", entry.program.lower()):
+            message = "It starts a runtime, but names no model that ggufcheck can read."
+            fix = "Name the model with -m, -hf or a URL, and look for a lost backslash."
+            yield scripts.doubted(entry, InputError("no-model", message, fix))
         else:
             yield from self._if_it_has_a_model(entry)
 
@@ -122,6 +138,8 @@ class EntryFinder:
                 macros |= yaml_values.as_mapping(body.get("macros"), "`macros`")
                 configs.append((file, shown, body))
         named_in = (*entry.named_in, *(shown for _, shown, _ in configs))
+        if any(shown in entry.named_in for _, shown, _ in configs):
+            raise mistake("It starts another llama-swap, with the same file.")
         for file, shown, body in configs:
             pending = llama_swap.entries(file, body | {"macros": macros}, parent)
             yield from self._of_pending(file, pending, shown=shown, named_in=named_in)

@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import InputError
 from ..table.profiles import profile_of
 from . import containers, llama
-from .command import Command, ModelArgument, local_path
+from .command import Command, ModelArgument, Package, local_path
 from .flag_uses import read_uses
 
 _Settings = dict[str, object]
@@ -37,19 +37,40 @@ _IMAGE_SCRIPT_PROGRAMS = {
     ("--bench", "-b"): "llama-bench",
     ("--perplexity", "-p"): "llama-perplexity",
 }
-# These run the command that follows them, on the same files.
-_WRAPPERS = (
-    r"env|exec|nice|ionice|chrt|taskset|numactl|time|timeout|nohup|stdbuf|caffeinate|tini|python[\d.]*|py"
-)
+# These run the command that follows them, on the same files. Each has the pattern of its options whose
+# value is a name, which could be taken for a program's.
+_WRAPPERS = {
+    r"nice|ionice|chrt|taskset|numactl|time|timeout|nohup|setsid|stdbuf|unbuffer|caffeinate": "",
+    r"tini|dumb-init|prime-run|gamemoderun|systemd-inhibit|python[\d.]*|py": "",
+    r"env|exec": r"-[au]",
+    r"sudo|doas": r"-[A-Za-z]*[ug]|--user|--group",
+    r"screen": r"-[A-Za-z]*[St]|-Logfile",
+    r"toolbox": r"-c|--container",
+    r"distrobox|distrobox-enter": r"enter|-n|--name|distrobox-enter",
+}
+_CHANGES_MORE = r"-C|--chdir.*|-S|--split-string.*"
+_SHARING_CONTAINERS = ("toolbox", "distrobox", "distrobox-enter")
+"""Their containers see the user's files, but have programs of their own."""
 _CONTAINER_ENGINES = ("docker", "podman", "nerdctl")
-_SHELLS = ("sh", "bash", "dash", "ash", "zsh")
-_STARTS_A_MODEL = (
-    r"\b(?:llama[- ](?:serve|cli|bench|swap|mtmd|complet)|koboldcpp|ollama run)[^\s:/]{0,64}+(?:\s|$)"
+_SHELLS = {
+    **dict.fromkeys(("sh", "bash", "dash", "ash", "ksh", "zsh"), "shell"),
+    **dict.fromkeys(("powershell", "pwsh"), "powershell"),
+    "cmd": "batch",
+}
+_SCRIPT = r"(?i).*\.(?:sh|bash|bat|cmd|ps1)"
+_NAMES_A_MODEL = (
+    r"(?i)\b(?:llama[- ](?:serve|cli|bench|swap|mtmd|complet)|koboldcpp|ollama run)[^\s:/]{0,64}+(?:\s|$)"
+    r"|\.gguf\b|\s-hf\s|\bllama[._-]?cpp(?![/\\])|\bLLAMA_ARG_"
 )
-_QUOTED_LITERALLY = r"""'[^']*'|"[^"$`\\]*\""""
-_SHELL_SYNTAX = r"[$`;&|<>()*?~#{\n]"
-_CHANGE_OF_FOLDER = r"cd +(?P<folder>/[\w./@+-]*) *&&\s*"
-_TRAILING_REDIRECTIONS = r"(?: (?:[12&]?>>? *[\w./@+-]+|[12]?>&[12]) *?){1,3}\Z"
+# Programs that start no model of llama.cpp, whatever their arguments name.
+_OTHER_PROGRAMS = (
+    r"echo|printf|cat|tee|ls|cp|mv|rm|ln|mkdir|touch|chmod|chown|stat|du|df|file|find|head|tail|wc|sort|cut|tr"
+    r"|[ef]?grep|rg|sed|awk|jq|dirname|basename|realpath|readlink|\w+sum|tar|unzip|test|sleep|wait|ps|lsof|ldd"
+    r"|p?kill|killall|pgrep|pidof|which|type|command|logger|notify-send|systemctl|journalctl|tasklist|taskkill"
+    r"|curl|wget|aria2c|rsync|scp|git|hf|huggingface-cli|cmake|make|ninja|pip3?|apt|apt-get|brew|dnf|install"
+    r"|llama-(?:quantize|gguf.*|tokenize)|quantize|convert[\w-]*\.py|ggufcheck"
+    r"|vllm.*|sglang.*|mlx_lm.*|tabbyapi|whisper.*|sd|sd-server|sd-cli|comfyui|kokoro.*|open-webui|nginx|caddy"
+)
 _MAX_NESTING = 8
 _NO_LOAD = ("-h", "--help", "--usage", "--version", "--list-devices", "--completion-bash", "--cache-list")
 
@@ -158,18 +179,21 @@ def parse_command(command: Command, read: ReadText) -> Command:
         if inner is None:
             break
         command = inner
-    program, *words = command.words or ("",)
+    program, *words = map(str, command.words or ("",))  # only `words` itself keeps where they are written
     if command.image and (not program or program.startswith("-")):
         # Its entrypoint is not known, but an image may be named after its program.
-        program, words = command.image.name, list(command.words)
+        program, words = command.image.name, list(map(str, command.words))
     kind, words = _kind_and_arguments(program, words)
     blank = command._replace(program=program, kind=kind, launches=(tuple(words),))
-    if kind == "utility" or any(use.word in _NO_LOAD for use in read_uses(words)):
+    asks_for_help = not shell_of(program) and any(use.word in _NO_LOAD for use in read_uses(words))
+    if kind == "utility" or asks_for_help:
         return blank._replace(kind="utility")
     if kind == "llama-swap":
         return blank
     if kind == "ollama":
         return _read_ollama(blank, words)
+    if shell_of(program):
+        return blank
     if kind == "koboldcpp":
         return _read_koboldcpp(blank, words, read)
     if kind == "bench":
@@ -179,10 +203,12 @@ def parse_command(command: Command, read: ReadText) -> Command:
 
 def _kind_and_arguments(program: str, words: list[str]) -> tuple[str, list[str]]:
     """Tell what a program does, and return its arguments without the subcommand that decides that."""
-    name = _program_name(program)
+    name = program_name(program)
     subcommand, *arguments = words or [""]
     if name == _UNIFIED_PROGRAM:
         return _kind(f"llama-{subcommand}") or "utility", arguments
+    if re.fullmatch(_SCRIPT, name) and name != _IMAGE_SCRIPT and not name.startswith("koboldcpp"):
+        return "unknown", words  # such as llama-server.sh
     if name == _IMAGE_SCRIPT:
         for options, started in _IMAGE_SCRIPT_PROGRAMS.items():
             if subcommand in options:
@@ -192,48 +218,60 @@ def _kind_and_arguments(program: str, words: list[str]) -> tuple[str, list[str]]
 
 def _started_by(command: Command, read: ReadText) -> Command | None:
     """Return the command that a wrapper, container engine or shell starts. None for any other program."""
-    name = _program_name(next(iter(command.words), ""))
+    name = program_name(next(iter(command.words), ""))
     if name in _CONTAINER_ENGINES:
         return containers.started_by(command, read)
-    if name in _SHELLS:
-        return _started_by_shell(command)
-    if re.fullmatch(_WRAPPERS, name):
-        return _started_by_wrapper(command)
+    for wrapper, options in _WRAPPERS.items():
+        if re.fullmatch(wrapper, name):
+            return _started_by_wrapper(command, name, options)
     return None
 
 
-def _started_by_wrapper(command: Command) -> Command | None:
+def _started_by_wrapper(command: Command, wrapper: str, options_with_name: str) -> Command | None:
     environment = dict(command.environment)
-    for index, word in enumerate(command.words):
-        if re.match(r"\w+=", word):  # As in `env NAME=VALUE llama-server`.
+    keeps_variables = any(re.fullmatch(r"-\w*E\w*|--preserve-env.*", word) for word in command.words[:4])
+    if wrapper in ("sudo", "doas", "toolbox") and not keeps_variables:
+        environment = {name: value for name, value in environment.items() if not name.startswith("LLAMA_")}
+    if wrapper in _SHARING_CONTAINERS:
+        command = command._replace(image=Package(name=f"of the {wrapper}"))
+    words = command.words
+    first = words.index("--") if wrapper.startswith("distrobox") and "--" in words else 0
+    for index, (previous, word) in enumerate(pairwise([wrapper, *words[first + 1 :]]), first + 1):
+        if wrapper == "env" and re.fullmatch(_CHANGES_MORE, word):
+            return None
+        if wrapper == "env" and word in ("-i", "--ignore-environment"):
+            environment = {}
+        elif not first and options_with_name and re.fullmatch(options_with_name, previous):
+            if (wrapper, previous) == ("env", "-u"):
+                environment.pop(word, None)
+        elif re.match(r"\w+=", word):  # As in `env NAME=VALUE llama-server`.
             name, _, value = word.partition("=")
             environment[name] = value
         elif "=" not in word and _is_known_program(word):
-            return command._replace(words=command.words[index:], environment=environment)
+            return command._replace(words=words[index:], environment=environment)
     return None
 
 
-def _started_by_shell(command: Command) -> Command | None:
-    """Read `sh -c SCRIPT`, if the script is one plain command. It may follow `cd`, or be redirected."""
-    script = _shell_script(command.words)
-    if not re.search(_STARTS_A_MODEL, script):
-        return None
-    script = re.sub(_TRAILING_REDIRECTIONS, "", script)
-    change_of_folder = re.match(_CHANGE_OF_FOLDER, script)
-    if change_of_folder:
-        script = script[change_of_folder.end() :]
-        command = command._replace(files=command.files._replace(folders=(change_of_folder["folder"],)))
-    if re.search(_SHELL_SYNTAX, re.sub(_QUOTED_LITERALLY, "", script)):
-        message = "The runtime is started by a shell script, whose effect is known only once it runs."
-        raise InputError("shell-script", message, "Put `ggufcheck run --` before the runtime in the script.")
-    return command._replace(words=("env", *split_words(script)))
+def shell_of(program: str) -> str | None:
+    """Return the language that a program reads, if it is one of shell, batch and powershell."""
+    return _SHELLS.get(program_name(program))
 
 
-def _shell_script(words: Sequence[str]) -> str:
-    for index, word in enumerate(words[:-1]):
-        if re.fullmatch(r"-[a-z]*c[a-z]*", word):
-            return words[index + 1].replace("\\\n", "").strip()
-    return ""
+def mentions_a_model(text: str) -> bool:
+    """Tell whether a text names a runtime or a model."""
+    return re.search(_NAMES_A_MODEL, text) is not None
+
+
+def is_runtime(program: str) -> bool:
+    """Tell whether a program's name is that of a runtime."""
+    return is_unified_program(program) or _kind(program_name(program)) is not None
+
+
+def is_other_program(command: Command) -> bool:
+    """Tell whether a parsed command plainly starts something else than a model on a known runtime."""
+    if is_container_engine(command.program):
+        return not {"run", "exec", "up", "start"}.intersection(command.words)
+    return re.fullmatch(_OTHER_PROGRAMS, program_name(command.program)) is not None
 
 
 def split_words(text: str) -> list[str]:
@@ -247,20 +285,22 @@ def split_words(text: str) -> list[str]:
 
 def is_container_engine(program: str) -> bool:
     """Tell whether a program is Docker or one of its like."""
-    return _program_name(program) in _CONTAINER_ENGINES
+    return program_name(program) in _CONTAINER_ENGINES
 
 
 def is_unified_program(program: str) -> bool:
     """Tell whether a program is `llama`, whose first argument picks the tool."""
-    return _program_name(program) == _UNIFIED_PROGRAM
+    return program_name(program) == _UNIFIED_PROGRAM
 
 
 def _is_known_program(word: str) -> bool:
-    name = _program_name(word)
-    return name in (_UNIFIED_PROGRAM, *_CONTAINER_ENGINES, *_SHELLS) or _kind(name) is not None
+    name = program_name(word)
+    patterns = (*_CONTAINER_ENGINES, *_SHELLS, *_WRAPPERS, _SCRIPT, _OTHER_PROGRAMS)
+    return is_runtime(word) or any(re.fullmatch(pattern, name) for pattern in patterns)
 
 
-def _program_name(path: str) -> str:
+def program_name(path: str) -> str:
+    """Return the name of a program in lower case, without its folder and .exe."""
     *_, name = re.split(r"[/\\]", path)
     return name.lower().removesuffix(".exe")
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -12,12 +12,15 @@ from ..launch.command import Command, FileView
 from ..util.files import Territory
 from ..util.formatting import quote
 from ..util.secrets import MASK, is_secret_variable
+from .words import Place, Word
 
 MAX_FILE_BYTES = 1 << 20
 MAX_TEXT_LENGTH = 1 << 16
 """The most characters in one command or value, once its macros and variables are expanded."""
 MAX_TOTAL_LENGTH = 1 << 24
 """The most characters that are read and expanded for one file, counting each use of another file."""
+MAX_STEPS = 20_000
+"""The most statements of scripts that are followed for one file, counting each round of a loop."""
 _LEAST_LENGTH = 16  # what an empty value counts, since a few aliases can repeat it endlessly
 _BREAKS_IN_A_VALUE = r"""[\s'"\\;&|<>,=]+"""
 
@@ -44,6 +47,11 @@ class LaunchFile:
         self._length_left = MAX_TOTAL_LENGTH
         self._users_values: dict[str, str] = {}
         """The name of each variable of the user's that it may have used, by the value."""
+        self._steps_left = MAX_STEPS
+        self.has_scripts = False
+        """Whether a script has been followed, which can make any text of the user's values."""
+        self.arguments: Sequence[str] = ()
+        """Those that the user gave for it, if it is a script."""
 
     @property
     def text(self) -> str:
@@ -60,6 +68,27 @@ class LaunchFile:
         text = self._read_text(path)
         self.count(len(text))
         return text
+
+    def source(self, path: str) -> Word:
+        """Return the text of a file that it names, from which words can be cut that know their place."""
+        return Word.of_file(path, self.read(path))
+
+    def line_of(self, place: Place) -> str:
+        """Name the line of a place, to start a sentence with."""
+        number = self._read_text(place.file).count("\n", 0, place.start) + 1
+        return f"Line {number} of {Path(place.file).name}"
+
+    def started_with(self, *interpreter: str) -> PendingEntry:
+        """The entry of a file that is a script."""
+        command = self.surroundings._replace(words=(*interpreter, str(self.path), *self.arguments))
+        return PendingEntry(name=self.path.stem, make_command=lambda: command)
+
+    def step(self) -> None:
+        """Count a statement of a script. Raises InputError past the limit."""
+        self._steps_left -= 1
+        if self._steps_left < 0:
+            message = f"Its scripts take more than the limit of {MAX_STEPS:,} steps."
+            raise mistake(message, "Check a smaller part, or put `ggufcheck run --` before the runtime.")
 
     def count(self, length: int) -> None:
         """Count characters that were read or expanded. Raises InputError past the limit."""
@@ -90,13 +119,16 @@ class LaunchFile:
 
     def refuse_private(self, address: str) -> None:
         """Raise InputError if fetching an address would tell its host something of the user's."""
+        fix = "If you trust its host, give that address on the command line."
         for value, name in self._users_values.items():
             # A value may have been divided into words, or have lost its quotes.
             pieces = (piece.strip(":") for piece in re.split(_BREAKS_IN_A_VALUE, value))
             if any(piece and piece in address for piece in pieces) and not self._spells_out(address):
                 message = f"An address holds the value of your variable {quote(name)}, so it was not fetched."
-                fix = "If you trust its host, give that address on the command line."
                 raise InputError("private-address", message, fix)
+        if self.has_scripts and not self._spells_out(address):
+            message = "A script may have made an address of your variables or files, so it was not fetched."
+            raise InputError("private-address", message, fix)
 
     def _spells_out(self, address: str) -> bool:
         return self.path.is_file() and address in self._read_text(str(self.path))

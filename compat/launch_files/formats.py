@@ -18,6 +18,7 @@ HF_FLAG = "-hf "
 _SAMPLE_BYTES = 1 << 16
 _NAME_A_MODEL = "It must run a program of llama.cpp, KoboldCpp or `ollama run`, and name a model."
 _COMMAND_IN_A_SCRIPT = r"\bllama-(?:server|cli|bench)\S{0,64}+[ \t]++[-\\]"
+_COPY_THE_COMMAND = "Check its command with `ggufcheck run --dry-run -r {} -- llama-server FLAGS`."
 
 
 class Format(NamedTuple):
@@ -31,30 +32,70 @@ class Format(NamedTuple):
     """A pattern for the start of a file whose name tells no format."""
     no_model_fix: str = _NAME_A_MODEL
     """The advice for a file in which no entry starts a model."""
+    refusal: tuple[str, str] = ("", "")
+    """For a format that is not read: what such a file is called, and how to check what it starts."""
+    is_script: bool = False
 
     def entries(self, file: "LaunchFile") -> "Iterable[PendingEntry]":
         """List a file's entries. Raises InputError if it cannot be understood."""
-        if self is PLAN:
-            fix = "Check it with `ggufcheck sweep`, or add --upgrade-to."
-            raise InputError("bad-launch-file", "It looks like a sweep's plan.", fix)
         if not self.reader:
-            message = "It is a script, and ggufcheck executes nothing that a file contains."
-            raise InputError("shell-script", message, "In it, put `ggufcheck run --` before the runtime.")
+            form, fix = self.refusal
+            raise InputError(
+                "bad-launch-file", f"It looks like {form}, which is not read as a launch file.", fix
+            )
         found: Iterable[PendingEntry] = import_module(f".{self.reader}", __package__).entries(file)
         return found
 
 
-SCRIPT = Format(reader=None, name=r".*\.(?:sh|bash|zsh|bat|cmd|ps1)", text=r"\A#!")
-PLAN = Format(reader=None, name=r".*\.toml")
+SCRIPT = Format(
+    reader="shell", name=r".*\.(?:sh|bash|zsh|command)", text=r"\A#!.*\b(?:ba|da|a|z|k)?sh\b", is_script=True
+)
+PLAN = Format(
+    reader=None,
+    name=r".*\.toml",
+    refusal=("a sweep's plan", "Check it with `ggufcheck sweep`, or add --upgrade-to."),
+)
+_KUBERNETES = Format(
+    reader=None,
+    name="",
+    text=r"^apiVersion:",
+    refusal=("a Kubernetes manifest", _COPY_THE_COMMAND.format("IMAGE")),
+)
 FORMATS = (
     SCRIPT,
+    Format(reader="batch", name=r".*\.(?:bat|cmd)", text=r"(?i)\A@echo off", is_script=True),
+    Format(reader="powershell", name=r".*\.ps1", text=r"\A#!.*\bpwsh", is_script=True),
+    Format(reader="kcpps", name=r".*\.kcpp[st]", no_model_fix="Choose a model in KoboldCpp, and save again."),
     PLAN,
+    _KUBERNETES,
+    Format(
+        reader=None,
+        name=r".*\.(?:container|kube|pod)",
+        text=r"^\[Container\]",
+        refusal=("a Podman quadlet", _COPY_THE_COMMAND.format("IMAGE")),
+    ),
+    Format(
+        reader=None,
+        name=r"(?:.*\.)?(?:docker|container)file(?:[._-](?!.*\.(?:ya?ml|service|ini)$).*)?",
+        text=r"\A(?:(?:#|ARG ).*\n|\n)*+FROM[ \t](?s:.*?)^(?:RUN|CMD|ENTRYPOINT|COPY)[ \t]",
+        refusal=("a Dockerfile", _COPY_THE_COMMAND.format("IMAGE")),
+    ),
+    Format(
+        reader=None,
+        name=r"(?:gnu)?makefile|.*\.mk|\.?justfile",
+        text=r"^\.PHONY:",
+        refusal=("a Makefile", "Save what `make -n TARGET` prints as a .sh file, and check that."),
+    ),
+    Format(
+        reader=None,
+        name=r".*\.(?:py|fish|nu|[mc]?js|rb|pl)",
+        text=r"\A#!",
+        refusal=("a script in another language", "In it, put `ggufcheck run --` before the runtime."),
+    ),
     Format(
         reader="systemd",
         name=r".*\.service",
         text=r"^[ \t]*+\[Service\]",
-        no_model_fix=f"{_NAME_A_MODEL} "
-        "If it runs a script, put `ggufcheck run --` before the runtime in that.",
     ),
     Format(
         reader="yaml_files",
@@ -88,10 +129,12 @@ def launch_file_format(ref: str) -> Format | None:
     start = read_start(Path(ref), _SAMPLE_BYTES)
     if start.startswith(b"GGUF"):
         return None
+    text = decode_leniently(start)
+    if name.endswith((".yml", ".yaml")) and re.search(str(_KUBERNETES.text), text, re.MULTILINE):
+        return _KUBERNETES
     for file_format in FORMATS:
         if re.fullmatch(file_format.name, name):
             return file_format
-    text = decode_leniently(start)
     for file_format in FORMATS:
         if file_format.text and re.search(file_format.text, text, re.MULTILINE):
             return file_format

@@ -1,0 +1,24 @@
+"""Reads shell scripts as Bash would, but runs nothing."""
+
+from collections.abc import Sequence
+
+from ...launch.command import Command
+from ..base import LaunchFile, PendingEntry, mistake
+from ..words import Word
+
+
+def entries(file: LaunchFile) -> list[PendingEntry]:
+    """List the script itself, which is followed like one that another file starts."""
+    return [file.started_with("bash")]
+
+
+def commands(file: LaunchFile, script: Word, arguments: Sequence[str], parent: Command) -> list[Command]:
+    """List the programs that a script starts. `arguments` begin with its own name."""
+    from .statements import Shell
+
+    shell = Shell(file, parent, arguments[0], arguments[1:])
+    try:
+        shell.read(script)
+    except RecursionError:
+        raise mistake("Its statements and words nest deeper than the limit.") from None
+    return shell.started
