@@ -11,9 +11,6 @@ from ..results import Finding, Result
 from ..runtimes.resolver import RuntimeResolver
 from .checker import Subject
 
-_EMPTY = {"files": (), "projector_types": (), "tensor_types": {}, "metadata": {}, "vocabulary_assumed": False}
-_COUNTS = ("gguf_version", "header_bytes", "parameters", "tensor_count", "mtp_layers_present")
-
 
 def unknown_subject(
     entry: Command, doubt: InputError, runtimes: Sequence[str], resolver: RuntimeResolver
@@ -25,18 +22,26 @@ def unknown_subject(
 
 def _result(entry: Command, doubt: InputError, runtimes: RuntimeResolver, runtime: str) -> Result:
     """The launch file stands in the model's place, since no header was read."""
-    blank = Summary._make([None] * len(Summary._fields))
-    fields = {
-        **_EMPTY,
-        **dict.fromkeys(_COUNTS, 0),
-        "ref": str(Path(entry.file or "").absolute()),
-        "kind": "model",
-    }
+    file = Path(entry.file or "").absolute()
+    no_model = Summary._make([None] * len(Summary._fields))._replace(
+        ref=str(file),
+        files=(file.name,),
+        kind="unread",
+        gguf_version=0,
+        header_bytes=0,
+        parameters=0,
+        tensor_count=0,
+        tensor_types={},
+        mtp_layers_present=0,
+        projector_types=(),
+        metadata={},
+        vocabulary_assumed=False,
+    )
     finding = Finding(
         code="unknown-launch", effect="unknown", message=doubt.message, fix=doubt.fix, blame="launch"
     )
     return Result(
-        model=blank._replace(**fields),  # type: ignore[arg-type]
+        model=no_model,
         runtime=runtimes.target(runtime).runtime,
         findings=(finding,),
         unchecked=(),

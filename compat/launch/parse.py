@@ -37,11 +37,14 @@ _IMAGE_SCRIPT_PROGRAMS = {
     ("--bench", "-b"): "llama-bench",
     ("--perplexity", "-p"): "llama-perplexity",
 }
+_PYTHON = r"python[\d.]*|py"
 # These run the command that follows them, on the same files. Each has the pattern of its options whose
 # value is a name, which could be taken for a program's.
 _WRAPPERS = {
     r"nice|ionice|chrt|taskset|numactl|time|timeout|nohup|setsid|stdbuf|unbuffer|caffeinate": "",
-    r"tini|dumb-init|prime-run|gamemoderun|systemd-inhibit|python[\d.]*|py": "",
+    r"tini|dumb-init|prime-run|gamemoderun|systemd-inhibit": r"--wh[oy]",
+    r"ggufcheck": "",
+    _PYTHON: "",
     r"env|exec": r"-[au]",
     r"sudo|doas": r"-[A-Za-z]*[ug]|--user|--group",
     r"screen": r"-[A-Za-z]*[St]|-Logfile",
@@ -67,8 +70,8 @@ _OTHER_PROGRAMS = (
     r"echo|printf|cat|tee|ls|cp|mv|rm|ln|mkdir|touch|chmod|chown|stat|du|df|file|find|head|tail|wc|sort|cut|tr"
     r"|[ef]?grep|rg|sed|awk|jq|dirname|basename|realpath|readlink|\w+sum|tar|unzip|test|sleep|wait|ps|lsof|ldd"
     r"|p?kill|killall|pgrep|pidof|which|type|command|logger|notify-send|systemctl|journalctl|tasklist|taskkill"
-    r"|curl|wget|aria2c|rsync|scp|git|hf|huggingface-cli|cmake|make|ninja|pip3?|apt|apt-get|brew|dnf|install"
-    r"|llama-(?:quantize|gguf.*|tokenize)|quantize|convert[\w-]*\.py|ggufcheck"
+    r"|curl|wget|aria2c|rsync|scp|git|hf|huggingface-cli|cmake|ninja|pip3?|apt|apt-get|brew|dnf|install"
+    r"|llama-(?:quantize|gguf.*|tokenize)|quantize|convert[\w-]*\.py"
     r"|vllm.*|sglang.*|mlx_lm.*|tabbyapi|whisper.*|sd|sd-server|sd-cli|comfyui|kokoro.*|open-webui|nginx|caddy"
 )
 _MAX_NESTING = 8
@@ -235,7 +238,9 @@ def _started_by_wrapper(command: Command, wrapper: str, options_with_name: str) 
     if wrapper in _SHARING_CONTAINERS:
         command = command._replace(image=Package(name=f"of the {wrapper}"))
     words = command.words
-    first = words.index("--") if wrapper.startswith("distrobox") and "--" in words else 0
+    if wrapper == "ggufcheck" and ("run" not in words or "--dry-run" in words):
+        return None
+    first = words.index("--") if re.match("distrobox|ggufcheck", wrapper) and "--" in words else 0
     for index, (previous, word) in enumerate(pairwise([wrapper, *words[first + 1 :]]), first + 1):
         if wrapper == "env" and re.fullmatch(_CHANGES_MORE, word):
             return None
@@ -247,7 +252,9 @@ def _started_by_wrapper(command: Command, wrapper: str, options_with_name: str) 
         elif re.match(r"\w+=", word):  # As in `env NAME=VALUE llama-server`.
             name, _, value = word.partition("=")
             environment[name] = value
-        elif "=" not in word and _is_known_program(word):
+        elif "=" not in word and _is_known_program(
+            word, may_be_a_value=previous.startswith("-") and previous != "-m"
+        ):
             return command._replace(words=words[index:], environment=environment)
     return None
 
@@ -267,11 +274,21 @@ def is_runtime(program: str) -> bool:
     return is_unified_program(program) or _kind(program_name(program)) is not None
 
 
+def is_wrapper(program: str) -> bool:
+    """Tell whether a program does nothing but start another, which its words name."""
+    return any(re.fullmatch(wrapper, program_name(program)) for wrapper in _WRAPPERS if wrapper != _PYTHON)
+
+
 def is_other_program(command: Command) -> bool:
     """Tell whether a parsed command plainly starts something else than a model on a known runtime."""
     if is_container_engine(command.program):
         return not {"run", "exec", "up", "start"}.intersection(command.words)
-    return re.fullmatch(_OTHER_PROGRAMS, program_name(command.program)) is not None
+    name = program_name(command.program)
+    if name == "ggufcheck":
+        return "run" not in command.words or "--dry-run" in command.words
+    if name in ("find", "systemctl") and {"-exec", "start", "restart"}.intersection(command.words):
+        return False
+    return re.fullmatch(_OTHER_PROGRAMS, name) is not None
 
 
 def split_words(text: str) -> list[str]:
@@ -293,9 +310,15 @@ def is_unified_program(program: str) -> bool:
     return program_name(program) == _UNIFIED_PROGRAM
 
 
-def _is_known_program(word: str) -> bool:
+def _is_known_program(word: str, *, may_be_a_value: bool) -> bool:
     name = program_name(word)
-    patterns = (*_CONTAINER_ENGINES, *_SHELLS, *_WRAPPERS, _SCRIPT, _OTHER_PROGRAMS)
+    patterns = (
+        *_CONTAINER_ENGINES,
+        *_SHELLS,
+        *_WRAPPERS,
+        _SCRIPT,
+        *([] if may_be_a_value else [_OTHER_PROGRAMS]),
+    )
     return is_runtime(word) or any(re.fullmatch(pattern, name) for pattern in patterns)
 
 

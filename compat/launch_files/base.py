@@ -19,8 +19,9 @@ MAX_TEXT_LENGTH = 1 << 16
 """The most characters in one command or value, once its macros and variables are expanded."""
 MAX_TOTAL_LENGTH = 1 << 24
 """The most characters that are read and expanded for one file, counting each use of another file."""
-MAX_STEPS = 20_000
+MAX_STEPS = 10_000
 """The most statements of scripts that are followed for one file, counting each round of a loop."""
+MAX_WORDS_IN_A_STATEMENT = 2000
 _LEAST_LENGTH = 16  # what an empty value counts, since a few aliases can repeat it endlessly
 _BREAKS_IN_A_VALUE = r"""[\s'"\\;&|<>,=]+"""
 
@@ -109,9 +110,13 @@ class LaunchFile:
 
     def defined_in(self, path: str, variables: dict[str, str]) -> dict[str, str]:
         """Return the variables of a file that it names. If that did not come with it, they are the user's."""
-        if path not in self._territory:
+        if self.is_users(path):
             self.add_users_variables(variables)
         return variables
+
+    def is_users(self, path: str) -> bool:
+        """Tell whether a file that it names is the user's own, rather than one that came with it."""
+        return path not in self._territory
 
     def add_users_variables(self, variables: Mapping[str, str]) -> None:
         """Record values that come from this machine, and not from the file."""
@@ -148,6 +153,12 @@ def check_length(length: int) -> None:
     if length > MAX_TEXT_LENGTH:
         message = f"A value expands to more than the limit of {MAX_TEXT_LENGTH:,} characters."
         raise mistake(message, "Look for macros or variables that repeat each other.")
+
+
+def check_word_count(count: int) -> None:
+    """Refuse a statement of a script that has this many words, if that is over the limit."""
+    if count > MAX_WORDS_IN_A_STATEMENT:
+        raise mistake(f"A statement has more than the limit of {MAX_WORDS_IN_A_STATEMENT:,} words.")
 
 
 def substitute(pattern: re.Pattern[str], value_of: Callable[[re.Match[str]], str], text: str) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 from ..launch.command import Command
@@ -11,6 +10,7 @@ from .windows import WindowsScript, split_command_line
 from .words import Word, cause_in, is_unknown, joined, unknown, unset, without_unset
 
 MAX_NESTING = 40
+MAX_LINE_LENGTH = 8191
 _LINE = r"(?:\^\n.|[^\n])++"
 _COMMENT = r"(?i)[\s@]*+(?:rem(?!\w)|::)"
 _PERCENT = re.compile(r"%%~?[a-z]*?[A-Za-z]\b|%%|%(?:~[a-z]*)?[\d*]|%[^%\n]+%")
@@ -46,7 +46,7 @@ class _Batch(WindowsScript):
         super().__init__(file, parent, arguments[0])
         self._arguments: Sequence[str] | None = arguments
         self._is_delayed = re.search("(?i)enabledelayedexpansion", script) is not None
-        self._assignments = Counter(match["name"].strip().upper() for match in _SET.finditer(script))
+        self._assignments = {match["name"].strip().upper() for match in _SET.finditer(script)}
         self._called = {name.upper() for name in re.findall(r"(?i)\bcall\s+:(\S+)", script)}
         self._script = script
         self._blocks: list[tuple[bool | None, dict[str, list[Word]]]] = []
@@ -58,13 +58,21 @@ class _Batch(WindowsScript):
 
     def read_line(self, line: Word) -> None:
         self.file.step()
+        if len(line) > MAX_LINE_LENGTH:
+            raise mistake(
+                f"A line has more than the limit of {MAX_LINE_LENGTH:,} characters, which is that of cmd."
+            )
         self._offset = self._script.find(line, self._offset) + len(line)
         if re.match(_COMMENT, line):
             return
         if label := re.match(r"\s*:(\S+)", line):
             self._label(label[1].upper())
         else:
-            self._statements(self._expanded(line, _PERCENT))
+            # %NAME% is filled in for a whole block before any of it runs.
+            present = self.variables
+            self.variables = self._blocks[0][1] if self._blocks else present
+            line, self.variables = self._expanded(line, _PERCENT), present
+            self._statements(line)
 
     def _label(self, name: str) -> None:
         ways = [*self._jumps.get(name, []), *self._jumps.get("", []), *[self.variables] * self._is_reached]
@@ -115,8 +123,9 @@ class _Batch(WindowsScript):
             return self.local(".") or unknown("the working directory")
         if is_changed or name.upper() in ("ERRORLEVEL", "RANDOM", "DATE", "TIME"):
             return unknown(use)
-        value = joined(self.get(name))
-        return "" if name.upper() in self._assignments and not without_unset(value) else value
+        is_own = name.upper() in self._assignments and name.upper() not in self.variables
+        value = unknown(cause_in(name) or "") if cause_in(name) else joined(self.get(name))
+        return without_unset(value) if is_own else value
 
     def _statements(self, line: Word) -> None:
         """Follow the commands of a line. A block without parentheses ends with the line."""
@@ -209,7 +218,7 @@ class _Batch(WindowsScript):
             end = text.rfind('"') if assignment["quote"] and '"' in text[assignment.end() :] else None
             value = text.cut(assignment.end(), end).quoted(assignment["quote"])
             is_asked = assignment["option"] and not value.isdecimal()
-            self.set(assignment["name"], [unknown("input") if is_asked else value])
+            self.set(assignment["name"], [unknown("its input") if is_asked else value])
             return
         words = split_command_line(text)
         name = words[0].lower() if words else "rem"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..launch.command import Command
 from ..launch.parse import mentions_a_model
-from .base import LaunchFile, PendingEntry, check_length, mistake
+from .base import LaunchFile, PendingEntry, check_length, check_word_count, mistake
 from .windows import WindowsScript, split_command_line
 from .words import Word, cause_in, is_unknown, joined, unknown, without_unset
 
@@ -22,10 +22,18 @@ _ASSIGNMENT = re.compile(
 _CHANGED = re.compile(rf"{_VARIABLE}(?:\s*[-+*/]?=|\+\+|--|\s+in\s|\.Add)")
 _REDIRECTION = r"[\d*]?>>?(?:&\d)?"
 _BLOCK_KEYWORDS = r"(?i)if|elseif|else|foreach|for|while|do|switch|try|catch|finally|function"
-_CMDLET = r"(?i)(?:Write|Get|New|Remove|Test|Out|Read|Stop|Wait|Add|Select|Copy|Move|Format|Clear|Set)-\w+"
+_CMDLET = (
+    r"(?i)(?:Write|Get|New|Remove|Test|Out|Read|Stop|Wait|Add|Select|Copy|Move|Format|Clear|Set|Expand|Import"
+    r"|Export|Sort|Where|ForEach|Measure|Tee|Convert\w*|Split|Resolve)-\w+|Start-(?:Sleep|Job|Transcript|Bits\w+)"
+    r"|Invoke-(?:WebRequest|RestMethod|Item)"
+)
 _FOLDER_CMDLETS = ("set-location", "cd", "push-location", "pushd", "pop-location", "popd")
 _SWITCHES = r"(?i)-(?:Wait|NoNewWindow|PassThru|UseNewEnvironment|Parent|Resolve)"
 Value = list[Word]
+_ARRAY = Word("\ufdd3")
+"""The first item of a value that is an array, which tells one of a single item from a text."""
+_LIST = Word("\ufdd4")
+"""Likewise, for an array that commas make among a command's arguments."""
 
 
 def entries(file: LaunchFile) -> list[PendingEntry]:
@@ -73,6 +81,7 @@ def _statements(text: Word) -> list[list[Word]]:
     position = _end_of_space(text, 0)
     while position < len(text):
         words, end = statements[-1], position + 1
+        check_word_count(len(words))
         if text[position] in "\n;|":
             goes_on = text[position] == "\n" and words and words[-1].endswith((",", "=", "+"))
             statements += [] if goes_on or not words else [[]]
@@ -162,8 +171,10 @@ class _PowerShell(WindowsScript):
                 self.forget(name)
             else:
                 self.set(name, self._sum(before, value) if assignment["sign"] else value)
-        elif re.fullmatch(_BLOCK_KEYWORDS, keyword) or line.startswith(("$", "[", "{")):
+        elif re.fullmatch(_BLOCK_KEYWORDS, keyword) or re.match(r"""[$[{"'@\d-]""", line):
             self._loosely(line)
+        elif line.startswith("("):
+            self._value(line)
         else:
             self._command(words)
         return True
@@ -262,6 +273,9 @@ class _PowerShell(WindowsScript):
                 self._value(_spaced(words))
             return [unknown("a command's output")]
         words = statements[0]
+        if re.fullmatch(_BLOCK_KEYWORDS, words[0]):
+            self._loosely(text)
+            return [unknown("an expression")]
         if re.match(r"[A-Za-z&.]", words[0]):
             return self._command(words)
         if "+" in words:
@@ -292,7 +306,7 @@ class _PowerShell(WindowsScript):
     def _text(self, word: Word) -> Word:
         """Remove a word's quotes, and fill in its variables."""
         pieces: list[str] = []
-        position, quoting = 0, ""
+        position, length, quoting = 0, 0, ""
         while match := _IN_A_STRING.search(word, position):
             pieces.append(word.cut(position, match.start()).quoted(quoting))
             position = match.end()
@@ -310,7 +324,8 @@ class _PowerShell(WindowsScript):
                 pieces.append(_spaced(_items(self._variable(_key(match)))))
             else:
                 pieces.append({"`n": "\n", "`t": "\t"}.get(match[0], match[0][-1]))
-            check_length(sum(map(len, pieces)) + len(pieces))
+            length += len(pieces[-1]) + 1
+            check_length(length)
         return joined([*pieces, word.cut(position)], word)
 
     def _arguments(self, words: Sequence[Word]) -> list[Value]:
@@ -320,7 +335,7 @@ class _PowerShell(WindowsScript):
             if re.fullmatch(_REDIRECTION, previous) and "&" not in previous:
                 continue
             if previous == "," and values:
-                values[-1] = [_ARRAY, *_items(values[-1]), *_items(self._word(word))]
+                values[-1] = [_LIST, *_items(values[-1]), *_items(self._word(word))]
             elif re.fullmatch(r"@\w+", word):
                 values.append(self._variable(word[1:]))
             elif word != "," and not re.match(_REDIRECTION, word):
@@ -369,12 +384,10 @@ class _PowerShell(WindowsScript):
             self.read(_spaced(paths))
         elif name in self._functions:
             self._call(self._functions[name], has_arguments=bool(values))
-        elif (
-            name
-            and not re.fullmatch(_CMDLET, name)
-            and not re.search(r"^(?!invoke-ex)(?:invoke|start)-", name)
-        ):
-            self._start([*_items(head), *(item for value in values for item in _items(value))])
+        elif name in ("invoke-expression", "iex"):
+            self._start(paths or [unknown("its input")])
+        elif name and not re.fullmatch(_CMDLET, name):
+            self._start([*_items(head), *(item for value in values for item in _for_a_program(value))])
             here = self.local(head[0]) if is_sourced else None
             if here and os.path.isfile(here):  # noqa: PTH113
                 for match in _CHANGED.finditer(self.file.read(here)):
@@ -401,12 +414,13 @@ class _PowerShell(WindowsScript):
         self.start(words, own)
 
 
-_ARRAY = Word("\ufdd3")
-"""The first item of a value that is an array, which tells one of a single item from a text."""
-
-
 def _is_array(value: Value) -> bool:
-    return value[:1] == [_ARRAY]
+    return value[:1] in ([_ARRAY], [_LIST])
+
+
+def _for_a_program(value: Value) -> Value:
+    """A program gets each item of an array as a word, but a list with commas as it is written."""
+    return [Word(",".join(value[1:]))] if value[:1] == [_LIST] else _items(value)
 
 
 def _items(value: Value) -> Value:

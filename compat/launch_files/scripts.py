@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import InputError
 from ..launch.command import Command, inline_text, local_path
 from ..launch.parse import (
     is_container_engine,
     is_other_program,
+    is_runtime,
+    is_wrapper,
     mentions_a_model,
     parse_command,
     program_name,
@@ -26,71 +29,92 @@ from .words import Word, cause_in, joined
 MAX_SCRIPT_NESTING = 8
 _USE_RUN = "Put `ggufcheck run --` before the runtime, where that is started."
 _READERS = {".bat": "batch", ".cmd": "batch", ".ps1": "powershell", ".sh": "shell", ".bash": "shell"}
+# Of each shell: any option, that which gives the script's text, and one that takes a value.
+_SHELL_OPTIONS = {
+    "shell": (r"[-+][\w-]*", r"-[a-z]*c[a-z]*", r"[-+][a-z]*[oO]|--rcfile|--init-file"),
+    "batch": (r"/\w(?::\w+)?", r"(?i)/[ck]", ""),
+    "powershell": (r"-\w+", r"(?i)-c|-command", r"(?i)-(?:ex|ep|win)\w*"),
+}
 _SHEBANG = r"#!.*\b(?:ba|da|a|z|k)?sh\b"
 _OTHER_SCRIPT = r"(?i).*\.(?:py|[mc]?js|ts|rb|pl|fish|nu)"
 _RELATIVE_FILE = r"(?i)(?![/-]|\w+:).*\.(?:gguf|jinja|ini|json|txt|gbnf|ya?ml|kcpps)"
 
 
-def launches(command: Command, file: LaunchFile, depth: int = 0) -> list[Command]:
+class _Script(NamedTuple):
+    """A script as a command starts it."""
+
+    reader: str
+    """The module whose `commands` lists what it starts."""
+    text: Word
+    arguments: list[str]
+    """Its own name, and then its arguments."""
+    environment: Mapping[str, str]
+
+
+def launches(command: Command, file: LaunchFile, around: tuple[_Script, ...] = ()) -> list[Command]:
     """List the parsed commands of runtimes that a command leads to, in the order of running.
 
-    One that may start a model, but cannot be read, has a `doubt`. `depth` counts the scripts around it.
+    One that may start a model, but cannot be read, has a `doubt`. `around` are the scripts that led to it.
     """
     try:
         call = parse_command(command, file.read)
-    except InputError:
-        if cause_in(*command.words, *command.files.folders):
-            return [doubted(command, _unknown_value(*command.words, *command.files.folders))]
-        raise
-    if call.kind == "unknown":
-        return _behind(call, file, depth)
-    doubt = _unknown_value(*_what_matters(call)) or call.doubt
-    return [] if call.kind == "utility" else [doubted(call, doubt) if doubt else call]
-
-
-def _behind(call: Command, file: LaunchFile, depth: int) -> list[Command]:
-    """The launches behind a program that is no runtime."""
-    if is_other_program(call):
+    except InputError as error:
+        doubt = _unknown_value(*command.words, *command.files.folders)
+        if not doubt and not around:
+            raise
+        return [doubted(command, doubt or _doubt(str(error), _USE_RUN))]
+    if call.kind == "utility" or is_other_program(call):
         return []
-    shown = quote(program_name(call.program))
-    if cause_in(call.program, call.image.name if call.image else ""):
-        return [
-            doubted(call, call.doubt or _unknown_value(call.program, call.image.name if call.image else ""))
-        ]
+    if call.kind == "unknown":
+        return _behind(call, file, around)
+    doubt = _unknown_value(*_what_matters(call)) or call.doubt
+    return [doubted(call, doubt) if doubt else call]
+
+
+def _behind(call: Command, file: LaunchFile, around: tuple[_Script, ...]) -> list[Command]:
+    """The launches behind a program that is no runtime."""
+    doubt = _unknown_value(call.program, call.image.name if call.image else "")
+    if doubt:
+        return [doubted(call, call.doubt or doubt)]
     try:
         script = _script(call, file)
     except InputError as error:
-        if call.image and not call.image.entrypoint and not _shows_a_model(call):
+        if call.image and not _shows_a_model(call):
             return []  # such as a database's own entrypoint
-        message = f"It starts a script that cannot be read. {error.ref or ''}: {error.message}"
+        message = f"It starts a script that cannot be read. {error.ref or call.program}: {error.message}"
         return [doubted(call, _unknown_value(*call.words, *call.files.folders) or _doubt(message, _USE_RUN))]
     if script:
-        return _in_script(call, file, depth, *script)
-    if _shows_a_model(call) or _may_hide_a_model(call, is_entry=depth == 0):
-        return [
-            doubted(
-                call, _doubt(f"{shown} may start a model, and ggufcheck cannot see through it.", _USE_RUN)
-            )
-        ]
-    return []
+        return [] if script in around else _in_script(call, file, (*around, script))
+    if not _shows_a_model(call) and not _may_hide_a_model(call, is_entry=not around):
+        return []
+    is_named = call.program and not (call.image and call.program == call.image.name)
+    subject = quote(program_name(call.program)) if is_named else "Its image"
+    message = f"{subject} may start a model, and ggufcheck cannot see through it."
+    doubt = _unknown_value(*call.words) if is_wrapper(call.program) else None
+    return [doubted(call, doubt or _doubt(message, _USE_RUN))]
 
 
-def _in_script(
-    call: Command, file: LaunchFile, depth: int, reader: str, text: Word, arguments: list[str]
-) -> list[Command]:
-    if depth >= MAX_SCRIPT_NESTING:
+def _in_script(call: Command, file: LaunchFile, around: tuple[_Script, ...]) -> list[Command]:
+    """The launches in the last of some scripts."""
+    if len(around) > MAX_SCRIPT_NESTING:
         raise mistake(f"Its scripts start each other deeper than the limit of {MAX_SCRIPT_NESTING}.")
+    reader, text, arguments, environment = around[-1]
     file.has_scripts = True
     parent = Command(
-        environment=call.environment,
+        environment=environment,
         files=call.files,
         image=call.image,
         unchecked=call.unchecked,
         named_in=(*call.named_in, *([text.place.file] if text.place else [])),
     )
-    found = []
+    found: list[Command] = []
+    said = set()
     for command in import_module(f".{reader}", __package__).commands(file, text, arguments, parent):
-        found += launches(command._replace(doubt=command.doubt or call.doubt), file, depth + 1)
+        is_sure_launch = any(map(is_runtime, command.words))
+        for launch in launches(command._replace(doubt=command.doubt or call.doubt), file, around):
+            if not launch.doubt or is_sure_launch or launch.doubt.message not in said:
+                found.append(launch)
+            said.add(launch.doubt.message if launch.doubt else "")
     if not found and _has_a_launch(text):
         message = "As it is started here, the script ends without starting a model."
         fix = "Set the variables that it expects, or give its arguments after `--`."
@@ -105,44 +129,41 @@ def _has_a_launch(text: str) -> bool:
     return names_a_model is not None and mentions_a_model(code)
 
 
-def _script(call: Command, file: LaunchFile) -> tuple[str, Word, list[str]] | None:
-    """The reader, the text and the arguments of the script that a command runs, if it runs one."""
+def _script(call: Command, file: LaunchFile) -> _Script | None:
+    """The script that a command runs, if it runs one."""
     reader = shell_of(call.program)
     words = list(call.words)
-    if reader:
-        words.pop(0)
-        is_inline = False
-        while words and re.match(r"/\w(?::\w+)?$" if reader == "batch" else "[-+]", words[0]):
-            option = words.pop(0).lower()
-            is_inline |= (
-                re.fullmatch(r"-[a-z]*c[a-z]*" if reader == "shell" else "/[ck]|-c|-command", option)
-                is not None
-            )
-            if re.fullmatch(r"[-+][a-z]{0,4}o|-ex\w*|-ep|-w\w*", option) and (reader, option[:3]) != (
-                "shell",
-                "-ex",
-            ):
-                words = words[1:]
-        if not words:
-            raise InputError("unreadable", "It reads its commands from its input.", ref=call.program)
+    if reader and words and words[0] == call.program:
+        is_inline, words = _shell_arguments(reader, words[1:])
         if is_inline and reader == "shell":
-            return reader, Word.of(words[0]), words[1:] or [call.program]
+            return _Script(reader, Word.of(words[0]), words[1:] or [call.program], call.environment)
         if is_inline:
-            return reader, joined(text for word in words for text in (_requoted(word, words), " ")), [""]
-    elif not re.search(r"[/\\.]", call.program):
+            text = joined(text for word in words for text in (_requoted(word, words), " "))
+            return _Script(reader, text, [""], call.environment)
+    elif call.program not in words[:1] or not re.search(r"[/\\.]", call.program):
         return None
     path = words[0]
     reader = reader or _READERS.get(Path(path).suffix.lower())
     inline = inline_text(call.files, path)
     if inline is not None:
-        return reader or "shell", Word(inline), words
+        return _Script(reader or "shell", Word(inline), words, call.environment)
     if not reader and not re.match(_SHEBANG, _start_of(call, path)):
         return None
     here = local_path(call.files, path)
-    if cause_in(here):
-        raise InputError("unreadable", "Its folder is not known.")
     own_name = path if call.files.mounts is not None else os.path.abspath(here)  # noqa: PTH100
-    return reader or "shell", file.source(here), [own_name, *words[1:]]
+    return _Script(reader or "shell", file.source(here), [own_name, *words[1:]], call.environment)
+
+
+def _shell_arguments(reader: str, words: list[str]) -> tuple[bool, list[str]]:
+    """Whether a shell is given its script's text, and its words after its own options."""
+    option, gives_text, takes_value = _SHELL_OPTIONS[reader]
+    is_inline = False
+    while words and re.fullmatch(option, words[0]):
+        is_inline |= re.fullmatch(gives_text, words[0]) is not None
+        words = words[2:] if re.fullmatch(takes_value, words[0]) else words[1:]
+    if not words:
+        raise InputError("unreadable", "It reads its commands from its input.")
+    return is_inline, words
 
 
 def _requoted(word: str, words: list[str]) -> str:
@@ -166,8 +187,10 @@ def _shows_a_model(call: Command) -> bool:
 
 def _may_hide_a_model(call: Command, *, is_entry: bool) -> bool:
     """Whether a program whose words name no model may start one all the same."""
+    if is_wrapper(call.program) and cause_in(*call.words[1:5]):
+        return True
     if call.image:
-        return False
+        return is_entry and call.files.mounts is None  # a toolbox or the like, whose name tells nothing
     if is_container_engine(call.program) or "compose" in program_name(call.program):
         return is_entry or "up" in call.words
     for script in (word for word in call.words if re.fullmatch(_OTHER_SCRIPT, word)):
@@ -182,7 +205,7 @@ def _what_matters(call: Command) -> Iterator[str]:
     yield call.program
     yield call.image.name if call.image else ""
     yield from call.words[1:]
-    yield from (value for name, value in call.environment.items() if name.startswith("LLAMA_"))
+    yield from (value for name, value in call.environment.items() if name.startswith("LLAMA_ARG_"))
     yield from (text or "" for mount in call.files.mounts or () for text in (mount.source, mount.target))
     has_relative_paths = any(re.fullmatch(_RELATIVE_FILE, word) for word in call.words)
     if has_relative_paths or re.match(r"[^/].*/", call.program):

@@ -1,4 +1,4 @@
-"""The shell reader beside real Bash, on seeded scripts. The runtime is a stand-in that prints its arguments."""
+"""The shell reader beside real Bash, on seeded scripts. A stand-in for the runtime prints its arguments."""
 
 import os
 import random
@@ -13,21 +13,30 @@ from ggufcheck.launch_files.base import LaunchFile
 from ggufcheck.launch_files.words import cause_in
 
 BASH = "/bin/bash"
-STAND_IN = """#!/bin/sh\nprintf '%s\\037' "$(pwd)" "${LLAMA_ARG_X-none}" "$@" >> "$LOG"\nprintf '\\036' >> "$LOG"\n"""
+STAND_IN = r"""#!/bin/sh
+printf '%s\037' "$(pwd)" "${LLAMA_ARG_X-none}" "$@" >> "$LOG"
+printf '\036' >> "$LOG"
+"""
 START = """A='one two' B=dir/m-Q4.gguf C= N=3
 L=(x "y z")
 declare -A M=([k]=v ["a b"]='c d')
 show() { local A=inner; llama-server "$#" "${1:-none}" $A "${@:2}"; }
 pick() { if [ "$1" = x ]; then echo first; return; fi; echo "second $1"; }
 """
-WORDS = r"""
+WORDS = (
+    r"""
 -m|--flag=1|a\ b|'$A'|"$A"|$A|${B}|$B/$N.gguf|"$B"x'y'|""|$C|"$C"|é→|${C:-d e}|"${C:-d e}"|${C-d}|${U:-"q r"}
 ${A:+-x "$A"}|${C:+-y}|"${L[@]}"|${L[@]}|"${L[*]}"|${L[1]}|"p${L[@]}s"|${#L[@]}|${#A}|"${L[@]:1}"|"${M[a b]}"
 ${B%.gguf}|${B##*/}|${B#*-}|${B%%/*}|${B/Q4/Q8}|"${A// /_}"|${B^^}|${B:2:3}|$((N * 2 + 1))|$((N / 2))|{a,b}.x
-{1..3}|"$(basename "$B" .gguf)"|$(dirname "$B")|"$(pick x)"|$(pick "$N")|`echo a b`|$'t\tu'|"a\"b\\c\d"|~/m|"$@"
-'{"k": 1}'|"{\"k\":$N}"|blk\.[0-9]\.x=CPU|.ffn_.*=CPU|sub/*.gguf|a#b|$(seq 2)|"$PWD"|${L[@]+"${L[@]}"}|"${!L[@]}"
-"$(cd sub 2>/dev/null; pwd)"|"${U:=set}"|$(printf '%s,' a b)|${M[k]}|"${L[-1]}"
-""".replace("\n", "|").strip("|").split("|")
+{1..3}|"$(basename "$B" .gguf)"|$(dirname "$B")|"$(pick x)"|$(pick "$N")|`echo a b`|$'t\tu'|"a\"b\\c\d"
+~/m|"$@"
+'{"k": 1}'|"{\"k\":$N}"|blk\.[0-9]\.x=CPU|.ffn_.*=CPU|sub/*.gguf|a#b|$(seq 2)|"$PWD"|${L[@]+"${L[@]}"}
+"${!L[@]}"
+"$(cd "$HERE/sub" 2>/dev/null; pwd)"|"${U:=set}"|$(printf '%s,' a b)|${M[k]}|"${L[-1]}"
+""".replace("\n", "|")
+    .strip("|")
+    .split("|")
+)
 CONDITIONS = r"""[ -n "$C" ]
 [ "$A" = "one two" ]
 [[ $B == *.gguf ]]
@@ -39,7 +48,7 @@ CONDITIONS = r"""[ -n "$C" ]
 [[ $N =~ ^[0-9]+$ ]]
 test -f sub/a.gguf
 ! true
-[ ${#L[@]} -gt 2 ]""".split("\n")
+[ ${#L[@]} -gt 2 ]""".splitlines()
 GAPS = [" "] * 6 + ["  ", " \\\n  ", " \\\n", " `# note` \\\n ", " 2>/dev/null "]
 TAILS = ["", "", "", " # note", " >/dev/null 2>&1", " 2>&1 | cat", " &\nwait", " || true"]
 
@@ -56,6 +65,9 @@ def statement(dice, depth):
 
     def condition():
         return dice.choice(CONDITIONS)
+
+    def jump():
+        return dice.choice(["continue", "break"])
 
     simple = [
         *[lambda: f"llama-server{words()}{dice.choice(TAILS)}"] * 4,
@@ -75,8 +87,10 @@ def statement(dice, depth):
         lambda: "cat >/dev/null <<END\nllama-server $A\nEND",
     ]
     compound = [
-        lambda: f"if {condition()}; then\n{block()}\nelif {condition()}; then\n{block()}\nelse\n{block()}\nfi",
-        lambda: f"for C in {word()} {word()}; do\n{condition()} && {dice.choice(['continue', 'break'])}\n{block()}\ndone",
+        lambda: (
+            f"if {condition()}; then\n{block()}\nelif {condition()}; then\n{block()}\nelse\n{block()}\nfi"
+        ),
+        lambda: f"for C in {word()} {word()}; do\n{condition()} && {jump()}\n{block()}\ndone",
         lambda: f"case {word()} in\n one*|-m)\n{block()}\n;;\n 3|'') {block()}\n;;\n *) {block()}\n;;\nesac",
         lambda: f"(\n{block()}\n)",
         lambda: f"for ((i{depth} = 0; i{depth} < 2; i{depth}++)); do\n{block()}\ndone",
@@ -86,7 +100,9 @@ def statement(dice, depth):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not os.access(BASH, os.X_OK) or not Path("/proc").exists(), reason="it needs Linux's Bash")
+@pytest.mark.skipif(
+    not os.access(BASH, os.X_OK) or not Path("/proc").exists(), reason="it needs Linux's Bash"
+)
 def test_the_reader_gives_the_words_that_bash_gives(tmp_path):
     (tmp_path / "sub").mkdir()
     (tmp_path / "sub/a.gguf").touch(), (tmp_path / "sub/b c.gguf").touch()

@@ -1,5 +1,6 @@
 """Reads shell scripts as Bash would, but runs nothing."""
 
+import re
 from collections.abc import Sequence
 
 from ...launch.command import Command
@@ -17,6 +18,7 @@ def commands(file: LaunchFile, script: Word, arguments: Sequence[str], parent: C
     from .statements import Shell
 
     shell = Shell(file, parent, arguments[0], arguments[1:])
+    shell.is_zsh = arguments[0].endswith("zsh") or re.match("#!.*zsh", script) is not None
     try:
         shell.read(script)
     except RecursionError:

@@ -66,6 +66,9 @@ class Builtins(Expander):
                 self.set(arguments[1], as_array([unknown(arguments[1]) if text is None else text]))
             case "command" | "which" | "type" | "hash" if len(operands) == 1:
                 return self._find_program(operands[0])
+            case "compgen":
+                self.print(unknown("a command's output"))
+                return None
             case _ if name not in _WITHOUT_EFFECT:
                 return self._run_program(words)
         return True
@@ -163,7 +166,7 @@ class Builtins(Expander):
             and not (command == "read" and re.fullmatch(_READ_OPTION_WITH_VALUE, before))
         ]
         options = "".join(word for word in arguments if word.startswith("-"))
-        line = self.text(here_string) if here_string is not None else unknown("input")
+        line = self.text(here_string) if here_string is not None else unknown("its input")
         separators = re.escape(self.variable("IFS").get("0", Word(" \t")))
         fields = list(line.matches(f"[^{separators}]+")) if separators else [line]
         is_plain = not re.search(rf"[\n\\]|^[{separators} ]|[{separators} ]{{2}}", line)
@@ -173,7 +176,7 @@ class Builtins(Expander):
             return True
         is_known &= len(fields) <= len(names)
         for index, name in enumerate(names or ["REPLY"]):
-            value = joined(fields[index : index + 1]) if is_known else named(unknown("input"), name)
+            value = joined(fields[index : index + 1]) if is_known else named(unknown("its input"), name)
             self.set(name, as_array([value]))
         return True if is_known else None
 

@@ -67,7 +67,8 @@ def holds(shell: Expander, words: Sequence[Word], *, is_double: bool) -> bool | 
         case [test, path] if test in _FILE_TESTS:
             here = shell.local(path)
             answer = None if here is None else bool(path) and _FILE_TESTS[test](here)
-            shell.has_assumed |= not answer
+            shell.has_assumed |= not answer and bool(path)
+            shell.misses_file |= not answer
             return answer
         case [left, "=" | "==" | "!=" as comparison, right]:
             return (left == right) != (comparison == "!=")

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from ...errors import InputError
 from ...launch.command import Command, local_path
+from ...util.secrets import MASK, is_secret_variable
 from ..base import LaunchFile, check_length, mistake
 from ..words import Word, cause_in, is_unknown, joined, named, unknown, unset, without_unset
 from .state import ARGUMENTS, State, Variable, as_array
@@ -25,6 +26,7 @@ _PARAMETER = re.compile(
     r"(?P<prefix>[#!](?=[\w@*]))?(?P<name>\w+|[@*#?$!-])(?:\[(?P<key>(?:[^\[\]]|\[[^\]]*\])*+)\])?"
     r"(?P<operator>:?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|:|)"
 )
+_PLAIN = re.compile(r"""[^\\'"`$]+""")
 _SEQUENCE = re.compile(r"(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.-?(\d{1,9}))?")
 _SET_BY_THE_SHELL = r"[$!]|RANDOM|SECONDS|LINENO|E?UID|PPID|HOSTNAME|OSTYPE|BASH\w*|PIPESTATUS|FUNCNAME"
 _ARITHMETIC_ASSIGNMENT = re.compile(r"\s*(\w+)\s*(?:([-+*/%]?)=(?!=)(.*)|(\+\+|--)\s*)", re.DOTALL)
@@ -69,6 +71,12 @@ class Expander(ABC):
         """The variables that the script assigns somewhere. It expects any other to be given."""
         self.has_assumed = False
         """Set when a condition rests on a variable, file or program that is not there now."""
+        self.misses_file = False
+        """Set when a condition asks for a file that is not there."""
+        self.masks_secrets = False
+        """Set within a sourced file that holds the user's own values."""
+        self.is_zsh = False
+        """Zsh divides no variable into words, and counts the items of an array in its own way."""
         self.cause: str | None = None
         """The variable that last kept a condition from being decided."""
 
@@ -100,6 +108,8 @@ class Expander(ABC):
         """Give a variable new items."""
         check_length(sum(len(item) + 1 for item in items.values()))
         self.file.count(len(items))
+        if self.masks_secrets and any(is_secret_variable(name, item) for item in items.values()):
+            items = as_array([MASK])
         self.state.variables[name] = items
         if "a" in self.state.options:
             self.state.exported |= {name}
@@ -188,7 +198,7 @@ class Expander(ABC):
         for piece in self._pieces(written):
             texts = [piece.text]
             if piece.is_split and separators and not cause_in(separators):
-                texts = at_most(piece.text.matches(f"[^{separators}]+|[{separators}]"))
+                texts = list(piece.text.matches(f"[^{separators}]+|[{separators}]"))
             if piece.starts_word and field:
                 yield field
                 field = []
@@ -225,12 +235,8 @@ class Expander(ABC):
             pieces.append(_Piece(Word(os.path.expanduser(home[0])) if home[1] else own, is_quoted=True))  # noqa: PTH111
             position = home.end()
         while position < len(written):
-            name = _NAME.match(written, position)
-            end = name.end() if name else end_of_piece(written, position, in_quotes=in_quotes)
-            if not name and written[position] not in "\\'\"`$":  # all plain text is one piece
-                end = (
-                    end_of_plain.start() if (end_of_plain := _SPECIAL.search(written, end)) else len(written)
-                )
+            simple = _NAME.match(written, position) or _PLAIN.match(written, position)
+            end = simple.end() if simple else end_of_piece(written, position, in_quotes=in_quotes)
             new = self._expanded(written.cut(position, end), in_quotes=in_quotes)
             length += sum(len(piece.text) + 1 for piece in new)
             check_length(length)
@@ -306,6 +312,11 @@ class Expander(ABC):
             values = self._slice([Word(), *values] if name == ARGUMENTS else values, operand)
         elif operation:
             values = [self._changed(value, operation, operand) for value in values]
+        is_divided = not in_quotes and any(" " in value for value in values)
+        if self.is_zsh and (
+            is_divided or (len(items) > 1 and not is_list and name != ARGUMENTS and not name.isdecimal())
+        ):
+            values = [unknown("an expansion of Zsh")]
         if key == "*" and in_quotes:
             separator = self.variable("IFS").get("0", Word(" "))[:1]
             values = [joined([text for value in values for text in (separator, value)][1:])]
@@ -345,13 +356,14 @@ class Expander(ABC):
             end = next((start for start in order if self.matches(value[start:], pattern)), None)
             return value if end is None else joined([value.cut(0, end), replacement])
         texts: list[str] = []
-        start = 0
+        start = length = 0
         while start < len(value):
             longest = len(value) if "*" in pattern else start + len(pattern)
             stops = range(min(longest, len(value)), start, -1)
             end = next((end for end in stops if self.matches(value[start:end], pattern)), None)
             texts.append(value[start] if end is None else replacement)
-            check_length(len(texts) + texts.count(replacement) * len(replacement))
+            length += len(texts[-1])
+            check_length(length)
             start = end or start + 1
             if end and operation == "/":
                 break
@@ -396,9 +408,6 @@ class Expander(ABC):
         except (SyntaxError, ValueError, KeyError, TypeError, ZeroDivisionError, RecursionError):
             pass
         return unknown(cause_in(*marks) or "arithmetic that is not read")
-
-
-_SPECIAL = re.compile(r"""[\\'"`$]""")
 
 
 def _spoken(name: str) -> str:

@@ -26,8 +26,14 @@ from .syntax import ASSIGNMENT, MAX_NESTING, NotUnderstood
 
 _MAX_ROUNDS = 200
 """After so many rounds of a `while` loop, what it changes counts as unknown."""
+_ROUNDS_OF_WAITING = 10
+"""Likewise, for a `for` loop that starts no runtime and does not use its variable."""
 _SIMPLE = ("command", "declaration_command", "unset_command", "variable_assignment", "variable_assignments")
 _SEQUENCES = ("program", "compound_statement", "do_group", "else_clause")
+# An assignment at the start of a statement, of a value that is neither an argument nor the variable itself.
+_OWN_ASSIGNMENT = re.compile(
+    r"""(?m)(?:^|[;&|){]|\b(?:then|else|do|export|local))[ \t]*+([A-Za-z_]\w*+)\+?=(?!"?\$\{?(?:\d|OPTARG|\1\b))"""
+)
 Step = Callable[[], object]
 
 
@@ -50,7 +56,10 @@ class Shell(Builtins):
         self._is_reached = True
         self._loops: list[_Exits] = []
         self._calls: list[_Exits] = []
+        self._switches: set[str] = set()
+        """The variables that hold `true` or `false`, and so may be used as commands."""
         self._depth = 0
+        self._guards_passed = 0
         self._doubt: InputError | None = None
         self._unchecked: list[str] = []
         own = {"0": name, "BASH_SOURCE": name, "OPTIND": "1", "-": "hB"}
@@ -62,7 +71,8 @@ class Shell(Builtins):
         outer, self._source = self._source, script
         if node is None:
             self.file.count(16 * len(script))
-            self.own_names.update(re.findall(r"\b([A-Za-z_]\w*+)\+?=", script))
+            self.own_names.update(_OWN_ASSIGNMENT.findall(re.sub(r"(?m)^[ \t]*+#.*", "", script)))
+            self._switches.update(re.findall(r"""\b(\w++)=["']?(?:true|false)\b""", script))
         self._follow(node or syntax.parse(str(script)))
         self._source = outer
 
@@ -84,7 +94,8 @@ class Shell(Builtins):
         for name in self.state.variables:
             if name in self.state.exported or name in environment:
                 environment.pop(name, None)
-                environment |= {name: value for key, value in self.variable(name).items() if key == "0"}
+                if "0" in (items := self.variable(name)):
+                    environment[name] = items["0"]
         self.file.count(len(environment))
         command = self.parent._replace(
             words=tuple(words),
@@ -163,7 +174,9 @@ class Shell(Builtins):
             self._counting_loop(node)
         elif kind == "while_statement":
             condition = partial(self._sequence, [child for child in children if child.type != "do_group"])
-            self._loop(condition, partial(self._follow, _field(node, "body")), until=opener == "until")
+            is_endless = re.match(r"while\s+(?:true|:|\[+ (?:1|true) \]+)[\s;]", self._text(node)) is not None
+            body = partial(self._follow, _field(node, "body"))
+            self._loop(condition, body, until=opener == "until", is_endless=is_endless)
         else:
             raise NotUnderstood
 
@@ -222,7 +235,7 @@ class Shell(Builtins):
     # Choices
 
     def _decide(self, condition: Step) -> bool | None:
-        self.has_assumed, self.cause = False, None
+        self.has_assumed, self.misses_file, self.cause = False, False, None
         condition()
         return self.state.status
 
@@ -239,10 +252,18 @@ class Shell(Builtins):
         if not has_assumed:
             taken()
             return
-        early, started = self._early_exits(), len(self.started)
+        early, started, passed, misses_file = (
+            self._early_exits(),
+            len(self.started),
+            self._guards_passed,
+            self.misses_file,
+        )
         self._way(before, taken, status=answer)
         has_launched = any(map(_is_launch, self.started[started:]))
-        if not self._is_reached and early == self._early_exits() and not has_launched:
+        # A search for a file that ends at a guard has failed as a whole, and its first choice stands.
+        has_ended = not self._is_reached or (misses_file and passed != self._guards_passed)
+        if has_ended and early == self._early_exits() and not has_launched:
+            self._guards_passed += 1
             self._way(before, other, status=not answer)
         self.has_assumed = True
 
@@ -317,12 +338,21 @@ class Shell(Builtins):
         _, *written = syntax.simple_command(self._source, variable.end_byte).words or [Word(), Word('"$@"')]
         items = self.words(written)
         exits = _Exits()
-        for item in [unknown(name)] if node.children[0].type == "select" else items:
+        started = len(self.started)
+        only_counts = not re.search(rf"\b{re.escape(name)}\b", self._text(_field(node, "body")))
+        for count, item in enumerate([unknown(name)] if node.children[0].type == "select" else items):
             if not self._is_reached:
                 break
             self.set(name, as_array([item]))
             if is_unknown(item):  # it may stand for any number of items
                 self._loop(None, body)
+            elif (
+                only_counts
+                and count == _ROUNDS_OF_WAITING
+                and not any(map(_is_launch, self.started[started:]))
+            ):
+                self._loop(None, body)
+                break
             else:
                 self._round(body, exits)
         self._join([self._here(), *exits.left])
@@ -347,7 +377,13 @@ class Shell(Builtins):
         exits.continued.clear()
 
     def _loop(
-        self, condition: Step | None, body: Step, *, after: Step | None = None, until: bool = False
+        self,
+        condition: Step | None,
+        body: Step,
+        *,
+        after: Step | None = None,
+        until: bool = False,
+        is_endless: bool = False,
     ) -> None:
         """Repeat while that is certain. After that, one more round stands for all the others."""
         exits = _Exits()
@@ -362,17 +398,20 @@ class Shell(Builtins):
             self._round(body, exits)
             if after and self._is_reached:
                 after()
-            if is_last:
-                earlier = self.started[:started]
-                self.started[started:] = [new for new in self.started[started:] if new not in earlier]
+            repeats = (is_last or is_endless) and self._drop_repeats(started)
             if is_last or not self._is_reached:
                 break
-            new = self.started[started:]
-            repeats = any(_is_launch(command) and command in self.started[:started] for command in new)
             if exits.left or repeats or count == _MAX_ROUNDS or self.state.variables == before.variables:
                 is_last = True
                 self._join([before, self.state])
         self._join([self._here(), *exits.left])
+
+    def _drop_repeats(self, first: int) -> bool:
+        """Drop what a loop has started once more. Returns whether there was a launch among that."""
+        earlier, new = self.started[:first], self.started[first:]
+        self.file.count(len(earlier) * len(new))
+        self.started[first:] = [command for command in new if command not in earlier]
+        return any(_is_launch(command) and command in earlier for command in new)
 
     # Commands
 
@@ -388,6 +427,11 @@ class Shell(Builtins):
         if written and written[0] in DECLARATIONS:
             self.declare(written[0], written[1:])
             self.state.status = True
+            return
+        switch = re.fullmatch(r'"?\$\{?(\w+)\}?"?', " ".join(written))
+        if switch and switch[1] in self._switches:
+            value = self.known(self.text(written[0]))
+            self.state.status = None if value is None else value != "false"
             return
         self.state.status = self.state.status if "$?" in "".join(command.words) else True
         words = self.words(written)
@@ -476,7 +520,10 @@ class Shell(Builtins):
             self.state.status = None
             return
         own = {"BASH_SOURCE": as_array([path])} | ({ARGUMENTS: as_array(arguments)} if arguments else {})
+        outer = self.masks_secrets
+        self.masks_secrets |= bool(here) and (".env" in Path(path).name or self.file.is_users(str(here)))
         self._call(script, None, own)
+        self.masks_secrets = outer
 
 
 def _is_launch(command: Command) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import tree_sitter
 import tree_sitter_bash
 
+from ..base import check_word_count
 from ..words import Word
 
 MAX_NESTING = 40
@@ -119,6 +120,7 @@ def simple_command(source: Word, start: int) -> SimpleCommand:
             return SimpleCommand(words=words, end=end, hides_output=hides_output, here_string=here_string)
         if not redirection:
             words.append(source.cut(position, end))
+            check_word_count(len(words))
         elif redirection["operator"] == "<<<":
             here_string = source.cut(position, end)
         elif redirection["stream"] in ("", "1", "&") and ">" in redirection["operator"]:
@@ -139,6 +141,7 @@ def listed_words(text: Word) -> list[Word]:
         if end == position:
             raise NotUnderstood
         words.append(text.cut(position, end))
+        check_word_count(len(words))
         position = _skip(_SPACE_AND_LINES, text, end)
     return words
 
