@@ -215,7 +215,7 @@ class Expander(ABC):
         """The files that a pattern names. Only its last part may have wildcards."""
         has_wildcards = any(re.search(r"[*?[]", piece.text) for piece in pieces if not piece.is_quoted)
         text = "".join(piece.text for piece in pieces)
-        if not has_wildcards or "f" in self.state.options or cause_in(text):
+        if not has_wildcards or "f" in self.state.options or cause_in(text) or MASK in text:
             return []
         folder, slash, _ = text.rpartition("/")
         here = self.local(folder + slash or ".")

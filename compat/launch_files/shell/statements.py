@@ -32,7 +32,8 @@ _SIMPLE = ("command", "declaration_command", "unset_command", "variable_assignme
 _SEQUENCES = ("program", "compound_statement", "do_group", "else_clause")
 # An assignment at the start of a statement, of a value that is neither an argument nor the variable itself.
 _OWN_ASSIGNMENT = re.compile(
-    r"""(?m)(?:^|[;&|){]|\b(?:then|else|do|export|local))[ \t]*+([A-Za-z_]\w*+)\+?=(?!"?\$\{?(?:\d|OPTARG|\1\b))"""
+    r"""(?m)(?:^|[;&|){]|\b(?:then|else|do|export|local))[ \t]*+"""
+    r"""([A-Za-z_]\w*+)\+?=(?!"?\$\{?(?:\d|OPTARG|\1\b))"""
 )
 Step = Callable[[], object]
 
