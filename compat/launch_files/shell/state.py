@@ -42,11 +42,11 @@ def merged(states: Iterable[State | None], cause: str | None = None) -> State | 
 
     `cause` is the variable that decides between the ways, if there is one.
     """
-    first, *others = [state for state in states if state] or [None]
-    if first is None:
+    reached = [state for state in states if state]
+    if not reached:
         return None
-    result = first.copy()
-    for other in filter(None, others):
+    result = reached[0].copy()
+    for other in reached[1:]:
         for name in result.variables.keys() | other.variables.keys():
             if result.variables.get(name) != other.variables.get(name):
                 result.variables[name] = as_array([unknown(cause or name)])

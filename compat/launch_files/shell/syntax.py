@@ -107,7 +107,7 @@ def end_of_word(text: str, start: int, stops: str = " \t\n;&|<>)") -> int:
 
 def simple_command(source: Word, start: int) -> SimpleCommand:
     """Scan the command that starts at an offset."""
-    words = []
+    words: list[Word] = []
     hides_output = False
     here_string = None
     position = _skip(_SPACE, source, start)
