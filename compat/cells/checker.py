@@ -70,6 +70,8 @@ class Subject(NamedTuple):
     file: str | None = None
     name: str | None = None
     """The launch file and the entry, for an error's message."""
+    unknown: Callable[[str], Result] | None = None
+    """For an entry that has no cells, since what it starts cannot be told: makes its result on a runtime."""
 
 
 class _Evaluation(NamedTuple):

@@ -28,6 +28,7 @@ from .checker import Cell, Subject
 from .launches import LoadConfig, Options
 from .models import ModelHandle
 from .session import Session
+from .unknown_entries import unknown_subject
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -58,6 +59,8 @@ class EntryCells:
             with self._session.report.collecting_errors(entry.file, entry.name):
                 runtimes = runtimes_of(entry)
                 pairs += [(entry, runtime) for runtime in runtimes]
+                if entry.doubt:
+                    subjects.append(unknown_subject(entry, entry.doubt, runtimes, self._session.runtimes))
                 for model in entry.models:
                     alone = entry._replace(models=(model,))
                     cells = partial(self._cells, alone)
@@ -231,7 +234,7 @@ def own_runtime(entry: Command, runtimes: RuntimeResolver, default: str = "lates
     Raises InputError if it has one that cannot be identified.
     """
     if not entry.program:
-        return "ollama:latest" if entry.kind == "ollama" else default
+        return f"{entry.kind}:latest" if entry.kind in ("ollama", "koboldcpp") else default
     if entry.image:
         if not entry.image.runtime:
             image = entry.image.name or "that it builds"

@@ -117,6 +117,7 @@ class Session:
             for runtime in subject.runtimes:
                 with self.report.collecting_errors(subject.file, subject.name):
                     cells += subject.cells(runtime, runtime, None)
+                    self.report.add_results([subject.unknown(runtime)] if subject.unknown else [])
             for _, of_one_model in groupby(cells, key=attrgetter("model")):
                 with self.report.collecting_errors(subject.file, subject.name):
                     self.report.add_results(self.checker.check(of_one_model))

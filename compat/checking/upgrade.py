@@ -68,6 +68,8 @@ class Upgrade:
                     after = session.checker.check(
                         subject.cells(present, self._new, self._kept_backend(present))
                     )
+                    if subject.unknown:
+                        before, after = [subject.unknown(present)], [subject.unknown(self._new)]
                     session.report.add_comparisons(before, after)
 
     def _of_models(self, refs: Iterable[str]) -> Iterator[Subject]:

@@ -34,6 +34,8 @@ class FileView(NamedTuple):
     """None unless it runs in a container."""
     made_at_start: tuple[str, ...] = ()
     """Folders that are made or filled as it starts, so that a file which is absent now may be there then."""
+    is_windows: bool = False
+    """Whether its paths are written for Windows, wherever they are checked."""
 
 
 class Package(NamedTuple):
@@ -113,6 +115,8 @@ class Command(NamedTuple):
     """llama-bench's own arguments, of which `launches` are the translation."""
     preset: Preset | None = None
     """For a model that llama-server's router starts: what the router adds to the flags."""
+    doubt: InputError | None = None
+    """Why it cannot be told what is started, if so. The entry's verdict is then `unknown`."""
 
 
 def is_url(text: str) -> bool:
@@ -130,6 +134,11 @@ def local_path(files: FileView, path: str) -> str:
     if re.fullmatch(r"""(["']).*\1""", path):
         message = "The quotes are part of the path, since no shell reads it."
         raise InputError("not-found", message, "Remove them.", path)
+    if files.is_windows and os.name != "nt":
+        if re.match(r"[A-Za-z]:|\\\\", path):
+            fix = "Check the file on that machine, or the model by its own path or repo."
+            raise InputError("not-mounted", "It is on a drive of a Windows machine.", fix, path)
+        path = path.replace("\\", "/")
     if files.mounts is not None:
         return _through_mounts(files.mounts, _in_container(files, path))
     candidates = [str(Path(folder, path)) for folder in files.folders] or [path]

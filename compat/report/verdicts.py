@@ -137,7 +137,7 @@ def _write_in_full(page: Page, result: Result, earlier: Sequence[Result]) -> Non
     if result.working_flags is not None:
         _write_flags_to_paste(page, result.working_flags)
     loads_on = _describe_loads_on(result)
-    if loads_on not in map(_describe_loads_on, earlier):
+    if model.kind != "unread" and loads_on not in map(_describe_loads_on, earlier):
         page.line(loads_on, _LOADS_ON)
     if result.memory:
         findings.write_memory(page, result.memory, [finding.message for finding in fit_notes])

@@ -18,6 +18,7 @@ from ..launch import presets
 from ..launch.command import Command
 from ..launch.launch import Settings
 from ..launch.parse import is_container_engine, parse_command
+from ..launch_files.scripts import only_launch
 from ..results import Report
 from ..sources import caches
 from ..sources.locate import HubAccess
@@ -129,7 +130,8 @@ def will_fail(report: Report) -> bool:
 
 def read_command(command: Sequence[str]) -> Command:
     """Read a command as it would run in this process's environment."""
-    return parse_command(Command(words=tuple(command), environment=os.environ), read_settings)
+    call = parse_command(Command(words=tuple(command), environment=os.environ), read_settings)
+    return only_launch(call, read_settings)
 
 
 def _must_download(call: Command) -> bool:

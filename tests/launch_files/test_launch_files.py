@@ -198,7 +198,6 @@ def laughs(line, first):
 @pytest.mark.parametrize(
     ("name", "text", "said"),
     [
-        ("start.sh", "llama-server -m a.gguf", "ggufcheck run"),
         ("plan.toml", 'models = ["a.gguf"]', "ggufcheck sweep"),
         ("a.yaml", "name: other", "neither"),
         ("a.yaml", "", "empty"),
