@@ -33,6 +33,7 @@ from .launches import LoadConfig, Options
 from .models import ModelHandle
 from .session import Session
 from .together import Neighbours, Share, Use
+from .unknown_entries import faults_of_file, unknown_subject
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -84,6 +85,8 @@ class EntryCells:
         for entry in self._without_idle(entries):
             with self._session.report.collecting_errors(entry.file, entry.name):
                 runtimes = self._runtimes(entry, runtimes_of)
+                if entry.doubt:
+                    subjects.append(unknown_subject(entry, entry.doubt, runtimes, self._session.runtimes))
                 for model in entry.models:
                     own = partial(cells, len(started))
                     subjects.append(Subject(runtimes=runtimes, cells=own, file=entry.file, name=entry.name))
@@ -305,12 +308,7 @@ def _refuse_bad_names(entry: Command, build: Capabilities) -> None:
 
 def _as_result_of(entry: Command, cards: Cards, share: Share, result: Result) -> Result:
     """Add what only the entry tells. A router's model is corrected in its preset, and not in the router."""
-    faults = [
-        Finding(code="invalid-launch-file", blame="launch", of_loading=False, **fault._asdict())
-        for conditions in entry.conditions
-        for fault in conditions.faults
-    ]
-    findings = (*faults, *_absent_cards(cards), *share.findings(result), *result.findings)
+    findings = (*faults_of_file(entry), *_absent_cards(cards), *share.findings(result), *result.findings)
     result = result._replace(
         entry=entry.name, findings=findings, unchecked=(*entry.unchecked, *result.unchecked)
     )
@@ -385,7 +383,7 @@ def own_runtime(entry: Command, runtimes: RuntimeResolver, default: str = "lates
     Raises InputError if it has one that cannot be identified.
     """
     if not entry.program:
-        return "ollama:latest" if entry.kind == "ollama" else default
+        return f"{entry.kind}:latest" if entry.kind in ("ollama", "koboldcpp") else default
     if entry.image:
         if not entry.image.runtime:
             image = entry.image.name or "that it builds"

@@ -41,6 +41,8 @@ class FileView(NamedTuple):
     """The user's, which go before all else."""
     is_hidden: bool = False
     """Whether no file is to be looked at."""
+    is_windows: bool = False
+    """Whether its paths are written for Windows, wherever they are checked."""
 
 
 class Package(NamedTuple):
@@ -122,6 +124,8 @@ class Command(NamedTuple):
     """For a model that llama-server's router starts: what the router adds to the flags."""
     conditions: tuple[Conditions, ...] = ()
     """What each of the files that lead to it says besides the command, the outermost first."""
+    doubt: InputError | None = None
+    """Why it cannot be told what is started, if so. The entry's verdict is then `unknown`."""
 
 
 def is_url(text: str) -> bool:
@@ -144,6 +148,11 @@ def local_path(files: FileView, path: str) -> str:
         raise InputError("not-mounted", "It is not on this machine.", "Map it to a folder.", path)
     if elsewhere:
         return elsewhere
+    if files.is_windows and os.name != "nt":
+        if re.match(r"[A-Za-z]:|\\\\", path):
+            fix = "Check the file on that machine, or the model by its own path or repo."
+            raise InputError("not-mounted", "It is on a drive of a Windows machine.", fix, path)
+        path = path.replace("\\", "/")
     if files.mounts is not None:
         return _through_mounts(files.mounts, _in_container(files, path))
     candidates = [str(Path(folder, path)) for folder in files.folders] or [path]
