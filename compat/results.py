@@ -150,6 +150,8 @@ class Result(NamedTuple):
     """A launch file's name for the launch: a model's id, a section, a service, or the file's own name."""
     backend: str | None = None
     """One of cpu, cuda, rocm, metal, vulkan and sycl, or None if nothing told the back end."""
+    is_set_aside: bool = False
+    """True for a runtime of `all` that could not be judged, which the report's verdict leaves out."""
 
     @property
     def verdict(self) -> str:
@@ -206,11 +208,13 @@ class Report:
     """For a sweep, each flag's values; otherwise None."""
     comparisons: "tuple[Comparison, ...] | None" = None
     """For an upgrade, each launch's two results, which are in `results` too; otherwise None."""
+    notes: tuple[str, ...] = ()
+    """Remarks on the results as a whole, such as that a model is too large for this machine."""
 
     @property
     def verdict(self) -> str:
         """The worst verdict among its results."""
-        return worst(result.verdict for result in self.results)
+        return worst(result.verdict for result in self.results if not result.is_set_aside)
 
     @property
     def unchecked(self) -> tuple[str, ...]:
@@ -229,7 +233,7 @@ class Report:
 
         With `strict`, `warns` counts as `fails`. Of an upgrade, only what it may break counts.
         """
-        verdicts = {result.verdict for result in self.results}
+        verdicts = {result.verdict for result in self.results if not result.is_set_aside}
         if self.errors:
             return 2
         if self.comparisons is not None:

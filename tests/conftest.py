@@ -1,7 +1,9 @@
 import json
 import os
 import signal
+import sys
 from datetime import date
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -26,6 +28,8 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+HIDDEN_PROGRAMS = ("llama-server", "llama-cli", "ollama", "nvidia-smi")
+
 
 def pytest_addoption(parser):
     parser.addoption("--update-docs", action="store_true", help="write the present output into the manual")
@@ -41,7 +45,7 @@ def isolated(tmp_path, monkeypatch):
     """No test sees the user's token, table or database, or any host but its own."""
     for name in list(os.environ):
         if name.startswith(
-            ("HF_", "HUGGING", "GGUFCHECK_", "TRANSFORMERS_", "LLAMA_", "MODEL_ENDPOINT")
+            ("HF_", "HUGGING", "GGUFCHECK_", "TRANSFORMERS_", "LLAMA_", "MODEL_ENDPOINT", "OLLAMA_HOST")
         ) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     for name in (
@@ -58,6 +62,47 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setattr("ggufcheck.cells.report_builder.today", lambda: date.min)
     for module in ("http", "ranged"):
         monkeypatch.setattr(f"ggufcheck.sources.{module}.pause", lambda attempt: None)
+
+
+@pytest.fixture(scope="session")
+def bare_machine(tmp_path_factory):
+    """Variables under which none of the developer's runtimes or GPU tools is found, by any process."""
+    folders = []
+    for folder in map(Path, os.get_exec_path()):
+        if any(file.stem in HIDDEN_PROGRAMS for file in folder.glob("*")):
+            others = tmp_path_factory.mktemp("bin")
+            for file in folder.iterdir():
+                if file.stem not in HIDDEN_PROGRAMS:
+                    (others / file.name).symlink_to(file.absolute())
+            folder = others
+        folders.append(str(folder))
+    modules = tmp_path_factory.mktemp("modules")
+    (modules / "llama_cpp.py").touch()  # It hides llama-cpp-python, and has no library beside it.
+    home = str(tmp_path_factory.mktemp("home"))
+    sys.path.insert(0, str(modules))
+    return {
+        "PATH": os.pathsep.join(folders),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(modules), os.environ.get("PYTHONPATH")])),
+        **dict.fromkeys(("HOME", "USERPROFILE", "APPDATA"), home),
+    }
+
+
+@pytest.fixture(autouse=True)
+def this_machine(bare_machine, monkeypatch):
+    """Every test runs on an idle machine with no runtime, no GPU and 1 TiB of RAM. Call this for another."""
+    for name, value in bare_machine.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("ggufcheck.probe.devices._may_have_gpu", lambda: False)
+    monkeypatch.setattr("ggufcheck.probe.devices.platform.machine", lambda: "x86_64")
+
+    def describe(ram, available=None, swap=0):
+        sizes = {"MemAvailable": available or ram, "SwapTotal": swap}
+        monkeypatch.setattr("ggufcheck.memory.machine._physical_ram", lambda: ram)
+        monkeypatch.setattr("ggufcheck.memory.machine._CONTAINER_LIMITS", ())
+        monkeypatch.setattr("ggufcheck.memory.machine._memory_info", lambda: sizes)
+
+    describe(1 << 40)
+    return describe
 
 
 @pytest.fixture

@@ -42,8 +42,10 @@ class Upgrade:
         if others:
             message = f"An upgrade goes to one runtime, and `{new_runtime}` names several."
             raise InputError("unknown-runtime", message, "Name one of them.")
-        for name in (*self._runtimes, self._new):
+        for name in self._runtimes:
             session.runtimes.resolve(name)
+        self._new_family = _family(session.runtimes.target(self._new).runtime.name)
+        session.runtimes.detects_memory = False  # or else a lack of it would show on one side only
         options.validate()
         self._entries = EntryCells(session, options)
 
@@ -71,7 +73,7 @@ class Upgrade:
                     session.report.add_comparisons(before, after)
 
     def _of_models(self, refs: Iterable[str]) -> Iterator[Subject]:
-        runtimes = self._runtimes or self._default_runtimes()
+        runtimes = self._runtimes or self._default_runtimes(kind=self._new_family)
         return self._session.subjects(refs, runtimes, self._flags, self._options, also_on=self._new)
 
     def _of_plan(self, path: str) -> Iterator[Subject]:
@@ -85,7 +87,7 @@ class Upgrade:
         if options.mmproj:
             plan = plan._replace(models=[model._replace(mmproj=options.mmproj) for model in plan.models])
         if self._runtimes or not plan.runtimes:
-            plan = plan.on_runtimes(self._runtimes or self._default_runtimes())
+            plan = plan.on_runtimes(self._runtimes or self._default_runtimes(kind="llama.cpp"))
         return Matrix(self._session, plan, path, extra_flags=self._flags).subjects()
 
     def _of_entries(self, ref: str) -> list[Subject]:
@@ -115,16 +117,18 @@ class Upgrade:
             return self._runtimes
         if entry.program:
             return registry.expand(own_runtime(entry, resolver))
-        runtimes = self._default_runtimes()
+        runtimes = self._default_runtimes(kind=_family(entry.kind))
         if any(_family(resolver.target(name).runtime.name) != _family(entry.kind) for name in runtimes):
             raise _no_present_runtime()
         return runtimes
 
-    def _default_runtimes(self) -> list[str]:
+    def _default_runtimes(self, kind: str) -> list[str]:
         """To assume the newest build, as a plain check does, would hide all that an upgrade to it breaks."""
-        if not self._options.default_runtime:
+        chosen = self._options.default_runtime
+        runtimes = registry.expand(chosen) if chosen else registry.default_runtimes(kind=kind, otherwise=())
+        if not runtimes:
             raise _no_present_runtime()
-        return registry.expand(self._options.default_runtime)
+        return runtimes
 
     def _kept_backend(self, present: str) -> str | None:
         """The present runtime's back end stays, unless the new runtime tells another."""

@@ -1,6 +1,5 @@
 """The commands that check something: `check`, `inspect`, `convertible`, `sweep`, `diagnose` and `explain`."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
     "runtimes",
     multiple=True,
     help=f"{options.RUNTIME_HELP} Also `installed` or `all`; may be repeated. "
-    "Default: a launch file's own, $GGUFCHECK_RUNTIME, or latest.",
+    "Default: a launch file's own, $GGUFCHECK_RUNTIME, what is installed, or latest.",
 )
 @options.runtime(
     "--upgrade-to",
@@ -97,7 +96,6 @@ def check(
         report = check_api.check(
             [*refs, *(f"-hf {repo}" for repo in repos)],
             runtimes or None,
-            default_runtime=os.environ.get("GGUFCHECK_RUNTIME") or None,
             upgrade_to=upgrade_to,
             flags=options.runtime_flags(),
             mmproj=mmproj,
@@ -191,7 +189,8 @@ def _compare(old: str, new: str, database: Path, offline: bool) -> None:
     "--runtime",
     "runtimes",
     multiple=True,
-    help=f"{options.RUNTIME_HELP} May be repeated. Default: $GGUFCHECK_RUNTIME, or latest.",
+    help=f"{options.RUNTIME_HELP} May be repeated. "
+    "Default: $GGUFCHECK_RUNTIME, what is installed, or latest.",
 )
 @click.option("--offline", is_flag=True, help="Do not use the network; use the files that were last read.")
 # Ignored, so that a script can pass --db to every command.
@@ -211,8 +210,7 @@ def convertible(ref: str, runtimes: tuple[str, ...], offline: bool) -> None:
     from ..publishing import convertible as convertible_api
     from ..report import conversions
 
-    default_runtime = os.environ.get("GGUFCHECK_RUNTIME") or "latest"
-    report = convertible_api.convertible(ref, runtimes or default_runtime, offline=offline)
+    report = convertible_api.convertible(ref, runtimes or None, offline=offline)
     if console.wants_json():
         console.document(conversions.as_json(report))
     else:

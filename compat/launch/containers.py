@@ -56,9 +56,12 @@ def image_package(name: str) -> Package:
         known = profile.image
         if known.get("repository") != match["repo"].lower():
             continue
-        is_official = owner in known["owners"]
+        last_build = known.get("former_owners", {}).get(owner)
+        is_official = owner in known["owners"] or last_build is not None
         if is_official or known.get("has_copies"):
             package = _tagged(name, known, match["tag"] or "latest", is_official=is_official)
+        if last_build and package.is_floating:
+            package = package._replace(runtime=last_build)
     if match["digest"] and package.is_floating:  # The digest pins it to a build that the name does not tell.
         return package._replace(runtime=None, is_floating=False)
     return package

@@ -380,10 +380,14 @@ class Footprint(Memo):
             flash=settings.flash,
             flash_on_cpu=model.refusals.flash_attention,
             masks_are_f16=self._build.has("behaviour", "half-precision-mask"),
-            dequantises_cache=is_quantised(launch.cache_k) and launch.backend != "vulkan",
+            dequantises_cache=is_quantised(launch.cache_k) and self._reserves_f16_cache(launch.backend),
             rotates_cache=is_quantised(launch.cache_k) and self._build.has(TRAITS, "rotates-cache"),
             is_pipelined=is_pipelined,
         )
+
+    def _reserves_f16_cache(self, backend: str | None) -> bool:
+        """Mirrors `ggml_cuda_flash_attn_ext_get_alloc_size`. Earlier builds take the copy from a pool."""
+        return backend != "vulkan" and self._build.has(TRAITS, "reserves-f16-cache")
 
     def _helper_device(self, placement: Placement, launch: Launch, settings: Settings) -> int:
         """Find the device that multiplies by the weights in RAM while a prompt is read."""

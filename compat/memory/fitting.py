@@ -82,6 +82,8 @@ def outcome(estimator: Estimator, asked: Launch, launch: Launch) -> tuple[Memory
     """Estimate what --fit leaves of a launch, with how that fits and the longest context that would."""
     footprint = estimator.footprint(asked)
     memory, fit = _allocated(footprint if launch is asked else estimator.footprint(launch), launch.context)
+    if fit is Fit.EDGE and _fitting_applies(estimator, asked) and _may_move_layers(estimator, asked):
+        fit = fit_of(memory.pools[-1])  # The runtime fills the GPUs by its own figures, not by our estimate.
     longest = _lengths_of(footprint).longest_up_to(memory.context)
     return memory._replace(fits=_fits(estimator.machine, memory, fit), max_context=longest), fit
 

@@ -3,18 +3,17 @@
 import os
 import platform
 import re
-import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
-from ..table.backends import CPU, backend_named, backend_of_device, metal_share
+from ..table.backends import CPU, Gpus, backend_named, backend_of_device, metal_share
 from ..util.log import get_logger
 from .child import run
-from .install import Install, find_install
+from .install import Install, find_install, on_path
 
 _LISTING_PROGRAMS = ("llama-server", "llama-cli", "llama-completion")
 _HEADING = "Available devices:"
@@ -24,6 +23,7 @@ _DEVICE_LINE = re.compile(
 )
 _BACKEND_LIBRARY = re.compile(r"(?:lib)?ggml-(?P<name>[a-z]+)[\w.-]*\.(?:so[\d.]*|dylib|dll)")
 _NO_GPU = ("base", "blas", "rpc")
+_GPU_DEVICE_FILES = ("/dev/dri", "/dev/kfd", "/dev/nvidiactl", "/dev/dxg")
 
 _log = get_logger(__name__)
 
@@ -73,14 +73,11 @@ class InstalledBackend(NamedTuple):
     """As `Launch.backend_is_usual`."""
 
 
-def installed_backend(install: Install, *, can_run: bool) -> InstalledBackend:
+def installed_backend(install: Install, devices: Sequence[ListedDevice] | None) -> InstalledBackend:
     """Tell an install's back end by the devices that it lists, or else by its libraries.
 
     One that finds no GPU computes on the CPU, whatever it was compiled for.
     """
-    devices = None
-    if can_run:
-        devices = list_devices(install)
     if devices is None:
         libraries = _backend_libraries(install)
         return InstalledBackend(name=_only(libraries - {CPU} or libraries))
@@ -113,21 +110,35 @@ def _only(backends: set[str | None]) -> str | None:
     return backend
 
 
-class Gpus(NamedTuple):
-    """The free bytes of each GPU, and the back end that uses them if that is known."""
-
-    free: tuple[int, ...]
-    backend: str | None
-
-
 def measure_gpus(installs: Iterable[Install], ram: int) -> Gpus:
     """Ask an installed runtime, else the system, else a llama-server on PATH."""
     listed = filter(None, map(_listed_by, installs))
-    gpus = next(listed, None) or _apple_gpu(ram) or _nvidia_gpus() or _listed_on_path()
+    gpus = next(listed, None) or system_gpus(ram) or _listed_on_path()
     if not gpus:
         fix = "Give the size, as in --vram 24G; or name with -r a llama-server that finds the GPU."
         raise InputError("bad-size", "No NVIDIA or Apple GPU was found, and no runtime lists another.", fix)
     return gpus
+
+
+def system_gpus(ram: int) -> Gpus | None:
+    """The GPUs that the system's own tools report: Apple's, or NVIDIA's."""
+    return _apple_gpu(ram) or _nvidia_gpus()
+
+
+def gpus_of_program(devices: Sequence[ListedDevice] | None, backend: str | None, ram: int) -> Gpus | None:
+    """The GPUs that a program will use, given any that it lists. None if they cannot be measured."""
+    if devices is not None:
+        return _as_gpus(devices)
+    if backend == CPU:
+        return Gpus()
+    gpus = system_gpus(ram)
+    if gpus:
+        return gpus if backend in (None, gpus.backend) else None
+    return None if _may_have_gpu() else Gpus()
+
+
+def _may_have_gpu() -> bool:
+    return platform.system() != "Linux" or any(Path(file).exists() for file in _GPU_DEVICE_FILES)
 
 
 def is_apple_silicon() -> bool:
@@ -136,20 +147,24 @@ def is_apple_silicon() -> bool:
 
 
 def _listed_on_path() -> Gpus | None:
-    program = shutil.which("llama-server")
+    program = on_path("llama-server")
     with suppress(InputError):
-        return _listed_by(find_install(Path(program))) if program else None
+        return _listed_by(find_install(program)) if program else None
     return None
 
 
 def _listed_by(install: Install) -> Gpus | None:
     """The GPUs that an installed llama.cpp prints for --list-devices."""
     devices = list_devices(install)
-    if not devices:
-        return None
-    backends = {backend_of_device(device.name) for device in devices}
-    backend = backends.pop() if len(backends) == 1 else None
-    return Gpus(free=tuple(max(device.free, 1) for device in devices), backend=backend)
+    return _as_gpus(devices) if devices else None
+
+
+def _as_gpus(devices: Sequence[ListedDevice]) -> Gpus:
+    return Gpus(
+        free=tuple(max(device.free, 1) for device in devices),
+        total=tuple(device.total for device in devices),
+        backend=_only({backend_of_device(device.name) for device in devices}),
+    )
 
 
 def _apple_gpu(ram: int) -> Gpus | None:
@@ -158,21 +173,30 @@ def _apple_gpu(ram: int) -> Gpus | None:
         return None
     limit = "".join(_output_of("sysctl", "-n", "iogpu.wired_limit_mb"))
     if limit.isdecimal() and int(limit):
-        return Gpus(free=(int(limit) * _MIB,), backend="metal")
-    release, _, _ = platform.mac_ver()
-    major, _, _ = release.partition(".")
-    return Gpus(free=(metal_share(ram, int(major or 0)),), backend="metal")
+        share = int(limit) * _MIB
+    else:
+        release, _, _ = platform.mac_ver()
+        major, _, _ = release.partition(".")
+        share = metal_share(ram, int(major or 0))
+    return Gpus(free=(share,), total=(share,), backend="metal")
 
 
 def _nvidia_gpus() -> Gpus | None:
     """The cards that nvidia-smi reports and that CUDA may see."""
     free = _query_cards("memory.free")
-    if not all(mib.isdecimal() for mib in free):  # a card with unified memory reports none
+    total = _query_cards("memory.total") if free else []
+    if len(total) != len(free):
+        total = free
+    if not all(mib.isdecimal() for mib in (*free, *total)):  # a card with unified memory reports none
         return None
     cards = _visible_cards(len(free))
     if not cards:
         return None
-    return Gpus(free=tuple(max(int(free[card]) * _MIB, 1) for card in cards), backend="cuda")
+    return Gpus(
+        free=tuple(max(int(free[card]) * _MIB, 1) for card in cards),
+        total=tuple(int(total[card]) * _MIB for card in cards),
+        backend="cuda",
+    )
 
 
 def _visible_cards(count: int) -> list[int]:
@@ -198,10 +222,10 @@ def _query_cards(field: str) -> list[str]:
 
 def _output_of(tool: str, *arguments: str) -> list[str]:
     """The words that a tool prints. There are none if it is missing or fails."""
-    program = shutil.which(tool)
+    program = on_path(tool)
     if not program:
         return []
-    command = [program, *arguments]
+    command = [str(program), *arguments]
     _log.info("Running %s", " ".join(command))
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=_TOOL_SECONDS, check=True)

@@ -1,5 +1,6 @@
 """Asks an installed Ollama or KoboldCpp for its release."""
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ _PRINTED_VERSIONS = {
     "koboldcpp": r"(?m)^v?(?P<version>\d+\.[\d.]+)\s*$",
 }
 _VERSION_IN_SOURCE = r'(?m)^KcppVersion = "(?P<version>[\d.]+)'
+_OWN_HOST = r"(?:\w+://)?(?:localhost|127[\d.]+|0\.0\.0\.0|\[?::1?\]?)?(?::\d+)?/?"
 _MAX_SOURCE_BYTES = 8 << 20
 
 
@@ -25,6 +27,11 @@ def front_end_name(program: Path) -> str | None:
     if program.name.lower().startswith("koboldcpp"):
         return "koboldcpp"
     return None
+
+
+def serves_elsewhere(name: str) -> bool:
+    """Tell whether the program is only the client of a server that may be on another machine."""
+    return name == "ollama" and not re.fullmatch(_OWN_HOST, os.environ.get("OLLAMA_HOST", "").strip())
 
 
 def must_be_run(program: Path) -> bool:

@@ -5,7 +5,6 @@ import json
 import mmap
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -246,14 +245,28 @@ def is_script(file: Path) -> bool:
     return False
 
 
-def installed() -> list[Path]:
-    """Find llama.cpp and Ollama on PATH, and the engines of apps that bundle llama.cpp."""
-    on_path = (shutil.which("llama-server") or shutil.which("llama-cli"), shutil.which("ollama"))
-    found = [Path(program) for program in on_path if program]
-    for folder in _engine_folders():
-        with suppress(InputError):
-            found.append(find_install(folder).core)
-    return list(dict.fromkeys(found))
+def installed(kind: str | None = None) -> list[Path]:
+    """Find llama.cpp and Ollama on PATH, and the engines of apps that bundle llama.cpp.
+
+    With a `kind`, "llama.cpp" or "ollama", find only that.
+    """
+    found = []
+    if kind in (None, "llama.cpp"):
+        found.append(on_path("llama-server") or on_path("llama-cli"))
+        for folder in _engine_folders():
+            with suppress(InputError):
+                found.append(find_install(folder).core)
+    if kind in (None, "ollama"):
+        found.insert(1, on_path("ollama"))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def on_path(name: str) -> Path | None:
+    """Find a program on PATH, but not by way of the working directory, which may be a stranger's."""
+    folders = (Path(folder) for folder in os.get_exec_path())
+    file_name = f"{name}.exe" if os.name == "nt" else name
+    programs = (folder / file_name for folder in folders if folder.is_absolute())
+    return next((file for file in programs if os.access(file, os.X_OK) and file.is_file()), None)
 
 
 def _engine_folders() -> Iterator[Path]:

@@ -9,17 +9,19 @@ import signal
 import struct
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from threading import Lock
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..errors import InputError
 from ..util.log import get_logger
 from . import child
 from .install import DIRECT_LOGGERS, LOAD_FLAGS, Install, contains
+
+T = TypeVar("T")
 
 OLDEST_ARCHITECTURE = "llama"
 
@@ -169,13 +171,13 @@ def _load_answers(file: Path) -> _Cached | None:
     return None
 
 
-def _save_answers(file: Path, entry: _Cached) -> None:
+def _save(file: Path, entry: Mapping[str, object]) -> None:
     """Write an entry, whole or not at all. A cache that cannot be written only costs time."""
     temporary = file.with_suffix(f".{os.getpid()}")
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
         try:
-            temporary.write_text(json.dumps(entry._asdict()), "utf-8")
+            temporary.write_text(json.dumps(entry), "utf-8")
             temporary.replace(file)
         finally:
             temporary.unlink(missing_ok=True)
@@ -184,6 +186,23 @@ def _save_answers(file: Path, entry: _Cached) -> None:
 def _digest(file: Path) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+class TrialRecord(NamedTuple):
+    """The cached answer to one trial. Without a file, nothing is cached."""
+
+    file: Path | None
+
+    def load(self, kind: Callable[..., T]) -> T | None:
+        """The answer; None if there is none, or it is damaged."""
+        with suppress(OSError, ValueError, TypeError):
+            return kind(**json.loads(self.file.read_text("utf-8"))) if self.file else None
+        return None
+
+    def save(self, answer: Mapping[str, object]) -> None:
+        """Keep the fields of a definite answer."""
+        if self.file:
+            _save(self.file, answer)
 
 
 class _Loader(NamedTuple):
@@ -241,6 +260,20 @@ class Probe:
                 del accepted[control_question(kind).name]
             return answers
 
+    def trial_record(self, program: Path, question: Iterable[bytes]) -> "TrialRecord":
+        """Where one program's answer to a trial is cached. A wrapper's is not, as it may start any build."""
+        if not self._cache_file or self._is_wrapper:
+            return TrialRecord(None)
+        digest = hashlib.sha256()
+        with suppress(OSError):
+            for file in (program, *sorted(self.install.libraries)):
+                status = file.stat()
+                digest.update(repr((file.name, status.st_size, status.st_mtime_ns)).encode())
+            for part in question:
+                digest.update(part)
+            return TrialRecord(self._cache_file.with_suffix("") / f"{digest.hexdigest()[:32]}.json")
+        return TrialRecord(None)
+
     def _read_cache(self, folder: Path, wrapper_version: str) -> _Cached | None:
         given = self.install.given
         key = cache_key(self.install, wrapper_version)
@@ -279,7 +312,7 @@ class Probe:
             if accepted is not None:
                 self._answers.setdefault(question.kind, {})[question.name] = accepted
         if self._cache_file:
-            _save_answers(self._cache_file, _Cached(version_line=self.version_line, answers=self._answers))
+            _save(self._cache_file, _Cached(version_line=self.version_line, answers=self._answers)._asdict())
 
     def _read_strings(self, questions: list[Question]) -> list[bool | None]:
         # Linkers store a name as the tail of a longer one, so only its end is anchored.

@@ -4,7 +4,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +15,7 @@ from ..table.target import FlagTrial, Trial
 from . import child
 from .child import Outcome, run
 from .install import Install
+from .prober import Probe
 
 _SECONDS = 60
 _ATTEMPTS = 8  # the program's logger can lose the last lines
@@ -27,6 +28,7 @@ _REFUSAL = re.compile(
     r"|failed to initialize the context).*$"
 )
 _FAILURE_WITHOUT_CAUSE = re.compile(r"failed to (?:load model|create llama_context)")
+_OF_THE_MACHINE = re.compile(r"alloc|memory|device|context|failed to load model")
 _SUCCESS = re.compile(r"successfully fit params|projected to use|graph nodes")
 _TIMESTAMP_OR_SOURCE_LINE = re.compile(r"^[\d.]+ [A-Z] |\S*/[\w.-]+\.(?:c|cpp|h):\d+:? ?")
 
@@ -41,17 +43,32 @@ _ERROR = re.compile(r"^.*\b(?:error|invalid|unknown|what\(\)).*", re.MULTILINE |
 _PARSER_ERROR = re.compile(r"^error(?:: | while handling).*", re.MULTILINE)
 
 
-def try_stand_in(install: Install, facts: Facts, launch: Launch) -> Trial:
+def try_stand_in(probe: Probe, facts: Facts, launch: Launch) -> Trial:
     """Have llama-fit-params load a stand-in for the model. Any other program would allocate its weights."""
-    program = install.programs.get("llama-fit-params")
+    program = probe.install.programs.get("llama-fit-params")
     if not program:
         return _no_answer("it has no llama-fit-params, which loads a model without its weights")
+    record = probe.trial_record(program, _stand_in_bytes(facts, launch))
+    cached = record.load(Trial)
+    if cached:
+        return cached
     runner = child.Runner()
     try:
         (trial,) = runner.map(partial(_try_program, runner, facts, launch), [program])
     except OSError as error:
         return _no_answer(f"the trial could not be started ({error.strerror})")
+    if trial.loads is not None and not _OF_THE_MACHINE.search(trial.message):
+        record.save(trial._asdict())
     return trial
+
+
+def _stand_in_bytes(facts: Facts, launch: Launch) -> Iterator[bytes]:
+    """All that the outcome of a trial depends on, besides the program."""
+    yield repr(_override_flags(launch)).encode()
+    for shard in facts.shards:
+        yield repr((shard.name, shard.size)).encode()
+        if shard.header:
+            yield from shard.header.encoded()
 
 
 def _try_program(runner: child.Runner, facts: Facts, launch: Launch, program: Path) -> Trial:

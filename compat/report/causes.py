@@ -149,7 +149,7 @@ def runtimes(report: Report) -> list[str]:
 
 def worst_verdict(results: Sequence[Result]) -> str:
     """Return the worst verdict among `results`."""
-    return worst(result.verdict for result in results)
+    return worst(result.verdict for result in results if not result.is_set_aside)
 
 
 def tally(results: Sequence[Result]) -> str:

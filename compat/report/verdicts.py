@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..results import Finding, Report, Result, worst
+from ..results import Finding, Report, Result
 from ..util.formatting import command_line, format_build_ranges, format_list, format_size, plural
 from ..util.secrets import FILL_IN_SECRETS, MASK
 from . import causes, findings
@@ -33,7 +33,7 @@ _WORKS_WITH = "  works with: "
 
 def write(page: Page, report: Report) -> None:
     """Write the results of a check: in full if they are few, else as a table."""
-    if len(causes.rows(report)) > 1 and findings.is_about_fit(report.results):
+    if _needs_fit_table(report):
         _write_fit_table(page, report)
     elif _needs_entries_table(report):
         _write_entries(page, report)
@@ -66,7 +66,9 @@ def write_diagnosis(page: Page, report: Report) -> None:
 
 
 def write_footer(page: Page, report: Report) -> None:
-    """Write the companions, what was not checked, and how much was read."""
+    """Write the report's notes, the companions, what was not checked, and how much was read."""
+    for note in report.notes:
+        page.line(note, "Note: ", "yellow", wrap=page.terminal_width is not None)
     write_companions(page, report)
     runtime_notes = {note for result in report.results for note in result.runtime.notes}
     write_unchecked(page, [reason for reason in report.unchecked if reason not in runtime_notes])
@@ -224,7 +226,7 @@ def _write_runtimes_table(page: Page, results: Sequence[Result]) -> None:
         Occurrence(finding=finding, file=name, runtime=result.runtime_name)
         for result in results
         for finding in result.findings
-        if finding.effect != "note"
+        if finding.effect != "note" and not result.is_set_aside
     ]
     write_grouped(page, occurrences, files=[name], runtimes=[result.runtime_name for result in results])
     _write_working_flags(page, results)
@@ -247,7 +249,7 @@ def _write_models_table(page: Page, report: Report) -> None:
     for row, loads_on in zip(rows, ranges, strict=True):
         verdicts = [result.verdict for result in row.results]
         cells = [
-            page.mark(worst(verdicts)),
+            page.mark(causes.worst_verdict(row.results)),
             row.name,
             row.model.quant or "-",
             shown_size(row.model),
@@ -256,7 +258,7 @@ def _write_models_table(page: Page, report: Report) -> None:
         if ranges_differ:
             cells.append(loads_on)
         table.append(cells)
-        colours.append(COLOURS[worst(verdicts)])
+        colours.append(COLOURS[causes.worst_verdict(row.results)])
     page.table(table, colours, name_column=1)
 
     for runtime in runtimes:
@@ -284,6 +286,16 @@ def _write_fit_table(page: Page, report: Report) -> None:
         page.line(ranges.pop(), _LOADS_ON)
 
 
+def _needs_fit_table(report: Report) -> bool:
+    """Tell whether several models are to fit a machine. Of entries, only a size that was given asks that."""
+    asking = [result for result in report.results if not (result.entry and _is_on_detected_memory(result))]
+    return len(causes.rows(report)) > 1 and findings.is_about_fit(asking)
+
+
+def _is_on_detected_memory(result: Result) -> bool:
+    return bool(result.memory and result.memory.is_detected)
+
+
 def _needs_entries_table(report: Report) -> bool:
     """Tell whether there are several entries, or models that were not all checked on the same runtimes."""
     rows = causes.rows(report)
@@ -305,7 +317,7 @@ def _write_entries(page: Page, report: Report) -> None:
 def _occurrences(rows: Iterable[causes.Row]) -> Iterator[Occurrence]:
     for row in rows:
         for result in row.results:
-            for finding in result.findings:
+            for finding in () if result.is_set_aside else result.findings:
                 yield Occurrence(finding=finding, file=row.name, runtime=result.runtime_name)
 
 

@@ -1,12 +1,13 @@
 """Estimates the memory of a launch, and checks that it fits the machine."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..launch.launch import Launch
 from ..memory.amounts import PARTS, UNIFIED, Device, Machine, Memory
 from ..memory.estimate import Estimator, SizedCompanions
 from ..memory.fitting import Fit, fit_of, fitted, outcome, worst_fit
-from ..memory.placement import Refusals, SizedModel
+from ..memory.placement import Refusals, SizedModel, weights_of
 from ..memory.settings import FRONT_END, unknown_cache_types, uses_flash, with_front_end_defaults
 from ..results import Finding
 from ..table.backends import CPU, metal_share
@@ -16,6 +17,8 @@ from ..util.memo import memoize
 from .base import Findings, RuleContext, Unchecked, shared
 from .layout import cache_layout, outcome_of
 from .serving.speculation import SERVER, draft_context, is_assistant
+
+_LOADED_SHARE = 0.9
 
 
 class Estimate(NamedTuple):
@@ -88,7 +91,7 @@ def _is_modelled(launch: Launch, machine: Machine, build: Capabilities) -> bool:
 def _usable_part(machine: Machine, backend: str | None) -> Machine:
     """Leave out the GPUs for a CPU build, and on a Mac what Metal may not use."""
     if backend == CPU:
-        return Machine(ram=machine.ram)
+        return Machine(ram=machine.ram, detected=machine.detected)
     if backend == "metal" and machine.unified and machine.vram == (machine.unified,):
         return machine._replace(vram=(metal_share(machine.unified),))
     return machine
@@ -133,6 +136,8 @@ def memory_of(context: RuleContext, build: Capabilities) -> Memory | None:
     estimate = estimate_of(context, build.timeline, build.build)
     if estimate is None:
         return None
+    if context.machine and context.machine.detected.is_unasked:
+        return estimate.memory._replace(is_detected=True)
     return estimate.memory
 
 
@@ -158,13 +163,47 @@ def _not_modelled(context: RuleContext, build: Capabilities) -> Findings:
     reasons = format_list(dict.fromkeys(context.launch.unmodelled_memory))
     reasons = reasons or "this kind of cache, split mode or runtime"
     yield Unchecked(f"Memory: it is not modelled for {reasons}.")
-    if not context.machine or not context.machine.is_known or not _may_load(context, build):
+    machine = context.machine
+    if not machine or not machine.is_known or not _may_load(context, build):
         return
-    message = f"It may not fit: memory is not modelled for {reasons}."
-    size = context.facts.summary.size_bytes
-    if size:
-        message += f" The model's files alone are {format_size(size)}."
-    yield _unknown(message)
+    shortage = _weights_alone(context, _usable_part(machine, context.launch.backend))
+    if shortage:
+        yield shortage
+    elif not machine.detected.is_unasked:
+        message = f"Whether it fits is not known: memory is not modelled for {reasons}."
+        size = context.facts.summary.size_bytes
+        if size:
+            message += f" The model's files alone are {format_size(size)}."
+        yield _unknown(message)
+
+
+def _weights_alone(context: RuleContext, machine: Machine) -> Finding | None:
+    """Report weights that exceed the whole machine, whatever the cache and the compute buffers need."""
+    launch = context.launch
+    weights = weights_of(context.facts)
+    capacity = machine.unified or (machine.ram or 0) + sum(machine.vram)
+    if not machine.is_known or weights.total <= capacity or "--rpc" in launch.flags:
+        return None
+    idle = _when_idle(machine)
+    # Every build loads the layers, but for the few that only draft.
+    layers = _LOADED_SHARE * sum(size for name, size in weights.sizes.items() if name.startswith("blk."))
+    wants_all_on_gpus = (launch.gpu_layers or 0) > (context.facts.summary.block_count or 0)
+    if machine.vram and wants_all_on_gpus and not launch.placements and launch.devices != ():
+        fails = layers > sum(idle.vram)
+    else:
+        is_mapped = launch.mmap and not launch.mlock
+        fails = bool(idle.ram) and not is_mapped and layers > (idle.ram or 0) + sum(idle.vram)
+    message = f"The weights alone need {format_size(weights.total)}, of {format_size(capacity)} in all."
+    if not fails:
+        message += " They will be paged from disk, which is slow." if machine.ram else " The rest needs RAM."
+    return Finding(
+        code="out-of-memory",
+        effect="fails" if fails else "warns",
+        message=message,
+        subjects=("weights",),
+        fix="Use a smaller quant.",
+        blame="launch",
+    )
 
 
 def _unknown(message: str) -> Finding:
@@ -174,7 +213,7 @@ def _unknown(message: str) -> Finding:
 def _may_load(context: RuleContext, build: Capabilities) -> bool:
     """Tell whether the lack of an estimate is more than the effect of a fault that other rules report."""
     architecture = context.facts.summary.architecture or ""
-    if build.has("engine_architecture", architecture):
+    if build.has("engine_architecture", architecture) or build.has("translated_architecture", architecture):
         return True
     evaluated = outcome_of(context, build)
     if evaluated:
@@ -186,11 +225,52 @@ def _on_machine(context: RuleContext, estimate: Estimate) -> Findings:
     """Report a lack of memory, or what the runtime gives up to avoid one."""
     yield from _left_out(context, estimate)
     if estimate.fit is not Fit.FITS:
-        yield _shortage(context, estimate, estimate.fit)
-    elif estimate.launch != estimate.asked:
+        yield _unless_room_can_be_made(_shortage(context, estimate, estimate.fit), context, estimate)
+        return
+    yield from _ram_in_use(estimate)
+    if estimate.launch != estimate.asked:
         yield from _changes_by_fit(estimate)
     elif _offloads_nothing_by_default(context, estimate):
         yield from _too_large_to_offload(estimate)
+
+
+def _when_idle(machine: Machine) -> Machine:
+    """The machine with all that other programs hold now, and with its swap space."""
+    detected = machine.detected
+    return machine._replace(
+        ram=machine.ram and machine.ram + detected.swap,
+        vram=tuple(free + (detected.vram_in_use or 0) for free in machine.vram),
+        unified=machine.unified and machine.unified + detected.swap,
+    )
+
+
+def _unless_room_can_be_made(shortage: Finding, context: RuleContext, estimate: Estimate) -> Finding:
+    """What is free on this machine may change, so only its total makes a launch fail."""
+    if shortage.effect != "fails" or not context.machine or _when_idle(context.machine) == context.machine:
+        return shortage
+    build = estimate.estimator.build
+    idle = estimate_of(replace(context, machine=_when_idle(context.machine)), build.timeline, build.build)
+    if idle and idle.fit is Fit.OVER:
+        return shortage
+    remedy = "by swapping, which is slow"
+    if context.machine.detected.vram_in_use and shortage.subjects != ("CPU",):
+        remedy = "once other programs free the GPU's memory"
+    return shortage._replace(effect="warns", message=f"{shortage.message} It may start {remedy}.")
+
+
+def _ram_in_use(estimate: Estimate) -> Findings:
+    """Warn of a launch that fits this machine's RAM, but not beside what runs now."""
+    in_use = estimate.estimator.machine.detected.ram_in_use
+    ram = estimate.memory.pools[-1]
+    if in_use and ram.capacity and ram.total > ram.capacity - in_use:
+        yield Finding(
+            code="out-of-memory",
+            effect="warns",
+            message=f"{_describe_needs(ram)} Other programs hold {format_size(in_use)} of it now.",
+            subjects=(ram.name,),
+            fix="Stop them first, or it will page, which is slow.",
+            blame="launch",
+        )
 
 
 def _left_out(context: RuleContext, estimate: Estimate) -> Findings:

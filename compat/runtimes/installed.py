@@ -9,11 +9,13 @@ from ..errors import InputError
 from ..header.facts import Facts
 from ..launch.flag_uses import FlagSet, harmless_words
 from ..launch.launch import Launch
+from ..memory.machine import installed_ram
 from ..probe import prober
-from ..probe.devices import InstalledBackend, installed_backend
+from ..probe.devices import InstalledBackend, ListedDevice, gpus_of_program, installed_backend, list_devices
 from ..probe.install import Install
 from ..probe.prober import Probe
 from ..probe.trials import try_flags, try_stand_in
+from ..table.backends import Gpus
 from ..table.capabilities import Changes, Runtime, Timeline, covers
 from ..table.downstream import ABSENT
 from ..table.queries import first_gguf_build
@@ -75,7 +77,9 @@ def with_overrides(timeline: Timeline, overrides: Mapping[str, Mapping[str, Any]
                 history[name].append((1, value))
         return history
 
-    return Timeline(load, history_end=timeline.history_end, snapshots=timeline.snapshots, date=timeline.date)
+    return Timeline(
+        load, timeline.history_end, timeline.snapshots, date=timeline.date, newest_date=timeline.newest_date
+    )
 
 
 def _mismatches(timeline: Timeline, answers: Answers, build: int) -> list[tuple[str, str]]:
@@ -122,7 +126,10 @@ class InstalledRuntime:
         answers = {}
         for kind, accepted in self.probe.answers(upstream_names).items():
             answers[kind] = {name: accepted[name] for name in upstream_names[kind] if name in accepted}
-        self._builds = match_builds(table.timeline, answers, self._hinted_builds(table))
+        hints = self._hinted_builds(table)
+        self._builds = _, last = match_builds(table.timeline, answers, hints)
+        self._may_be_newer = last == table.timeline.newest and last not in hints
+        self._find_gpus = cache(self._measure_gpus) if self.probe.can_run else None
 
     def target(self, facts: Facts | None, launch: Launch) -> Target:
         """The target for a model, which the runtime is asked about too; or for no model in particular."""
@@ -152,11 +159,23 @@ class InstalledRuntime:
             timeline=timeline,
             builds=(first, last),
             evidence="probes" if self.probe.can_run else "strings",
+            may_be_newer=self._may_be_newer,
+            answered=tuple(
+                name for kind, names in model_names.items() for name in names if name in answers.get(kind, ())
+            ),
+            find_gpus=self._find_gpus,
         )
 
     @cached_property
+    def _devices(self) -> list[ListedDevice] | None:
+        return list_devices(self.probe.install) if self.probe.can_run else None
+
+    @cached_property
     def _backend(self) -> InstalledBackend:
-        return installed_backend(self.probe.install, can_run=self.probe.can_run)
+        return installed_backend(self.probe.install, self._devices)
+
+    def _measure_gpus(self) -> Gpus | None:
+        return gpus_of_program(self._devices, self._backend.name, installed_ram())
 
     def _hinted_builds(self, table: SupportTable) -> list[int]:
         builds = []
@@ -172,6 +191,8 @@ class InstalledRuntime:
         match = f"upstream's b{first}"
         if first != last:
             match = f"an upstream build from b{first} to b{last}"
+        if self._may_be_newer:
+            match = f"upstream's b{first} or a later build"
         if differing_names:
             match += f", except for {plural(differing_names, 'name')}"
         if self.probe.can_run:
@@ -184,7 +205,7 @@ def _target_for_model(facts: Facts, runtime: InstalledRuntime, launch: Launch) -
     target = runtime.probed_target(_names_in(facts))
     if not runtime.probe.can_run:
         return target
-    trial = try_stand_in(runtime.probe.install, facts, launch)
+    trial = try_stand_in(runtime.probe, facts, launch)
     if trial.loads is None:
         return target._replace(trial=trial)
     return target._replace(trial=trial, evidence="binary")

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from ..errors import InputError
@@ -85,6 +85,26 @@ def expand(name: str) -> list[str]:
             raise InputError("unknown-runtime", message, "Give its path or its build.")
         return [str(path) for path in found]
     return [name]
+
+
+def chosen_runtime() -> str | None:
+    """The user's standing choice of a runtime, if they have made one."""
+    return os.environ.get("GGUFCHECK_RUNTIME") or None
+
+
+def default_runtimes(
+    chosen: str | None = None, *, kind: str | None = None, otherwise: Sequence[str] = ("latest",)
+) -> list[str]:
+    """The runtimes for a launch that names none: `chosen`, $GGUFCHECK_RUNTIME, or those that are installed.
+
+    `kind` is "llama.cpp" or "ollama" if only that can start the launch.
+    """
+    chosen = chosen or chosen_runtime()
+    if chosen and kind != "ollama":
+        return expand(chosen)
+    from ..probe.install import installed
+
+    return [str(path) for path in installed(kind)] or list(otherwise)
 
 
 def is_on_disk(name: str) -> bool:

@@ -5,6 +5,7 @@ The support table is imported late, since a command that finds its result in the
 
 import os
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +14,10 @@ from ..errors import InputError
 from ..header.facts import Facts
 from ..launch.command import Package
 from ..launch.launch import Launch
+from ..memory.amounts import Machine
+from ..memory.machine import installed_ram, with_detected
 from ..table.capabilities import Runtime
+from ..table.profiles import upstream_profile
 from ..table.target import Target
 from ..util.files import cache_folder
 from ..util.formatting import closest_match, command_line
@@ -34,6 +38,9 @@ class RuntimeResolver:
     def __init__(self) -> None:
         self._factories: dict[str, TargetFactory] = {}
         self._permissions: dict[str, Permission] = {}
+        self._find_gpus = cache(lambda name: self.target(name).find_gpus)
+        self._with_detected = cache(with_detected)
+        self.detects_memory = True
 
     def restrict(self, name: str, files: Sequence[str], *, runs_scripts: bool = False) -> None:
         """Record that these files name a runtime, so that nothing which came with them is run for it.
@@ -67,6 +74,19 @@ class RuntimeResolver:
     def target(self, name: str) -> Target:
         """The target of a runtime for no model in particular."""
         return self.resolve(name)(None, Launch())
+
+    def is_local(self, name: str) -> bool:
+        """Whether a name has been resolved to a program that runs on this machine."""
+        return name in self._factories and self._find_gpus(name) is not None
+
+    def with_detected_memory(self, given: Machine, names: Sequence[str], backend: str | None) -> Machine:
+        """Fill in the sizes that were not given with this machine's, if all these runtimes run on it."""
+        if not self.detects_memory or not names or not all(map(self.is_local, names)):
+            return given
+        machines = [self._with_detected(given, self._find_gpus(name), backend) for name in names]
+        if given in machines:
+            return given
+        return max(machines, key=lambda machine: len(machine.vram))  # a build for the CPU leaves the GPUs out
 
     def install(self, name: str) -> "Install | None":
         """The llama.cpp on this machine that a name stands for, as far as it may be run."""
@@ -134,11 +154,19 @@ def _from_package(package: Package, table: "SupportTable") -> Target:
     target = named_target(package.runtime, table)._replace(backend=package.backend)
     if not package.is_floating:
         return target
+    version = target.runtime.version
+    if not package.runtime.endswith("latest"):
+        owner, *_ = upstream_profile().image["owners"]
+        note = f"{package.name} is {version} at most: the project moved then. Change the owner to {owner}."
+        return target._replace(runtime=target.runtime._replace(notes=(note,)))
+    notes = target.runtime.notes
+    if target.timeline is table.timeline:
+        version, notes = f"{version}, of {table.date}", ()
     note = (
-        f"{package.name} is a floating tag, and is taken as {target.runtime.version}, the newest that "
+        f"{package.name} is a floating tag, and is taken as {version}, the newest that "
         "ggufcheck knows. The image that you have pulled may be another."
     )
-    return target._replace(runtime=target.runtime._replace(notes=(*target.runtime.notes, note)))
+    return target._replace(runtime=target.runtime._replace(notes=(*notes, note)), is_floating=True)
 
 
 def named_target(name: str, table: "SupportTable") -> Target:
@@ -155,6 +183,9 @@ def named_target(name: str, table: "SupportTable") -> Target:
     if app:
         return apps.release_target(downstream(app.name, table), app.version)
     runtime = resolve(name, table)
+    if not runtime.build and not runtime.commit:  # a release past the support table
+        fix = "Give the line that its --version prints, or run `ggufcheck runtimes update`."
+        return Target(runtime=runtime, fix=fix)
     if not runtime.build:
         return Target(runtime=runtime)
     return Target(runtime=runtime, timeline=table.timeline, builds=(runtime.build, runtime.build))
@@ -163,25 +194,26 @@ def named_target(name: str, table: "SupportTable") -> Target:
 def _from_path(
     path: Path, name: str, table: "SupportTable", permission: "Permission | None"
 ) -> TargetFactory:
-    from ..mining import is_source_tree, mine_tree
-    from ..mining.review.known_models import wrong_verdicts
     from ..probe import front_ends
+    from ..probe.devices import gpus_of_program
     from ..probe.install import find_install
-    from ..table.upstream import UPSTREAM
     from .installed import InstalledRuntime
 
     if not os.path.exists(path):  # noqa: PTH110 (never raises)
         raise InputError("unknown-runtime", f"There is no file or folder {path}.", "Check the path.")
-    if is_source_tree(path):
-        runtime = Runtime(name=UPSTREAM, version=name, build=None, commit=None)
-        timeline = mine_tree(path, cache_folder() / "trees", table, judge=wrong_verdicts)
-        return _constant(Target(runtime=runtime, timeline=timeline, builds=(1, 1), evidence="source"))
+    mined = _from_source_tree(path, name, table) if path.is_dir() else None
+    if mined:
+        return _constant(mined)
     front_end = front_ends.front_end_name(path)
     if front_end:
         refusal = permission and front_ends.must_be_run(path) and permission.refusal_by_name(path)
         if refusal:
             return _constant(_not_run(path, name, refusal))
-        return _constant(named_target(front_ends.release_of(path, front_end), table))
+        target = named_target(front_ends.release_of(path, front_end), table)
+        if front_ends.serves_elsewhere(front_end):
+            return _constant(target)
+        find_gpus = cache(partial(gpus_of_program, devices=None, backend=None, ram=installed_ram()))
+        return _constant(target._replace(find_gpus=find_gpus))
     try:
         install = find_install(path)
         if permission:
@@ -195,6 +227,18 @@ def _from_path(
         if stated:
             return _constant(stated)
         raise
+
+
+def _from_source_tree(folder: Path, name: str, table: "SupportTable") -> Target | None:
+    from ..mining import is_source_tree, mine_tree
+    from ..mining.review.known_models import wrong_verdicts
+    from ..table.upstream import UPSTREAM
+
+    if not is_source_tree(folder):
+        return None
+    runtime = Runtime(name=UPSTREAM, version=name, build=None, commit=None)
+    timeline = mine_tree(folder, cache_folder() / "trees", table, judge=wrong_verdicts)
+    return Target(runtime=runtime, timeline=timeline, builds=(1, 1), evidence="source")
 
 
 def _stated_by_lm_studio(folder: Path, table: "SupportTable") -> Target | None:

@@ -18,6 +18,7 @@ _NAME_AND_VERSION = re.compile(
     r"(?:\s*(?::|@|==| version is| version| )\s*v?(?P<version>\d[\w.+-]*|latest|[0-9a-f]{7,40}))?"
 )
 _DOTTED_NUMBERS = re.compile(r"[\d.]+")
+_RELEASE_CANDIDATE = re.compile(r"(?P<version>[\d.]+)-?rc\.?\d+")
 _SHORTEST_COMMIT = 7
 
 
@@ -134,6 +135,9 @@ def split(text: str) -> App | None:
 
 def release_target(downstream: Downstream, version: str) -> Target:
     """The target for a release. One that is newer than the support table comes after its last position."""
+    candidate = _RELEASE_CANDIDATE.fullmatch(version.lower())
+    if candidate:
+        return _before(release_target(downstream, candidate["version"]), version)
     is_behind = version == "latest" and downstream.is_behind
     if version == "latest":
         position = len(downstream.releases)
@@ -150,13 +154,24 @@ def release_target(downstream: Downstream, version: str) -> Target:
         else:
             runtime = runtime._replace(version=release["version"], build=release["build"])
         runtime = runtime._replace(notes=tuple(_notes(downstream, release, is_behind)))
+    is_past_table = is_behind or position > len(downstream.releases)
     return Target(
         runtime=runtime,
         timeline=downstream.timeline,
         builds=(position, position),
         is_llama_server=downstream.profile.is_llama_server,
         is_behind=is_behind,
+        based_on=downstream.releases[-1]["build"] if is_past_table else None,
     )
+
+
+def _before(release: Target, candidate: str) -> Target:
+    """The target for a release candidate, which lies between its release and the one before that."""
+    runtime = Runtime(name=release.runtime.name, version=candidate, build=None, commit=None)
+    _, position = release.builds or (1, 1)
+    if release.based_on:
+        return release._replace(runtime=runtime)
+    return release._replace(runtime=runtime, builds=(max(position - 1, 1), position))
 
 
 def _notes(downstream: Downstream, release: Release, is_behind: bool) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The back ends: the parts of ggml that compute on one kind of device."""
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import InputError
 from ..util.files import read_knowledge
@@ -20,6 +20,14 @@ BACKEND_TITLES = {
 _OTHER_NAMES = {"hip": "rocm", "mtl": "metal"}
 
 _GIB = 1 << 30
+
+
+class Gpus(NamedTuple):
+    """The free and the total bytes of each GPU, and the back end that uses them if that is known."""
+
+    free: tuple[int, ...] = ()
+    total: tuple[int, ...] = ()
+    backend: str | None = None
 
 
 def backend_named(text: str) -> str | None:

@@ -1,7 +1,9 @@
 """A runtime, in the form in which the rules check a model against it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+from .backends import Gpus
 from .capabilities import Runtime, Timeline
 
 
@@ -70,6 +72,16 @@ class Target(NamedTuple):
     only_architectures: ArchitectureList | None = None
     is_behind: bool = False
     """Whether the user means the runtime's present release, and the support table has only older ones."""
+    is_floating: bool = False
+    """Whether it is whatever is newest today, as the image of a floating tag is."""
+    may_be_newer: bool = False
+    """Whether it is a program whose answers fit the newest analysed build, and so any later one too."""
+    answered: tuple[str, ...] = ()
+    """The model's names, such as its architecture, on which the program gave its own answer."""
+    based_on: int | None = None
+    """For a downstream's release past the support table, the upstream build of the last analysed one."""
+    find_gpus: Callable[[], Gpus | None] | None = None
+    """Only for a program that runs on this machine: measures its GPUs, or gives None if it cannot."""
     backend: str | None = None
     """The back end that an installed program, or the name of an image or archive, tells."""
     backend_is_usual: bool = True

@@ -141,6 +141,7 @@ class SupportTable:
             history_end=self.builds["history_end"],
             snapshots=tuple(self.builds["snapshots"]),
             date=self.builds["history_date"],
+            newest_date=lambda: self.date,
         )
 
     def _load(self, kind: str) -> dict[str, Changes]:
@@ -248,7 +249,9 @@ def resolve(text: str, table: SupportTable) -> Runtime:
     """Find the upstream build that a text names. Raises InputError if it names none."""
     name = re.sub(r"^llama[.-]?cpp[:@ ]\s*", "", text.strip().lower())
     if name == "latest":
-        return _upstream(table.timeline.newest, table)
+        newest = table.timeline.newest
+        note = f"b{newest}, of {table.date}, is the newest build in the support table."
+        return _upstream(newest, table)._replace(notes=(note,))
     parts = _parse(name)
     if not parts:
         raise _unknown(f"{quote(text)} is not a runtime that ggufcheck knows.", _suggest(name, table))
@@ -304,7 +307,7 @@ def _by_commit(commit: str, number: int | None, semver: str | None, table: Suppo
 
 
 def _unknown_commit(commit: str, number: int | None, table: SupportTable) -> Runtime:
-    """A commit that the table lacks is never taken for upstream's build of the same number."""
+    """A commit that the table lacks is upstream's build of its number, unless that has another commit."""
     end = table.timeline.history_end
     if number is None:
         raise _unknown(
@@ -318,16 +321,11 @@ def _unknown_commit(commit: str, number: int | None, table: SupportTable) -> Run
         )
         return runtime._replace(notes=(note,))
     upstream_commit = table.commit_of(number)
-    if upstream_commit:
-        note = (
-            f"Commit {commit} is not upstream's b{number}, which is {upstream_commit}: "
-            "a fork or a changed tree."
-        )
-    else:
-        note = (
-            f"Commit {commit} is not in the support table, which has commits up to b{end}: "
-            "it may be a fork's."
-        )
+    if not upstream_commit and number > end:
+        note = f"The support table has no commit of b{number}, so {commit} is taken as that, not as a fork's."
+        return _upstream(number, table)._replace(commit=commit, notes=(note,))
+    which = f", which is {upstream_commit}" if upstream_commit else ""
+    note = f"Commit {commit} is not upstream's b{number}{which}: a fork or a changed tree."
     return runtime._replace(notes=(note,), claimed=number)
 
 
@@ -336,6 +334,11 @@ def _by_release(version: str, table: SupportTable) -> Runtime:
         return _upstream(table.releases[version], table)._replace(version=version)
     if version.endswith("-dev"):
         raise _unknown(f"{version} covers many builds.", "Paste the whole line that --version prints.")
+    last = max(table.releases, key=_numbers, default=version)
+    if _numbers(version) > _numbers(last):
+        note = f"{version} is newer than {last}, the last release in the support table."
+        newest = table.timeline.newest
+        return Runtime(name=UPSTREAM, version=version, build=None, commit=None, notes=(note,), claimed=newest)
     raise _unknown(f"{version} is not a llama.cpp release in the support table.", _suggest(version, table))
 
 
@@ -351,7 +354,7 @@ def _suggest(name: str, table: SupportTable) -> str:
 
 
 def _numbers(version: str) -> list[int]:
-    return [int(part) for part in version.split(".")]
+    return [int(part) for part in re.findall(r"\d+", version)]
 
 
 def _unknown(message: str, fix: str) -> InputError:

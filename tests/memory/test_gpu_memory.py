@@ -56,7 +56,10 @@ def test_a_gpu_without_layers_still_multiplies(write, judge):
 def test_a_cpu_build_uses_no_gpu(write, judge):
     memory = judge(write(), vram="8G", ram="8G", backend="cpu").memory
     assert (memory.fits, [device.name for device in memory.devices]) == ("cpu", ["CPU"])
-    assert codes(judge(write(), vram="8G", backend="cpu")) == {"memory-unknown": "warns"}
+    assert codes(judge(write(), vram="8G", backend="cpu")) == {
+        "gpu-not-in-build": "warns",
+        "memory-unknown": "warns",
+    }
 
 
 def test_an_encoder_reserves_no_logits(write, judge):

@@ -198,14 +198,14 @@ def test_an_install_is_told_by_the_devices_that_it_lists(tmp_path):
     blas = "  BLAS: MKL (0 MiB, 0 MiB free)"
     install = install_listing(tmp_path, gpu, blas)
     assert [(device.name, device.free >> 20) for device in list_devices(install)] == [("Vulkan0", 21584)]
-    assert installed_backend(install, can_run=True) == ("vulkan", True)
-    assert installed_backend(install_listing(tmp_path, blas), can_run=True).name == "cpu"
+    assert installed_backend(install, list_devices(install)) == ("vulkan", True)
+    assert installed_backend(install, list_devices(install_listing(tmp_path, blas))).name == "cpu"
     several = install_listing(tmp_path, gpu, "  CUDA0: NVIDIA L4 (22563 MiB, 22369 MiB free)")
-    assert installed_backend(several, can_run=True).name is None
+    assert installed_backend(several, list_devices(several)).name is None
 
 
 def test_an_install_that_cannot_run_is_told_by_its_libraries(tmp_path):
     for name in ("llama.dll", "ggml-base.dll", "ggml-cpu-haswell.dll", "ggml-hip.dll"):
         (tmp_path / name).touch()
     install = Install(given=tmp_path, programs={}, library=tmp_path / "llama.dll")
-    assert installed_backend(install, can_run=False) == ("rocm", False)
+    assert installed_backend(install, None) == ("rocm", False)

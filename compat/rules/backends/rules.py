@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ...launch.flag_uses import PARSER, FlagSet, Use, read_uses
 from ...launch.launch import Launch
+from ...memory.amounts import Machine
 from ...memory.placement import weights_of
 from ...results import Finding
 from ...table.backends import BACKEND_TITLES, CPU, backend_of_device
@@ -30,6 +31,7 @@ _DEVICE_LISTS = {"devices": r"[^,]+", "placement": r"(?<==)[^,=]+(?=,|$)"}
 """By the kind of value that a flag takes, the pattern of a device's name in it."""
 GPU_BUILD = "Install a build for your GPU, and check that its --list-devices shows the GPU."
 _NUMBER = "%d"
+_LAYER_FLAGS = frozenset({"-ngl", "--n-gpu-layers"})
 
 
 class _Product(NamedTuple):
@@ -168,17 +170,22 @@ def split_mode(gpu: Gpu) -> Iterator[Finding]:
         )
 
 
-def layers_without_gpu(launch: Launch, build: Capabilities) -> Findings:
-    """Check that a build without a GPU is not asked to use one."""
-    has_remote_devices = any(use.name == "--rpc" for use in read_uses(launch.flags))
-    if launch.gpu_layers and launch.gpu_layers > 0 and not has_remote_devices:
+def layers_without_gpu(launch: Launch, has_gpu_size: bool, build: Capabilities) -> Findings:
+    """Check that a build without a GPU is not asked to use one: by the flags, or by --vram."""
+    if any(use.name == "--rpc" for use in read_uses(launch.flags)):
+        return
+    # llama-bench's launches have a count of layers even if the user gave none.
+    is_typed = launch.program != "bench" or not _LAYER_FLAGS.isdisjoint(launch.bench_words)
+    asks_for_layers = is_typed and (launch.gpu_layers or 0) > 0
+    if asks_for_layers or (has_gpu_size and launch.gpu_layers != 0 and launch.devices != ()):
+        asked = "Layers are to go on a GPU" if asks_for_layers else "--vram describes a GPU"
         yield Finding(
             code="gpu-not-in-build",
             effect="warns",
-            message="Layers are to go on a GPU, but this build has no back end for one, or finds none. "
+            message=f"{asked}, but this build has no back end for one, or finds none. "
             "The whole model runs on the CPU.",
-            subjects=("--n-gpu-layers",),
-            prints=build.get(LOADER, "no-gpu"),
+            subjects=("--n-gpu-layers" if asks_for_layers else "--vram",),
+            prints=build.get(LOADER, "no-gpu") if asks_for_layers else None,
             fix=GPU_BUILD,
             blame="launch",
         )
@@ -249,7 +256,7 @@ class _NameCheck:
         first = self._template.replace(_NUMBER, "0")
         words = f"the {BACKEND_TITLES[backend]} back end calls its first device {first}"
         if self._gpu_count:
-            return f"{words}, and --vram describes {plural(self._gpu_count, 'GPU')}"
+            return f"{words}, and the machine has {plural(self._gpu_count, 'GPU')}"
         return words
 
     def _correction(self) -> tuple[str, ...]:
@@ -293,11 +300,12 @@ def named_devices(context: RuleContext, build: Capabilities) -> Findings:
     gpu_count = _gpu_count(context)
     if gpu_count:
         yield from main_gpu(context, build, gpu_count)
-    if not launch.backend or not launch.flags:
-        return
-    yield from device_names(launch, launch.backend, gpu_count, build)
+    if launch.backend and launch.flags:
+        yield from device_names(launch, launch.backend, gpu_count, build)
     if launch.backend == CPU:
-        yield from layers_without_gpu(launch, build)
+        machine = context.machine or Machine()
+        has_gpu_size = bool(machine.vram) and not machine.unified and not machine.detected.is_unasked
+        yield from layers_without_gpu(launch, has_gpu_size, build)
 
 
 def _gpu_count(context: RuleContext) -> int | None:
