@@ -87,7 +87,7 @@ def check(
 
             Upgrade(session, options, flags=words, runtimes=runtimes, new_runtime=upgrade_to).compare(refs)
     report = session.build_report()
-    if "all" in (runtimes or [options.default_runtime]) and upgrade_to is None:
+    if upgrade_to is None and ("all" in runtimes if runtimes else options.default_runtime == "all"):
         report = _without_unjudged(report, session, named=[name for name in runtimes if name != "all"])
     return report.settled(keep_going)
 

@@ -188,14 +188,15 @@ def _weights_alone(context: RuleContext, machine: Machine) -> Finding | None:
     # Every build loads the layers, but for the few that only draft.
     layers = _LOADED_SHARE * sum(size for name, size in weights.sizes.items() if name.startswith("blk."))
     wants_all_on_gpus = (launch.gpu_layers or 0) > (context.facts.summary.block_count or 0)
-    if machine.vram and wants_all_on_gpus and not launch.placements and launch.devices != ():
+    may_move_weights = launch.placements or launch.unmodelled_memory or launch.devices == ()
+    if machine.vram and wants_all_on_gpus and not may_move_weights:
         fails = layers > sum(idle.vram)
     else:
         is_mapped = launch.mmap and not launch.mlock
         fails = bool(idle.ram) and not is_mapped and layers > (idle.ram or 0) + sum(idle.vram)
     message = f"The weights alone need {format_size(weights.total)}, of {format_size(capacity)} in all."
     if not fails:
-        message += " They will be paged from disk, which is slow." if machine.ram else " The rest needs RAM."
+        message += " It can run only by paging, which is slow." if machine.ram else " The rest needs RAM."
     return Finding(
         code="out-of-memory",
         effect="fails" if fails else "warns",

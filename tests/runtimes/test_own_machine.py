@@ -123,7 +123,7 @@ def test_a_launch_file_takes_only_a_runtime_that_can_start_it(write, ollama, tmp
 
 def test_an_installed_runtime_that_cannot_be_used_is_named_as_the_cause(write, ollama):
     ollama("0.0.0")
-    with pytest.raises(InputError, match="ollama was found on this machine.*-r latest"):
+    with pytest.raises(InputError, match=r"ollama was found on this machine.*-r latest"):
         ggufcheck.check(write())
 
 

@@ -60,7 +60,7 @@ def test_latest_gives_its_date(write, judge, frozen_table):
 
 def test_a_release_past_the_table_is_unknown(write, judge):
     assert codes(judge(write(), "v99.0.0")) == {"unknown-runtime": "unknown"}
-    with pytest.raises(InputError, match="not a llama.cpp release"):
+    with pytest.raises(InputError, match=r"not a llama\.cpp release"):
         ggufcheck.check(write(), "v0.2.77")
 
 
