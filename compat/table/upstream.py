@@ -322,7 +322,7 @@ def _unknown_commit(commit: str, number: int | None, table: SupportTable) -> Run
         return runtime._replace(notes=(note,))
     upstream_commit = table.commit_of(number)
     if not upstream_commit and number > end:
-        note = f"The support table has no commit of b{number}, so {commit} is taken as that, not as a fork's."
+        note = f"Commit {commit} is past the support table. If it is a fork's, give the program's path."
         return _upstream(number, table)._replace(commit=commit, notes=(note,))
     which = f", which is {upstream_commit}" if upstream_commit else ""
     note = f"Commit {commit} is not upstream's b{number}{which}: a fork or a changed tree."

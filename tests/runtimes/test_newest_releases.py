@@ -47,7 +47,7 @@ def test_a_model_card_has_a_row_for_each_runtime(write, run, recipes):
 
 @pytest.mark.parametrize(
     ("today", "architecture", "count"),
-    [(date(2027, 6, 1), "acme", 1), (date(2027, 6, 1), "llama", 0), (date(2026, 12, 1), "acme", 0)],
+    [(date(2026, 12, 8), "acme", 1), (date(2027, 6, 1), "llama", 0), (date(2026, 12, 1), "acme", 0)],
 )
 def test_an_old_table_is_mentioned_once_where_it_matters(write, run, monkeypatch, today, architecture, count):
     monkeypatch.setattr("ggufcheck.cells.report_builder.today", lambda: today)

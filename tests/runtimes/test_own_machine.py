@@ -12,7 +12,7 @@ from ggufcheck.errors import InputError
 from ggufcheck.probe import child
 from ggufcheck.probe.install import Install, installed
 from ggufcheck.table.backends import Gpus
-from support import fake_runtime
+from support import fake_runtime, ollama_models
 from support.results import codes, only
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in programs are scripts")
@@ -228,3 +228,8 @@ def test_layers_that_the_runtime_picks_are_not_doubted(write, judge):
     for mib in range(8000, 14000, 500):
         result = judge(model, "ollama:0.24.0", vram=f"{mib}M", ram="64G")
         assert codes(result).get("out-of-memory") in (None, "note"), mib
+
+
+def test_an_architecture_that_ollama_translates_does_not_fit_unseen(write, judge):
+    model = write(**ollama_models.MODELS["gptoss"])
+    assert codes(judge(model, "ollama:0.32.15", vram="16G")).get("memory-unknown") == "warns"

@@ -42,7 +42,7 @@ def test_a_wording_newer_than_its_commit_is_noted():
 
 
 @pytest.mark.parametrize(
-    "text", ["version: 9894 (0123456)", "0.3.0-dev (build 10675, commit baba5e061)", "version: 1 (0123456)"]
+    "text", ["version: 9894 (0123456)", "0.3.0-dev (build 10621, commit baba5e061)", "version: 1 (0123456)"]
 )
 def test_a_commit_that_upstream_lacks_has_no_build(text, frozen_table):
     assert resolve(text, current_table()).build is None
