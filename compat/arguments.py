@@ -51,9 +51,7 @@ def runtime_name(value: object) -> str:
 
 
 def runtime_names(value: object) -> list[str]:
-    """One or more runtimes. None stands for the default."""
-    if value is None:
-        return ["latest"]
+    """One or more runtimes."""
     return [runtime_name(item) for item in _one_or_more(value, "runtime", "unknown-runtime")]
 
 

@@ -58,6 +58,7 @@ def desk(hub, write, db, tmp_path, monkeypatch):
     hub()
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("GGUFCHECK_RUNTIME", "latest")  # the llama-server on PATH only takes notes
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

@@ -71,8 +71,11 @@ class EntryCells:
         def runtimes_of(entry: Command) -> Sequence[str]:
             if runtimes is not None:
                 return runtimes
-            default = self._options.default_runtime or "latest"
-            return registry.expand(own_runtime(entry, self._session.runtimes, default))
+            if entry.program:
+                return registry.expand(own_runtime(entry, self._session.runtimes))
+            if entry.kind == "ollama":
+                return registry.default_runtimes(kind="ollama", otherwise=["ollama:latest"])
+            return registry.default_runtimes(self._options.default_runtime, kind="llama.cpp")
 
         self._session.check(self.subjects(entries, runtimes_of))
 
@@ -225,13 +228,8 @@ def _reference(argument: ModelArgument, files: FileView, rules: DownloadRules) -
     return file
 
 
-def own_runtime(entry: Command, runtimes: RuntimeResolver, default: str = "latest") -> str:
-    """Return the name of an entry's own runtime, or `default` if it leaves that open, as presets do.
-
-    Raises InputError if it has one that cannot be identified.
-    """
-    if not entry.program:
-        return "ollama:latest" if entry.kind == "ollama" else default
+def own_runtime(entry: Command, runtimes: RuntimeResolver) -> str:
+    """Return the name of the runtime that an entry's program is. Raises InputError if that is not known."""
     if entry.image:
         if not entry.image.runtime:
             image = entry.image.name or "that it builds"

@@ -164,6 +164,7 @@ class LaunchResolver:
         launch = self._parse(flags, files)._replace(backend=backend)
         asked = tuple(runtimes) if options.vram == AUTO else ()
         hardware = self._machine(options.ram, options.vram, options.unified, asked)
+        hardware = self._runtimes.with_detected_memory(hardware, runtimes, backend)
         projector = options.mmproj or (launch.mmproj and local_path(launch.mmproj))
         adapters, bad_adapters = self._read_all(launch.adapters, "adapter", local_path)
         control_vectors, bad_vectors = self._read_all(launch.control_vectors, "control vector", local_path)

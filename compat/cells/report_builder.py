@@ -10,8 +10,9 @@ from ..header.facts import Summary
 from ..results import Comparison, Report, Result
 from ..util.formatting import quote
 from ..util.secrets import masked
+from .this_machine import beyond_this_machine
 
-_DAYS_UNTIL_OLD = 60
+_DAYS_UNTIL_OLD = 14
 
 
 class ReportBuilder:
@@ -69,6 +70,7 @@ class ReportBuilder:
             companions=masked(tuple(self._companions)),
             errors=tuple(distinct_errors.values()),
             warnings=tuple(dict.fromkeys(map(masked, filter(None, warnings)))),
+            notes=masked(tuple(beyond_this_machine(self._results))),
             bytes_read=bytes_read,
             comparisons=masked(tuple(self._comparisons)) or None,
         )

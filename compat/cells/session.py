@@ -7,6 +7,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Self
 
+from ..memory.machine import AUTO
 from ..results import Report
 from ..runtimes import registry
 from ..runtimes.resolver import RuntimeResolver
@@ -99,15 +100,17 @@ class Session:
         asked_for_gpus = [*runtimes, *filter(None, [also_on])]
 
         @cache
-        def config(backend: str | None) -> LoadConfig:
+        def config(backend: str | None, local: str | None) -> LoadConfig:
+            on = [local] if local and options.vram != AUTO else asked_for_gpus
             return self.launches.resolve(
-                flags, options._replace(backend=options.backend or backend), runtimes=asked_for_gpus
+                flags, options._replace(backend=options.backend or backend), runtimes=on
             )
 
         def cells(model: ModelHandle, _present: str, runtime: str, backend: str | None) -> list[Cell]:
-            return [Cell(model=model, runtime=runtime, config=config(backend))]
+            local = runtime if self.runtimes.is_local(runtime) else None
+            return [Cell(model=model, runtime=runtime, config=config(backend, local))]
 
-        config(None)  # a mistake in the flags should not cost a download
+        config(None, None)  # a mistake in the flags should not cost a download
         return (Subject(runtimes=runtimes, cells=partial(cells, model)) for model in self.models(refs))
 
     def check(self, subjects: Iterable[Subject]) -> None:

@@ -12,6 +12,7 @@ from ..cells.models import ModelHandle
 from ..cells.session import Session
 from ..errors import InputError
 from ..results import Result
+from ..runtimes.registry import default_runtimes
 from ..store import engines, schema
 from ..store.access import StoreError
 from ..store.cache import Requires
@@ -208,7 +209,8 @@ def _conditions(
     session: Session, loads_on: Sequence[str], fails_on: Sequence[str], must_fit: bool
 ) -> list[_Condition]:
     if must_fit:
-        conditions = [_Condition("fits", name) for name in session.runtime_names(loads_on or ["latest"])]
+        names = session.runtime_names(loads_on or default_runtimes())
+        conditions = [_Condition("fits", name) for name in names]
     else:
         conditions = [_Condition("loads", name) for name in session.runtime_names(loads_on)]
     conditions += [_Condition("fails", name) for name in session.runtime_names(fails_on)]

@@ -15,6 +15,18 @@ PARTS = {
 """The fields of Device that add up to its total, and what reports call them."""
 
 
+class Detected(NamedTuple):
+    """What is known besides of the sizes that were measured on this machine, and not given."""
+
+    ram_in_use: int | None = None
+    """The RAM that other programs hold now. None if the RAM's size was given."""
+    swap: int = 0
+    vram_in_use: int | None = None
+    """The most that other programs hold now on any one GPU. None if the GPUs' sizes were given."""
+    is_unasked: bool = False
+    """Whether the user gave no size at all, not even `auto`."""
+
+
 class Machine(NamedTuple):
     """The memory that a model may use."""
 
@@ -26,6 +38,7 @@ class Machine(NamedTuple):
     """The back end that suits the GPUs, if they were measured on this machine."""
     unified: int | None = None
     """The memory that the CPU and the one GPU share, if they do. `ram` is then the same size."""
+    detected: Detected = Detected()
 
     @property
     def is_known(self) -> bool:
@@ -120,6 +133,8 @@ class Memory(NamedTuple):
 
     It is at most the trained length, or what the launch asks for. None if none fits, or without a machine.
     """
+    is_detected: bool = False
+    """Whether the user gave no size, so that the capacities are those found on this machine."""
 
     @property
     def pools(self) -> tuple[Device, ...]:

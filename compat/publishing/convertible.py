@@ -327,6 +327,8 @@ def convertible(
     Raises InputError if they cannot be.
     """
     table = current_table()
+    if runtime is None:
+        runtime = registry.default_runtimes(kind="llama.cpp")
     names = [name for given in arguments.runtime_names(runtime) for name in registry.expand(given)]
     targets = [resolve_runtime(name, table)(None, Launch()) for name in names]
     with closing(Locator(offline)) as locator:

@@ -118,6 +118,7 @@ def _rest(report: Report) -> dict[str, Any]:
         "companions": [_model(model) for model in report.companions],
         "errors": [error(item) for item in report.errors],
         "warnings": report.warnings,
+        "notes": report.notes,
         "bytes_read": report.bytes_read,
     }
 

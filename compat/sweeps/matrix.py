@@ -232,7 +232,7 @@ def sweep(
     ) as session:
         try:
             parsed = read_plan(path).with_machine(unified=unified, backend=backend)
-            parsed = parsed._replace(runtimes=parsed.runtimes or ["latest"])
+            parsed = parsed._replace(runtimes=parsed.runtimes or registry.default_runtimes(kind="llama.cpp"))
             session.check(Matrix(session, parsed, path).subjects())
         except InputError as error:
             raise error.about(path) from None

@@ -57,7 +57,7 @@ class Timeline(Memo):
 
     All builds up to `history_end` were analysed, and after it only the `snapshots`, which ascend. For a
     llama.cpp-based runtime a "build" is a release's position, and `label` and `noun` say what to call it.
-    `date` is that of the build `history_end`.
+    `date` is that of the build `history_end`, and `newest_date` gives that of the newest, if it is later.
     """
 
     def __init__(
@@ -68,7 +68,9 @@ class Timeline(Memo):
         label: Callable[[int], str] = "b{}".format,
         noun: str = "upstream build",
         date: str | None = None,
+        newest_date: Callable[[], str] | None = None,
     ) -> None:
+        self.newest_date = newest_date
         self.label = label
         self.noun = noun
         self.date = date

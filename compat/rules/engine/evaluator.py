@@ -20,6 +20,7 @@ from ..layout.clauses import SHARED_LAYOUT, compile_clauses
 from ..serving.known import known_issues
 from .builds import BuildRanges
 from .launch import RuleResults, ranges_of, results_of
+from .past_table import past_the_table
 
 Label = Callable[[int], str]
 
@@ -240,6 +241,7 @@ class Evaluator:
             from ..arguments.command_line import for_runtime
 
             findings = for_runtime(findings, context.launch, target, self._upstream)
+        findings = past_the_table(findings, context, target, self._upstream)
         if target.trial:
             findings = _reconcile(findings, target.trial, self._upstream)
         if target.is_behind and any(finding.effect == "fails" for finding in findings):

@@ -53,12 +53,12 @@ def results_of(context: RuleContext, timeline: Timeline, low: int, high: int) ->
     if above == below:
         return older
     if above is None:
+        date = timeline.newest_date() if timeline.newest_date else timeline.date
         outdated = Finding(
             code="table-older-than-build",
             effect="note",
             message="This build is newer than any in the support table, "
-            f"so the verdict rests on {timeline.label(below)}. "
-            f"The table has every build up to {timeline.date}.",
+            f"so the verdict rests on {timeline.label(below)}, of {date}.",
             fix="Run `ggufcheck runtimes update`.",
         )
         items = within(bracket, timeline, lambda number: older.items)
