@@ -169,6 +169,7 @@ class LaunchResolver:
         hardware = self._machine(options.ram, options.vram, options.unified, asked)
         if files.is_hidden:
             return LoadConfig(launch=launch, machine=hardware, uses_chat_template=False, files=files)
+        hardware = self._runtimes.with_detected_memory(hardware, runtimes, backend)
         projector = options.mmproj or (launch.mmproj and local_path(launch.mmproj))
         adapters, bad_adapters = self._read_all(launch.adapters, "adapter", local_path)
         control_vectors, bad_vectors = self._read_all(launch.control_vectors, "control vector", local_path)

@@ -21,6 +21,7 @@ from ..layout.outline import prepare_layouts
 from .advisories import ALL_HAVE_BUGS, KNOWN_ISSUE, KnownBugs, advice_on_bug
 from .builds import BuildRanges
 from .launch import RuleResults, ranges_of, results_of
+from .past_table import past_the_table
 
 Label = Callable[[int], str]
 
@@ -256,6 +257,7 @@ class Evaluator:
             from ..arguments.command_line import for_runtime
 
             findings = for_runtime(findings, context.launch, target, self._upstream)
+        findings = past_the_table(findings, context, target, self._upstream)
         if target.trial:
             findings = _reconcile(findings, target.trial, self._upstream)
         if target.is_behind and any(finding.effect == "fails" for finding in findings):
