@@ -104,8 +104,10 @@ class EntryCells:
                 return runtimes
             if entry.program:
                 return registry.expand(own_runtime(entry, self._session.runtimes))
-            if entry.kind in ("ollama", "koboldcpp"):
-                return registry.default_runtimes(kind=entry.kind, otherwise=[f"{entry.kind}:latest"])
+            if entry.kind == "koboldcpp":
+                return ["koboldcpp:latest"]
+            if entry.kind == "ollama":
+                return registry.default_runtimes(kind="ollama", otherwise=["ollama:latest"])
             return registry.default_runtimes(self._options.default_runtime, kind="llama.cpp")
 
         self._session.check(self.subjects(entries, runtimes_of))
