@@ -121,7 +121,7 @@ class _Lengths(Memo):
     @memoize
     def _fits(self, context: int) -> bool:
         footprint = self._footprint
-        if self._keeps_margins and not _has_margins(footprint.memory(context), footprint.launch):
+        if self._keeps_margins and not has_margins(footprint.memory(context), footprint.launch):
             return False
         _, fit = _allocated(footprint, context)
         return fit is Fit.FITS
@@ -172,10 +172,10 @@ def _may_move_layers(estimator: Estimator, launch: Launch) -> bool:
 
 
 def _leaves_margins(estimator: Estimator, launch: Launch) -> bool:
-    return _has_margins(estimator.memory(launch), launch)
+    return has_margins(estimator.memory(launch), launch)
 
 
-def _has_margins(memory: Memory, launch: Launch) -> bool:
+def has_margins(memory: Memory, launch: Launch) -> bool:
     """Tell whether each GPU, or the CPU if there is none, keeps the margin of --fit-target free."""
     *gpus, cpu = memory.devices
     last_margin = len(launch.fit_margins) - 1

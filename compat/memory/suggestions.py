@@ -1,13 +1,14 @@
-"""Searches for the smallest changes of flags that make a launch fit."""
+"""Searches for the smallest changes of flags that make a launch fit, and for good flags to start with."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, combinations
 from typing import NamedTuple
 
+from ..launch.flag_uses import read_uses
 from ..launch.flags import with_flags
 from ..launch.launch import Launch
 from .estimate import Estimator
-from .fitting import Fit, allocated, estimate_error, fit_of, fitted, largest_fitting
+from .fitting import Fit, allocated, estimate_error, fit_of, fitted, has_margins, largest_fitting
 from .settings import cache_type
 
 _CONTEXT_STEP = 1024
@@ -15,6 +16,10 @@ _SHORTEST_CONTEXT = 2048
 _USUAL_UBATCH = 512
 _SMALLER_CACHE = "q8_0"
 _MAX_SOLUTIONS = 3
+_USUAL_CONTEXT = 16384
+_PLACING_FIELDS = frozenset({"gpu_layers", "placements", "tensor_split"})
+FRONT_END_FIELDS = frozenset({"context", "gpu_layers"})
+"""The fields of a Launch that can be put in the words of a runtime without llama-server's flags."""
 
 Flags = tuple[str, ...]
 
@@ -33,6 +38,19 @@ class _Tradeoff(NamedTuple):
 def solutions(estimator: Estimator, launch: Launch) -> list[Flags]:
     """Find sets of flags to add, with each of which the launch fits. The first gives up the least."""
     return _Search(estimator, launch).solutions()
+
+
+def start_flags(estimator: Estimator, launch: Launch, own: Launch) -> Iterator[tuple[Flags, bool]]:
+    """Yield flags to add with which a launch runs well, the best first, and whether they cut its context.
+
+    `own` is the launch without a front end's defaults. No flag that it has is overridden.
+    """
+    return _StartSearch(estimator, launch, own).starts()
+
+
+def fields_set_by(flags: Sequence[str]) -> set[str]:
+    """Name the fields of a Launch that flags set. A flag that sets none stands for itself."""
+    return {name for use in read_uses(flags) for name in (use.spec and use.spec.fields) or [use.name]}
 
 
 class LargestSettings(NamedTuple):
@@ -111,12 +129,15 @@ class _Search:
     def _solution_with(self, flags: Flags, only_gpus: bool = False) -> Flags | None:
         """Return the flags if the launch fits with them, plus a tensor split if it needs one."""
         launch = with_flags(self._launch, flags)
-        if _fits(self._estimator, launch, only_gpus):
+        if self._accepts(flags, only_gpus):
             return flags
         split = _balanced_split(self._estimator, launch)
-        if split and _fits(self._estimator, with_flags(launch, split), only_gpus):
+        if split and self._accepts((*flags, *split), only_gpus):
             return (*flags, *split)
         return None
+
+    def _accepts(self, flags: Flags, only_gpus: bool) -> bool:
+        return _fits(self._estimator, with_flags(self._launch, flags), only_gpus)
 
     def _tradeoffs(self) -> Iterator[_Tradeoff]:
         estimator = self._estimator
@@ -168,6 +189,62 @@ class _Search:
         if flash_default == "auto":
             return (*flags, "--flash-attn", "on")
         return (*flags, "--flash-attn")
+
+
+class _StartSearch(_Search):
+    """Gives up the precision of the cache first, then experts, then layers, and the context last."""
+
+    def __init__(self, estimator: Estimator, launch: Launch, own: Launch) -> None:
+        self._fixed = fields_set_by(own.flags)
+        if own.context is not None or own.slot_context:
+            self._fixed.add("context")
+        if launch.has_own_front_end:
+            self._fixed |= set(Launch._fields) - FRONT_END_FIELDS
+        self._context: Flags = ()
+        if "context" not in self._fixed:
+            tokens = min(_USUAL_CONTEXT, estimator.model.trained_context)
+            self._context = ("--ctx-size", str(tokens))
+        super().__init__(estimator, with_flags(launch, self._context))
+        self._is_placed_by_user = not fields_set_by(own.flags).isdisjoint(_PLACING_FIELDS)
+
+    def starts(self) -> Iterator[tuple[Flags, bool]]:
+        if self._launch.has_own_front_end and self._launch.fit:  # It places the layers by itself.
+            yield self._context, False
+            return
+        on_gpus = self._if_open(self._all_layers_flags())
+        one_slot = self._if_open(self._one_slot)
+        savings = dict.fromkeys([(*one_slot, *self._if_open(self._smaller_cache_flags())), one_slot])
+        for saving in dict.fromkeys([(), *reversed(savings)]):
+            flags = self._solution_with((*on_gpus, *saving))
+            if flags is not None:
+                yield (*self._context, *flags), False
+        shorter_context, *spills = self._tradeoffs()
+        for tradeoff in (*spills, shorter_context):
+            is_shorter = tradeoff is shorter_context
+            base = () if "gpu_layers" in fields_set_by(tradeoff.flags_for(0)) else on_gpus
+            for saving in savings:
+                flags = self._best_tradeoff(tradeoff, (*base, *saving))
+                if flags:
+                    yield (flags if is_shorter else (*self._context, *flags)), is_shorter
+
+    def _accepts(self, flags: Flags, only_gpus: bool) -> bool:
+        """Like --fit, leave room on each GPU for its driver, unless the user chose what goes there."""
+        if flags != self._if_open(flags) or not super()._accepts(flags, only_gpus):
+            return False
+        launch = with_flags(self._launch, flags)
+        is_users_choice = self._is_placed_by_user and fields_set_by(flags).isdisjoint(_PLACING_FIELDS)
+        if is_users_choice or not self._estimator.machine.vram:
+            return True
+        return has_margins(allocated(self._estimator, launch), launch)
+
+    def _if_open(self, flags: Flags) -> Flags:
+        return flags if self._fixed.isdisjoint(fields_set_by(flags)) else ()
+
+    def _all_layers_flags(self) -> Flags:
+        memory = self._estimator.memory(self._launch)
+        if self._estimator.machine.vram and memory.gpu_layers < memory.layers:
+            return ("--gpu-layers", str(memory.layers))
+        return ()
 
 
 def _balanced_split(estimator: Estimator, launch: Launch) -> Flags:

@@ -1,6 +1,6 @@
-"""A report's results arranged for display: how they are named, by model, by cause, and the best that fits."""
+"""A report's results arranged for display: how they are named, by model and by cause."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,10 +11,6 @@ from ..util.formatting import command_line, format_list, format_size
 
 _WORST_FIRST = ("fails", "unknown", "warns", "note")
 _MOST_VALUES = 6
-
-_SERVER_RUNTIME = "llama.cpp"
-# How well a result fits, from worst to best.
-_UNSUITED, _MAY_FIT, _FITS_AS_PLACED, _FITS_WHOLE = range(4)
 
 
 def file_name(model: Summary) -> str:
@@ -63,11 +59,11 @@ def relevant_ranges(ranges: Sequence[BuildRange], results: Iterable[Result]) -> 
     return ranges[max(len(begun) - 1, 0) :]
 
 
-def model_args(model: Summary) -> list[str] | None:
+def model_args(model: Summary, repo_flag: str = "-hf") -> list[str] | None:
     """Return llama.cpp's arguments for a model, or None where it has none, as for a repo's revision."""
     repo_prefix = f"hf:{model.repo}/"
     if model.repo and model.ref.startswith(repo_prefix):
-        return ["-hf", model.repo, "--hf-file", model.ref.removeprefix(repo_prefix)]
+        return [repo_flag, model.repo, "--hf-file", model.ref.removeprefix(repo_prefix)]
     if model.ref.startswith(("hf:", "ollama:")):
         return None
     if model.ref.startswith(("http://", "https://")):
@@ -147,6 +143,13 @@ def runtimes(report: Report) -> list[str]:
     return list(dict.fromkeys(result.runtime_name for result in report.results))
 
 
+def name_files(names: Sequence[str], total: int) -> str:
+    """Name some of a report's `total` files or entries, each in full unless they are all."""
+    if len(names) == total > 1:
+        return f"all {total:,} files"
+    return format_list(names, shown=len(names))
+
+
 def worst_verdict(results: Sequence[Result]) -> str:
     """Return the worst verdict among `results`."""
     return worst(result.verdict for result in results if not result.is_set_aside)
@@ -196,65 +199,3 @@ def _shared_traits(report: Report, cells: Sequence[Result]) -> Iterator[str]:
         if None not in used and len(used) < len(values):
             words = [str(value).lower() for value in values if value in used]
             yield f"{flag} = {format_list(words, shown=_MOST_VALUES)}"
-
-
-def best_results(results: Iterable[Result]) -> list[Result]:
-    """Find the best model that fits on every runtime, and return its result on each. Empty if none fits.
-
-    It is the largest one that surely fits with nothing in RAM. Failing that, it is the largest that fits with
-    those layers in RAM which the flags put there, or else the largest that is within the estimate's error.
-    """
-    by_model: defaultdict[str, dict[str, Result]] = defaultdict(dict)
-    for result in results:
-        on_runtimes = by_model[result.model.ref]
-        earlier = on_runtimes.setdefault(result.runtime_name, result)
-        if _grade(result) > _grade(earlier):
-            on_runtimes[result.runtime_name] = result
-    candidates = [list(on_runtimes.values()) for on_runtimes in by_model.values()]
-    suited = [candidate for candidate in candidates if all(map(_grade, candidate))]
-    return max(suited, key=_rank, default=[])
-
-
-def best_ref(results: Iterable[Result]) -> str | None:
-    """Return the ref of the best model that fits, or None if none does."""
-    return next((result.model.ref for result in best_results(results)), None)
-
-
-def _rank(results: Sequence[Result]) -> tuple[int, int]:
-    return min(map(_grade, results)), results[0].model.size_bytes or 0
-
-
-def _grade(result: Result) -> int:
-    memory = result.memory
-    if not result.loads or not memory or memory.fits in (None, "no"):
-        return _UNSUITED
-    if memory.fits != "partly":
-        return _FITS_WHOLE if result.fits else _MAY_FIT
-    if not result.fits:
-        return _UNSUITED
-    if memory.gpu_layers:
-        return _FITS_AS_PLACED
-    # Nothing is offloaded, as is the default of some runtimes, so what counts is whether all could be.
-    if memory.context <= (memory.max_context or 0):
-        return _FITS_WHOLE
-    return _UNSUITED
-
-
-def start_command(result: Result) -> str | None:
-    """Return the command that starts a result's model as it fits. None if there is none to paste."""
-    model = result.model
-    if result.runtime.name == "ollama" and not result.args:
-        if model.ref.startswith("ollama:"):
-            return command_line(["ollama", "run", model.ref.removeprefix("ollama:")])
-        if model.repo and len(model.files) == 1:
-            return command_line(["ollama", "run", f"hf.co/{model.repo}:{file_name(model)}"])
-    arguments = model_args(model)
-    memory = result.memory
-    if result.runtime.name != _SERVER_RUNTIME or result.entry or not arguments or not memory:
-        return None
-    flags = result.args
-    if any(finding.code == "out-of-memory" and "context" in finding.subjects for finding in result.findings):
-        flags += ("--ctx-size", str(memory.context))
-    if memory.fits == "partly" and not memory.gpu_layers:
-        flags += ("--gpu-layers", str(memory.layers))
-    return command_line(["llama-server", *arguments, *flags])

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from ..results import Finding, Report, Result
 from ..util.formatting import command_line, format_size
-from . import causes
-from .causes import best_results, file_name, main_finding_code, shown_size, start_command
+from . import best, causes
+from .causes import file_name, main_finding_code, shown_size
 from .findings import FITS_WORDS, describe_gpu_layers, tone
 from .terminal import COLOURS, Page
 
@@ -27,10 +27,8 @@ class FitTable(NamedTuple):
 
     heading: list[str]
     rows: list[FitRow]
-    best: str
-    """The best model that fits, or why there is none."""
-    commands: list[str]
-    """Those that start the best model."""
+    answer: list[best.Line]
+    """The best model that fits, and how to start it."""
 
 
 def is_in_table(finding: Finding) -> bool:
@@ -40,7 +38,8 @@ def is_in_table(finding: Finding) -> bool:
 
 def fit_table(report: Report) -> FitTable:
     """Arrange a check's results. Columns that tell the rows of this report nothing are left out."""
-    best = best_results(report.results)
+    choice = best.choose(report.results)
+    chosen = choice.options if choice else []
     named = [(row.name, result) for row in causes.rows(report) for result in row.results]
     named.sort(key=lambda pair: pair[1].model.size_bytes or 0)
     all_cells = [_cells(name, result) for name, result in named]
@@ -49,12 +48,11 @@ def fit_table(report: Report) -> FitTable:
         FitRow(
             tone=tone(result),
             cells=[cells[column] for column in heading],
-            is_best=any(result is chosen for chosen in best),
+            is_best=any(result is option.result for option in chosen),
         )
         for (_, result), cells in zip(named, all_cells, strict=True)
     ]
-    commands = list(dict.fromkeys(filter(None, map(start_command, best))))
-    return FitTable(heading=heading, rows=rows, best=_describe_best(best, report.results), commands=commands)
+    return FitTable(heading=heading, rows=rows, answer=best.describe(choice))
 
 
 def write(page: Page, report: Report) -> None:
@@ -63,9 +61,21 @@ def write(page: Page, report: Report) -> None:
     lines = [[" ", *table.heading], *([page.mark(row.tone), *row.cells] for row in table.rows)]
     page.table(lines, [None, *(COLOURS[row.tone] for row in table.rows)], name_column=1)
     colour = "green" if any(row.is_best for row in table.rows) else "yellow"
-    page.line(table.best, "  best that fits: ", colour, keep_whole=map(file_name, report.models))
-    for command in table.commands:
-        page.line(command, "  start it with:  ", wrap=False)
+    _write_answer(page, table.answer, report, colour)
+
+
+def write_start(page: Page, report: Report) -> None:
+    """Write how to start the one model of a report, on each runtime on which it runs."""
+    options = [best.Option(result, result.start) for result in report.results if result.start]
+    _write_answer(page, best.how_to_start(options), report, "green")
+
+
+def _write_answer(page: Page, lines: Sequence[best.Line], report: Report, colour: str) -> None:
+    names = [file_name(model) for model in report.models]
+    width = max((len(line.label) for line in lines), default=0) + len(": ")
+    for line in lines:
+        label = f"  {line.label + ':':<{width}}"
+        page.line(line.text, label, colour, wrap=not line.is_code, keep_whole=names)
 
 
 def _cells(name: str, result: Result) -> dict[str, str]:
@@ -108,19 +118,6 @@ def _is_telling(column: str, rows: Sequence[dict[str, str]]) -> bool:
     if column == "runtime":
         return len(values) > 1
     return column == "max context" or bool(values - {_NO_VALUE, ""})
-
-
-def _describe_best(best: Sequence[Result], results: Sequence[Result]) -> str:
-    if best:
-        model = best[0].model
-        text = f"{file_name(model)} ({shown_size(model)}), on {', '.join(r.runtime_name for r in best)}"
-        contexts = [result.memory.context for result in best if result.memory]
-        return f"{text}, with a context of {min(contexts):,}"
-    running = [result.model for result in results if result.loads and _fits(result) == "partly"]
-    if not running:
-        return "none"
-    smallest = min(running, key=lambda model: model.size_bytes or 0)
-    return f"none is all on the GPU; {file_name(smallest)} comes nearest"
 
 
 def _fits(result: Result) -> str | None:

@@ -1,13 +1,18 @@
 """A report as one page that needs no script and fetches nothing."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from importlib import resources
 from typing import Any, NamedTuple
 
 import jinja2
 
-from ..memory.amounts import PARTS, Device
-from ..results import Report, Result
-from ..util.formatting import format_build_ranges, format_size
+from .. import __version__
+from ..memory.amounts import PARTS, UNIFIED, Device
+from ..results import Report, Result, worst
+from ..table.capabilities import BuildRange
+from ..util.formatting import format_build_ranges, format_list, format_size
 from . import causes
 from .causes import shown_size
 from .findings import describe_fit, is_about_fit
@@ -15,6 +20,8 @@ from .fit_table import fit_table, is_in_table
 from .terminal import safe
 
 _CELLS_IN_FULL = 64
+_MOST_COLUMNS = 3
+_WORST_FIRST = ("fails", "unknown", "warns", "ok")
 _MARGIN = 0.08
 _TICKS = 6
 
@@ -42,6 +49,16 @@ class _Axis(NamedTuple):
         return range(first_multiple or step, self.last - step // 3, step)
 
 
+class _Outcome(NamedTuple):
+    """The files that fare alike on one runtime."""
+
+    runtime: str
+    verdict: str
+    tally: str
+    files: str
+    codes: str
+
+
 def of_report(report: Report) -> str:
     """Return the report as an HTML page."""
     environment = jinja2.Environment(
@@ -54,20 +71,25 @@ def of_report(report: Report) -> str:
     environment.filters.update(
         size=format_size, builds=format_build_ranges, tally=causes.tally, setting=causes.setting
     )
-    environment.filters.update(
-        shown_size=shown_size, shares=_shares, describe_fit=describe_fit, worst=causes.worst_verdict
-    )
+    environment.filters.update(shown_size=shown_size, shares=_shares, describe_fit=describe_fit, worst=_worst)
     template = environment.from_string((resources.files(__package__) / "page.html").read_text("utf-8"))
     fit = None
     found = causes.causes(report)
     if report.axes is None and is_about_fit(report.results):
         fit = fit_table(report)
         found = [cause for cause in found if cause.finding.effect != "note" or not is_in_table(cause.finding)]
+    rows = causes.rows(report)
+    runtimes = causes.runtimes(report)
     return template.render(
+        version=__version__,
+        today=datetime.now(UTC).date(),
+        machines=_machines(report.results),
         fit=fit,
         report=report,
-        rows=causes.rows(report),
-        runtimes=causes.runtimes(report),
+        rows=rows,
+        runtimes=runtimes,
+        outcomes=_outcomes(rows, runtimes) if len(runtimes) > _MOST_COLUMNS else [],
+        timelines=_timelines(rows),
         causes=found,
         axis=_axis(report.results),
         marked={
@@ -78,10 +100,60 @@ def of_report(report: Report) -> str:
     )
 
 
+def _worst(results: Sequence[Result]) -> str:
+    return worst(result.verdict for result in results)
+
+
 def _shown(value: Any) -> Any:
     if type(value) is str:  # not Markup, which the template itself has made
         return safe(value)
     return value
+
+
+def _machines(results: Sequence[Result]) -> list[str]:
+    """Describe each machine that the results are for: its memory, and the back end."""
+    machines = []
+    for result in results:
+        pools = result.memory.pools if result.memory else ()
+        names = {"CPU": "RAM", UNIFIED: "unified memory"}
+        parts = [
+            f"{format_size(pool.capacity)} {names.get(pool.name, f'on {pool.name}')}"
+            for pool in pools
+            if pool.capacity
+        ]
+        if result.backend:
+            parts.append(f"the back end {result.backend}")
+        machines.append(tuple(parts))
+    distinct = dict.fromkeys(machines)
+    # A result without an estimate, or without a GPU, tells only a part of the same machine.
+    whole = [parts for parts in distinct if parts and not any(set(parts) < set(other) for other in distinct)]
+    return [format_list(parts, shown=len(parts)) for parts in whole]
+
+
+def _outcomes(rows: Sequence[causes.Row], runtimes: Sequence[str]) -> list[_Outcome]:
+    """Group the files by how they fare on each runtime, the worst first."""
+    names: defaultdict[_Outcome, list[str]] = defaultdict(list)
+    for runtime in runtimes:
+        for row in rows:
+            if cell := row.cells.get(runtime):
+                outcome = _Outcome(
+                    runtime=runtime,
+                    verdict=_worst(cell),
+                    tally=causes.tally(cell),
+                    files="",
+                    codes=", ".join(dict.fromkeys(filter(None, map(causes.main_finding_code, cell)))),
+                )
+                names[outcome].append(row.name)
+    outcomes = [item._replace(files=causes.name_files(files, len(rows))) for item, files in names.items()]
+    return sorted(outcomes, key=lambda outcome: _WORST_FIRST.index(outcome.verdict))
+
+
+def _timelines(rows: Sequence[causes.Row]) -> list[tuple[str, tuple[BuildRange, ...]]]:
+    """Each distinct set of builds that load a file, with the files that have it."""
+    names: defaultdict[tuple[BuildRange, ...], list[str]] = defaultdict(list)
+    for row in rows:
+        names[row.results[0].loads_on].append(row.name)
+    return [(causes.name_files(files, len(rows)), builds) for builds, files in names.items()]
 
 
 def _axis(results: tuple[Result, ...]) -> _Axis:

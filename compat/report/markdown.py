@@ -1,10 +1,12 @@
 """A report for a model card or a CI summary."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 
+from .. import __version__
 from ..results import Comparison, Report, Result
-from ..util.formatting import command_line, format_build_ranges, format_list
+from ..util.formatting import command_line, format_build_ranges, format_list, format_size
 from ..util.secrets import FILL_IN_SECRETS, MASK
 from . import causes, upgrade
 from .causes import relevant_ranges, shown_size
@@ -118,29 +120,46 @@ def _errors(report: Report) -> Iterator[str]:
 
 
 def _model_card(report: Report) -> Iterator[str]:
-    """A table with a row for each runtime. Files that fare alike share one."""
-    names_by_table: dict[str, list[str]] = {}
-    for row in causes.rows(report):
-        table = "\n".join(_runtime_row(result) for result in row.results)
-        names_by_table.setdefault(table, []).append(f"{_text(row.name)} ({shown_size(row.model)})")
-    for table, names in names_by_table.items():
-        yield f"**{format_list(names, shown=len(names))}**\n"
+    """A table with a row for each runtime, which files that fare alike share, and then the memory."""
+    rows = sorted(causes.rows(report), key=lambda row: row.model.size_bytes or 0)
+    files_by_table: dict[str, list[causes.Row]] = {}
+    for row in rows:
+        table = "\n".join(_runtime_row(result) for result in row.results if not result.is_set_aside)
+        files_by_table.setdefault(table, []).append(row)
+    for table, files in files_by_table.items():
+        if len(files_by_table) > 1:
+            yield f"**{_text(format_list((row.name for row in files), shown=len(files)))}**\n"
         yield "| Runtime | Least version that works | Checked on | Verdict | Notes |"
         yield "|---|---|---|---|---|"
         yield f"{table}\n"
-    yield "Checked with ggufcheck, from the header alone. The weights were not run."
+    yield from _memory_table(rows)
+    today = datetime.now(UTC).date()
+    yield f"Checked on {today} with ggufcheck {__version__}, from headers alone. The weights were not run."
+
+
+def _memory_table(rows: Sequence[causes.Row]) -> Iterator[str]:
+    """What each file needs with a usual context, or with the user's."""
+    yield "| File | Quant | Size | Memory | With a context of |"
+    yield "|---|---|--:|--:|--:|"
+    for row in rows:
+        cells = [_text(row.name), _text(row.model.quant or ""), shown_size(row.model), "not known", ""]
+        estimates = (result.start.memory if result.start else result.memory for result in row.results)
+        memory = next(filter(None, estimates), None)
+        if memory:
+            cells[-2:] = [format_size(memory.part("total")), f"{memory.context:,}"]
+        yield f"| {' | '.join(cells)} |"
+    yield "\nMemory is an estimate of the weights, the cache and the compute buffers together.\n"
 
 
 def _runtime_row(result: Result) -> str:
-    notes = result.runtime.notes
-    if result.deciding_finding:
-        notes = (result.deciding_finding.message,)
+    """Only a fault gets a note: why ggufcheck cannot tell is nothing to the card's reader."""
+    finding = result.deciding_finding
     cells = [
         _text(result.runtime.name),
         _text(_least_version(result)),
         _text(result.runtime.version),
         f"{_MARKS[result.verdict]} {result.verdict}",
-        _text(" ".join(notes)),
+        _text(finding.message) if finding and finding.effect != "unknown" else "",
     ]
     return f"| {' | '.join(cells)} |"
 

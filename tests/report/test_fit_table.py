@@ -57,7 +57,7 @@ def test_the_best_is_named_without_a_context_too(quants, run):
         ("", "", [None, None, None], None),
         ("--vram 1G", "-ngl 99", ["no", "gpu", "gpu"], "q8_0.gguf"),
         ("--vram 100M", "-ngl 99", ["no", "no", "no"], None),
-        ("--vram 1G", "-ngl 2", ["partly", "partly", "partly"], "f32.gguf"),
+        ("--vram 1G", "-ngl 2", ["partly", "partly", "partly"], "q4_0.gguf"),
         ("--ram 1G", "", ["no", "cpu", "cpu"], "q8_0.gguf"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -86,3 +87,34 @@ def test_html_in_a_browser(report, tmp_path):
 
         page.set_viewport_size({"width": 380, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_a_model_card_is_fit_to_paste(write, run):
+    files = [write(name, metadata={"llama.context_length": 2**17}) for name in ("a.gguf", "b.gguf")]
+    card = run(*files, "-r", "all", "--format", "markdown").stdout
+    assert card.count("| Runtime | Least version that works |") == 1
+    assert re.findall(r"(?m)^\| (\w\.gguf) \|.* MiB \| 16,384 \|$", card) == ["a.gguf", "b.gguf"]
+    assert re.search(r"Checked on \d{4}-\d\d-\d\d", card)
+    assert not re.search("analysed|support table|unknown", card)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_no_verdict_of_many_runtimes_is_off_screen(write, run, tmp_path):
+    files = [write(f"old-model-with-a-long-name-{number}.gguf") for number in (1, 2)]
+    files.append(write("new.gguf", metadata={"general.architecture": "smollm3"}))
+    runtimes = ("-r", "b9222", "-r", "ollama", "-r", "llama-cpp-python", "-r", "b5649")
+    html = run(*files, *runtimes, "--vram", "2G", "--ram", "8G", "--format", "html").stdout
+    (file := tmp_path / "report.html").write_text(html, "utf-8")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(file.as_uri())
+        assert re.search(r"Checked on \d{4}-.* 2.0 GiB on GPU0 and 8.0 GiB RAM", page.inner_text("body"))
+        worst = page.locator(".outcomes tbody tr").first.inner_text()
+        assert worst.split() == ["b5649", "fails", "unknown-architecture", "new.gguf"]
+        assert page.locator(".timeline .track").count() == 2
+        page.get_by_text("How each file fits").click()
+        for width in (1280, 400):
+            page.set_viewport_size({"width": width, "height": 700})
+            edges = page.locator("td").evaluate_all("all => all.map(td => td.getBoundingClientRect().right)")
+            assert max(edges) <= width
