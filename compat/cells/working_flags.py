@@ -1,11 +1,14 @@
 """Corrects the flags of a launch that fails, and checks that the corrected launch works."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from ..errors import InputError
-from ..launch.flags import edit_flags
+from ..launch.flag_uses import read_uses
+from ..launch.flags import edit_flags, without_overrides
 from ..launch.launch import Launch
 from ..results import Finding
+from ..util.formatting import command_line
 from ..util.log import get_logger
 from .launches import LaunchResolver, LoadConfig
 
@@ -50,15 +53,61 @@ def working_flags(
             return None
         if _drops_a_companion(config.launch, corrected.launch):
             return None
-        findings = findings_with(corrected)
+        findings = blaming_overrides(findings_with(corrected), corrected, launches, findings_with)
         if not any(map(_needs_correction, findings)):
             return words
     return None
 
 
+def blaming_overrides(
+    findings: Sequence[Finding],
+    config: LoadConfig,
+    launches: LaunchResolver,
+    findings_with: Callable[[LoadConfig], Sequence[Finding]],
+) -> tuple[Finding, ...]:
+    """Put the blame for each fault that an --override-kv causes on that, and not on the file or the build."""
+    words = config.launch.flags
+    keys = tuple(dict(config.launch.overrides))
+
+    @cache
+    def faults_without(*dropped: str) -> list[Finding]:
+        found = findings_with(_with_flags(config, without_overrides(words, dropped), launches))
+        return [finding for finding in found if finding.effect != "note"]
+
+    def is_cause(key: str, finding: Finding) -> bool:
+        """Whether the fault goes with the override, and no fault of the file's own takes its place."""
+        remaining = faults_without(key)
+        uncovered = [other for other in remaining if other.blocks and not _is_among(other, findings)]
+        is_needed = any(_is_among(other, faults_without(*keys)) for other in uncovered)
+        return not _is_among(finding, remaining) and not is_needed
+
+    def blamed(finding: Finding) -> Finding:
+        if finding.effect == "note" or finding.blame == "launch" or not 0 < len(keys) <= _MAX_CORRECTIONS:
+            return finding
+        key = next((key for key in keys if is_cause(key, finding)), None)
+        if key is None:
+            return finding
+        use = next(use for use in read_uses(words) if without_overrides(use.words, [key]) != use.words)
+        others = without_overrides(use.words, [key])
+        fix = f"Write `{command_line(others)}`" if others else f"Drop `{command_line(use.words)}`"
+        return finding._replace(
+            blame="launch",
+            fix=f"{fix}: the override of {key} causes this.",
+            flags=others,
+            replaces=use.words,
+            repairs=(),
+        )
+
+    return tuple(map(blamed, findings))
+
+
+def _is_among(finding: Finding, findings: Sequence[Finding]) -> bool:
+    return any(map(finding.has_cause_of, findings))
+
+
 def _needs_correction(finding: Finding) -> bool:
     """Whether it blocks the launch, or warns of flags with which the server starts but refuses requests."""
-    is_curable_warning = finding.effect == "warns" and bool(finding.flags)
+    is_curable_warning = finding.effect == "warns" and bool(finding.flags or finding.replaces)
     return finding.blocks or (finding.code == "invalid-flags" and is_curable_warning)
 
 
@@ -69,6 +118,7 @@ def _with_flags(config: LoadConfig, words: Sequence[str], launches: LaunchResolv
         program=config.launch.program,
         as_typed=config.launch.as_typed,
         is_program_named=config.launch.is_program_named,
+        variables=config.launch.variables,
         presets=config.launch.presets,
         backend=config.launch.backend,
     )

@@ -35,7 +35,7 @@ def corrected(sighting: Sighting, launch: Launch, logged: LoggedBuild) -> Findin
         words = _typed_words(flag, launch, flags) or _shown_words(sighting)
         if words is None:
             return _with_expected_value(finding, flag, flags)
-        fault = _fault(words, build)
+        fault = _fault(words, build, launch)
         if fault is None:
             continue
         if fault.replaces and not takes_flags(logged.program):
@@ -85,8 +85,8 @@ def _shown_words(sighting: Sighting) -> Words | None:
     return flag, word
 
 
-def _fault(words: Words, build: Capabilities) -> Finding | None:
-    fault = next(faults_in(words, build), None)
+def _fault(words: Words, build: Capabilities, launch: Launch) -> Finding | None:
+    fault = next(faults_in(words, build, launch.flags), None)
     if fault is None or fault.effect != "fails" or fault.subjects[0] != words[0]:
         return None
     flag, *values = words
@@ -94,9 +94,14 @@ def _fault(words: Words, build: Capabilities) -> Finding | None:
         return fault
     # The error does not show the value. With any that suits, the flag's other name can be found.
     value = _suitable_value(flag, build.timeline)
-    with_value = next(faults_in((flag, value), build), fault)
+    with_value = next(faults_in((flag, value), build, launch.flags), fault)
     if with_value.flags[1:] == (value,) and with_value.flags[0] != flag:
         return with_correction(fault, words, with_value.flags[:1])
+    successors = [
+        name for form in FlagSet.of(build).forms(flag) for name in form.facts.get("replaced_by", ())
+    ]
+    if successors:  # which of them is meant depends on flags that the log does not show
+        return fault._replace(fix=f"Write {' or '.join(successors)}, to suit your --spec-type.", replaces=())
     if fault.replaces and any(form.arity for form in FlagSet.of_any_build(build.timeline).forms(flag)):
         drop = Step("Drop {} and its value.", flags=(command_line([flag]),))
         return fault._replace(fix=worded((drop, *_builds_that_have(flag, build)), program=None))

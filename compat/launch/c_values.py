@@ -92,5 +92,7 @@ def csv_row(text: str) -> list[str]:
 
 
 def csv_field(text: str) -> str:
-    """Quote a text, so that `csv_row` takes it for one field."""
+    """Quote a text if need be, so that `csv_row` takes it for one field."""
+    if "," not in text and '"' not in text:
+        return text
     return '"' + text.replace('"', '""') + '"'

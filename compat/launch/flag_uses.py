@@ -185,6 +185,10 @@ class FlagSet:
                 return self._forms[name][0]
         return None
 
+    def of_variable(self, name: str) -> Flag | None:
+        """The flag that an environment variable sets."""
+        return self._by_variable.get(name)
+
     @cached_property
     def names(self) -> list[str]:
         """Every name that a command line may hold."""
@@ -333,20 +337,20 @@ def _read_uses(words: Words, flags: FlagSet) -> tuple[Use, ...]:
 def _use_of(word: str, following: Words, flags: FlagSet) -> Use:
     """Read a word in each form that its flag has, and take the reading that suits the following words."""
     plain_words = _plain_words(following)
-    readings = [_reading(word, flag, following, flags) for flag in flags.forms(word)]
+    readings = [_reading(word, flag, following) for flag in flags.forms(word)]
     accepted = [use for use in readings if use.is_accepted]
     leave_no_stray_word = [use for use in accepted if use.values == plain_words]
     best, *_ = leave_no_stray_word or accepted or readings or [_use(word, plain_words)]
     return best
 
 
-def _reading(word: str, flag: Flag, following: Words, flags: FlagSet) -> Use:
+def _reading(word: str, flag: Flag, following: Words) -> Use:
     if flag.arity is None:
         return _use(word, _plain_words(following), flag)
     values = following[: flag.arity]
     refusal = refusal_of(flag.facts, values)
     if refusal and refusal.is_certain:
-        if refusal.item in values and flags.forms(refusal.item):
+        if refusal.item in values and looks_like_a_flag(refusal.item):
             values = values[: values.index(refusal.item)]  # it is the next flag, and the value was left out
         else:
             values += _plain_words(following[flag.arity :])  # another build's form may have more values

@@ -54,10 +54,21 @@ _NO_GPU = (
 
 
 class LoadMode(NamedTuple):
-    """The two settings that --load-mode combines."""
+    """The settings that --load-mode combines."""
 
-    mmap: bool
-    mlock: bool
+    mmap: bool = False
+    mlock: bool = False
+    direct_io: bool = False
+
+
+LOAD_MODES = {
+    "none": LoadMode(),
+    "mmap": LoadMode(mmap=True),
+    "auto": LoadMode(mmap=True),
+    "mlock": LoadMode(mlock=True),
+    "mmap+mlock": LoadMode(mmap=True, mlock=True),
+    "dio": LoadMode(direct_io=True),
+}
 
 
 def any_text(text: str) -> str:
@@ -176,9 +187,9 @@ def scaled_paths(text: str) -> list[str]:
 
 def load_mode(text: str) -> LoadMode:
     """Parse the value of --load-mode."""
-    if text not in ("auto", "none", "mmap", "mlock", "mmap+mlock", "dio"):
+    if text not in LOAD_MODES:
         raise ValueError(text)
-    return LoadMode(mmap=text == "auto" or "mmap" in text, mlock="mlock" in text)
+    return LOAD_MODES[text]
 
 
 def device_numbers(text: str) -> tuple[int, ...] | None:

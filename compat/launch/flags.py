@@ -4,7 +4,7 @@ Whether a particular build takes them is for rules/arguments to say.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -118,6 +118,9 @@ def _fields_set_by(uses: Sequence[Use], earlier: Launch) -> dict[str, Any]:
             fields[spec.field] = value
     for name, added in items.items():
         fields[name] = (*getattr(earlier, name), *added)
+    if "overrides" in fields:  # the loader keeps the first for each key
+        first = dict(reversed(fields["overrides"]))
+        fields["overrides"] = tuple((key, first[key]) for key in dict(fields["overrides"]))
     for name, added in texts.items():
         fields[name] = ",".join(filter(None, [getattr(earlier, name), *added]))
     return fields
@@ -145,13 +148,27 @@ def edit_flags(words: Sequence[str], *, remove: Sequence[str], add: Sequence[str
     if start is not None:
         return (*words[:start], *add, *words[start + len(remove) :])
     overridden = {use.spec.field for use in read_uses(add) if use.spec and not use.spec.appends} - {None}
+    keys = dict(parse_flags(add).overrides)
     kept: list[str] = []
-    for use in read_uses(words):
+    for use in read_uses(without_overrides(words, keys)):
         if use.spec and use.spec.field in overridden:
             kept += _stray_values(use, use.spec)
         else:
             kept += use.words
     return (*kept, *add)
+
+
+def without_overrides(words: Sequence[str], keys: Container[str]) -> Words:
+    """Take the overrides of some keys out of the uses of --override-kv."""
+    kept: list[str] = []
+    for use in read_uses(words):
+        overrides = parse_flags(use.words).overrides if use.name == "--override-kv" else ()
+        if not any(key in keys for key, _ in overrides):
+            kept += use.words
+        elif not all(key in keys for key, _ in overrides):
+            others = [item for item in c_values.csv_row(use.argument) if item.partition("=")[0] not in keys]
+            kept += [use.name, ",".join(map(c_values.csv_field, others))]
+    return tuple(kept)
 
 
 def _stray_values(use: Use, spec: FlagSpec) -> Words:

@@ -13,10 +13,12 @@ CompanionRole = Literal["projector", "draft", "adapter", "control vector"]
 
 
 class PresetKey(NamedTuple):
-    """A key, and where it stands."""
+    """A key with its value, and where it stands."""
 
     section: str
     key: str
+    value: str
+    """It is masked if it is a secret."""
 
 
 class PresetsOutline(NamedTuple):
@@ -65,6 +67,8 @@ class Launch(NamedTuple):
     """Every word that follows the program's name, in order, with secrets masked."""
     bench_words: tuple[str, ...] = ()
     """For llama-bench, its own words, of which `flags` are a translation. Secrets are masked."""
+    variables: tuple[tuple[str, str], ...] = ()
+    """The LLAMA_ variables that the program has, whether or not it reads them. Secrets are masked."""
     unread: tuple[tuple[str, str], ...] = ()
     """Pairs of a flag and a value that could not be read, and so set no field."""
     paths: tuple[tuple[str, str], ...] = ()
@@ -73,6 +77,8 @@ class Launch(NamedTuple):
     """Whether the weights are mapped from the file, rather than read into memory."""
     mlock: bool = False
     """Whether the weights are locked in RAM, so that they cannot be paged out."""
+    direct_io: bool = False
+    """Whether the weights are read past the system's cache of files."""
     mmproj: str | None = None
     """The path or URL of the multimodal projector."""
     mmproj_auto: bool = True

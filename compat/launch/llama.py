@@ -21,6 +21,7 @@ _SOURCE_VARIABLES: dict[str, Source] = {
     VARIABLE_PREFIX + variable: spec.source for spec in FLAGS if spec.source for variable in spec.variables
 }
 _SOURCE_KEYS = {name.lstrip("-"): source for name, source in SOURCES.items()} | _SOURCE_VARIABLES
+_OFFLINE_VARIABLES = ("LLAMA_OFFLINE", "LLAMA_ARG_OFFLINE")  # b9360 renames it
 
 MAX_CELLS = 10_000
 _DEFAULT_PROMPT_TOKENS = "512"
@@ -65,12 +66,12 @@ def read(command: Command, words: Sequence[str]) -> Command:
         # No build takes --model=PATH, so that word stays among the flags, for the rules to refuse.
         if use.name not in SOURCES or "=" in use.word:
             flags += use.words
-    offline_variable = command.environment.get(f"{VARIABLE_PREFIX}OFFLINE", "")
+    is_set_offline = any(ON_OFF.get(command.environment.get(name, "")) == "on" for name in _OFFLINE_VARIABLES)
     return command._replace(
         models=_models(sources),
         launches=(tuple(flags),),
         token=sources.get("token"),
-        offline=any(use.word == "--offline" for use in uses) or ON_OFF.get(offline_variable) == "on",
+        offline=any(use.word == "--offline" for use in uses) or is_set_offline,
     )
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
+from ..util.secrets import mask_secrets
 from . import llama
 from .command import Command, local_path, read_file
 from .flag_uses import Flag, FlagSet, read_uses
@@ -49,13 +50,29 @@ class Ini(NamedTuple):
     """The number of the first line that llama.cpp cannot parse. It then refuses the whole file."""
 
     def outline(self, name: str) -> PresetsOutline:
-        """Leave out the values. `name` is the file's."""
+        """Leave out the secrets. `name` is the file's."""
         keys = [
-            PresetKey(section=section, key=key)
+            PresetKey(section=section, key=key, value=_masked(key, value))
             for section, settings in self.sections.items()
-            for key in settings
+            for key, value in settings.items()
         ]
         return PresetsOutline(name=name, keys=tuple(keys), bad_line=self.bad_line)
+
+
+def _masked(key: str, value: str) -> str:
+    _, shown = mask_secrets([f"--{key}", value])
+    return shown
+
+
+def own_variables(call: Command) -> tuple[tuple[str, str], ...]:
+    """Return the variables of a command that are named like llama.cpp's, with their secrets masked."""
+    names = sorted(name for name in call.environment if name.startswith("LLAMA_"))
+    return tuple((name, _masked(name, call.environment[name])) for name in names)
+
+
+def flag_for_variable(flags: FlagSet, name: str) -> Flag | None:
+    """Find the flag that a variable sets or turns off."""
+    return flags.of_variable(name) or _pair_negated_by(flags, name)
 
 
 def parse(text: str) -> Ini:
@@ -108,9 +125,9 @@ def flag_for_key(flags: FlagSet, key: str) -> Flag | None:
 
 def from_variables(flags: FlagSet, environment: Mapping[str, str]) -> Iterator[str]:
     """Translate the environment. Mirrors `common_arg::get_value_from_env` and `common_params_parse_ex`."""
-    names = sorted(name for name in environment if name.startswith(llama.VARIABLE_PREFIX))
+    names = sorted(environment)
     for name in names:
-        flag = flags.find(name)
+        flag = flags.of_variable(name)
         value = environment[name]
         if flag is None or not _is_passed_on(flag):
             continue

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...launch.flag_uses import FLAGS_BY_NAME, PARSER, FlagSet, Use, read_uses
+from ...launch.flag_uses import FLAGS_BY_NAME, PARSER, FlagSet, Use, Words, read_uses
 from ...launch.flag_values import Refusal
 from ...launch.flags import as_read_with
 from ...launch.launch import Launch
@@ -12,7 +12,8 @@ from ...table.target import FlagTrial, Target
 from ...util.formatting import format_build_ranges, format_list, quote
 from ..base import Findings, RuleContext, render
 from . import consequences
-from .findings import Corrector, first_faults, refused, with_correction
+from .corrections import Corrector
+from .findings import first_faults, refused, with_correction
 
 _PROGRAMS = {
     "cli": "llama-cli",
@@ -32,24 +33,24 @@ def check_command_line(launch: Launch, build: Capabilities) -> Findings:
 
 def _all_findings(launch: Launch, build: Capabilities) -> Findings:
     if launch.bench_words:
-        yield from _Parser(build, "bench").faults(launch.bench_words)
-    parser = _Parser(build, launch.program)
+        yield from _Parser(build, "bench", launch.bench_words).faults(launch.bench_words)
+    parser = _Parser(build, launch.program, launch.flags)
     if launch.as_typed and parser.flags and launch.program != "bench":
         foreign = [use.word for use in read_uses(launch.flags, parser.flags) if not use.flag]
         program = _program_meant(launch, foreign, build)
         if program:
             yield _for_another_program(foreign, program)
-            parser = _Parser(build, program)
+            parser = _Parser(build, program, launch.flags)
         yield from parser.faults(launch.flags)
         yield from consequences.of_launch(launch, parser.flags, build)
     elif FlagSet.of(build):
-        yield from _Parser(build, "server").unknown_names(launch.flags)
+        yield from _Parser(build, "server", launch.flags).unknown_names(launch.flags)
         yield from consequences.of_translated_launch(launch, FlagSet.of(build))
 
 
-def faults_in(words: tuple[str, ...], build: Capabilities) -> Iterator[Finding]:
-    """Report each use among some words that the server's parser refuses, or may refuse."""
-    return _Parser(build, "server").faults(words)
+def faults_in(words: Words, build: Capabilities, command_line: Words) -> Iterator[Finding]:
+    """Report each use among some words of a command line that the server's parser refuses, or may refuse."""
+    return _Parser(build, "server", command_line).faults(words)
 
 
 def _program_meant(launch: Launch, foreign: list[str], build: Capabilities) -> str | None:
@@ -72,11 +73,11 @@ def _for_another_program(foreign: list[str], program: str) -> Finding:
 class _Parser:
     """One program's parser on one build."""
 
-    def __init__(self, build: Capabilities, program: str) -> None:
+    def __init__(self, build: Capabilities, program: str, command_line: Words) -> None:
         self._build = build
         self._program = program
         self.flags = FlagSet.of(build, program)
-        self._corrector = Corrector(build, self.flags, program)
+        self._corrector = Corrector(build, program, command_line)
 
     def faults(self, words: tuple[str, ...]) -> Iterator[Finding]:
         """Report each use that the parser refuses, or may refuse."""

@@ -21,6 +21,7 @@ from ..graph import CHECKS, failed_check
 from ..layout.clauses import Clause
 from .trial import (
     CACHE_SETTINGS,
+    POOLING_TYPES,
     Changes,
     Refusal,
     Settings,
@@ -29,6 +30,7 @@ from .trial import (
     flash_settings,
     gpus_of,
     position_of,
+    uses_of,
     without_flags,
 )
 
@@ -237,7 +239,7 @@ def _on_first_run(trial: Trial, test: Clause) -> Clause:
 def main_gpu(context: RuleContext, build: Capabilities, gpu_count: int) -> Findings:
     """Make the tests that the launch alone leaves open, now that the machine's GPUs are counted."""
     launch = context.launch
-    if launch.main_gpu > 0 and gpus_of(launch) is None and "--rpc" not in launch.flags:
+    if launch.main_gpu > 0 and gpus_of(launch) is None and not uses_of(launch, "--rpc"):
         trial = Trial(context, build, {"gpus": gpu_count})
         tests = [clause for clause in trial.startup.refusals if _NEEDS_GPU in clause.when]
         yield from _judge(trial, tests, MODEL_CACHE_FLAGS)
@@ -370,6 +372,24 @@ def _bad_size(message: str, *, flag: str, better_value: str) -> Finding:
         blame="launch",
         flags=(flag, better_value),
     )
+
+
+def reranking(context: RuleContext, build: Capabilities) -> Findings:
+    """Check that no later --pooling undoes --reranking. Mirrors the server's handler of /rerank."""
+    launch = context.launch
+    if launch.program != "server" or not launch.reranking or not launch.pooling:
+        return
+    if Trial(context, build).value("pooling_type") not in (None, POOLING_TYPES["rank"]):
+        *_, pooling = uses_of(launch, "--pooling")
+        yield Finding(
+            code="invalid-flags",
+            effect="warns",
+            message="--pooling replaces the pooling that --reranking sets, so /rerank gives no scores.",
+            subjects=(pooling.word,),
+            fix=f"Drop `{shlex.join(pooling.words)}`.",
+            replaces=pooling.words,
+            blame="launch",
+        )
 
 
 def expert_cache(context: RuleContext, build: Capabilities) -> Findings:

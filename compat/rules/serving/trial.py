@@ -6,7 +6,7 @@ A value of None is unknown.
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...launch.launch import Launch
 from ...memory.amounts import CacheLayout
@@ -20,6 +20,9 @@ from ..layout import Evaluated, cache_layout, outcome_of
 from ..layout.clauses import Clause
 from ..layout.environment import MAX_LAYERS, HeaderEnvironment
 from ..tokens.stops import SpecialTokens, special_tokens
+
+if TYPE_CHECKING:
+    from ...launch.flag_uses import Use
 
 Changes = Mapping[str, Any]
 """Values for some settings, in place of a launch's. None restores a setting's default."""
@@ -121,7 +124,7 @@ def gpus_of(launch: Launch) -> int | None:
     """Count the GPUs, as far as the launch tells and the start-up's tests need it."""
     if launch.devices is not None:
         return len(launch.devices)
-    if launch.backend is None or "--rpc" in launch.flags:
+    if launch.backend is None or uses_of(launch, "--rpc"):
         return None
     if launch.backend == CPU:
         return 0
@@ -143,10 +146,17 @@ def draft_settings(launch: Launch, settings: Settings) -> Changes:
 
 
 def _reranking_comes_last(launch: Launch) -> bool:
-    if not launch.reranking:
-        return False
-    rivals = [word for word in launch.flags if word.startswith(("--rerank", "--pooling"))]
-    return bool(rivals) and rivals[-1].startswith("--rerank")
+    rivals = uses_of(launch, "--reranking", "--pooling") if launch.reranking else []
+    return bool(rivals) and rivals[-1].name != "--pooling"
+
+
+def uses_of(launch: Launch, *names: str) -> list["Use"]:
+    """The launch's uses of some flags, which are given by their first names in data/flags.json."""
+    if not launch.flags:  # which spares the import of the flag table
+        return []
+    from ...launch.flag_uses import read_uses
+
+    return [use for use in read_uses(launch.flags) if use.spec and use.spec.name in names]
 
 
 class Startup(Memo):
