@@ -10,11 +10,12 @@ from typing import NamedTuple
 from ..errors import CORRUPT_FILE_CODES, MISSING_FILE_CODES, NETWORK_CODES, InputError, refuse_undecodable
 from ..launch import command
 from ..launch.command import FileView
-from ..launch.launch import CompanionRole, Launch, Settings, UnreadableCompanion
+from ..launch.launch import CompanionRole, Launch, UnreadableCompanion
 from ..memory.amounts import Machine
 from ..memory.machine import AUTO, machine
 from ..runtimes.resolver import RuntimeResolver
 from ..sources import local
+from ..sources.choose import draft_types
 from ..sources.records import File
 from ..sources.references import DownloadRules, HubRef, redact_url
 from ..sources.text_files import read_text
@@ -41,8 +42,6 @@ class Options(NamedTuple):
     mmproj: str | None = None
     default_runtime: str | None = None
     """For a launch that has none of its own."""
-    read_config: Callable[[], Sequence[Settings]] = tuple
-    """Returns the sections of this machine's config.ini files that apply, the weakest first."""
 
     def validate(self) -> None:
         """Raise InputError for a bad size or back end, which is the fault of no single launch."""
@@ -174,6 +173,8 @@ class LaunchResolver:
             control_vectors=control_vectors,
             unreadable=(*bad_vectors, *bad_adapters),
         )
+        if companions.draft and download_rules.infers_draft_type and not (launch.draft or launch.spec_type):
+            launch = launch._replace(spec_type=next(iter(draft_types(companions.draft.file.name)), None))
         template = launch.template
         if launch.template_file:
             template = self._template(launch.template_file, files)
@@ -235,8 +236,10 @@ class LaunchResolver:
         draft = config.companions.draft
         if not projector and config.launch.mmproj_auto:
             projector = self._listed_companion(model.file.projector, model)
-        if not draft and config.launch.drafts_with_mtp:
-            draft = self._listed_companion(model.file.mtp, model)
+        if not draft:
+            types = set(config.launch.spec_types)
+            asked = (file for file in model.file.side_drafts if types.intersection(draft_types(file.name)))
+            draft = self._listed_companion(next(asked, None), model)
         return config.companions._replace(projector=projector, draft=draft)
 
     def with_bundle(self, model: ModelHandle, config: LoadConfig) -> LoadConfig:
@@ -264,13 +267,15 @@ class LaunchResolver:
         if not re.fullmatch(r"(?a)\w[\w.-]*/\w[\w.-]*", repo):
             message = "It does not name a repo on the hub."
             raise InputError("bad-reference", message, "Write OWNER/REPO.", redact_url(launch.draft_repo))
-        path = launch.draft or ""
         reference = HubRef(
-            repo, path=path, tag=tag or "latest", as_llama_cpp=True, download_rules=download_rules
+            repo,
+            path=launch.draft or "",
+            tag=tag or "latest",
+            as_llama_cpp=True,
+            download_rules=download_rules,
+            draft_types=launch.spec_types,
         )
         file, *_ = self._locate(reference).files
-        if launch.drafts_with_mtp and not launch.draft:
-            file = file.mtp or file
         return self._read_once(file)
 
     def _read_all(

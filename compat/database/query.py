@@ -1,5 +1,6 @@
 """`query`: runs the user's own SQL, which may only read."""
 
+import re
 import sqlite3
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -17,7 +18,11 @@ _READ_ACTIONS = (
     sqlite3.SQLITE_FUNCTION,
     sqlite3.SQLITE_RECURSIVE,
 )
-_READ_PRAGMAS = ("table_info", "table_xinfo", "table_list", "integrity_check", "quick_check")
+_READ_PRAGMAS = re.compile(r"\w+_(?:x?info|list|check)|compile_options")
+# These report a setting, or with an argument change it.
+_SETTING_PRAGMAS = re.compile(
+    r"\w+_(?:version|count|size|mode)|application_id|auto_vacuum|encoding|foreign_keys|synchronous"
+)
 _WRITE_REFUSALS = ("not authorized", "authorization denied", "readonly", "read-only", "modify")
 _VIEWS = "models, tensor_types, metadata, checks, findings, runs, model_builds, runtime_support and errors"
 _STEPS_BETWEEN_SIGNAL_CHECKS = 100_000
@@ -84,11 +89,13 @@ def _run_read_only(connection: sqlite3.Connection, sql: str) -> QueryResult:
         raise _bad_query(message) from None
 
 
-def _authorize(action: int, subject: str | None, *_: object) -> int:
+def _authorize(action: int, subject: str | None, argument: str | None, *_: object) -> int:
     if action in _READ_ACTIONS:
         return sqlite3.SQLITE_OK
-    if action == sqlite3.SQLITE_PRAGMA and (subject or "").lower() in _READ_PRAGMAS:
-        return sqlite3.SQLITE_OK
+    if action == sqlite3.SQLITE_PRAGMA:
+        name = (subject or "").lower()
+        if _READ_PRAGMAS.fullmatch(name) or (argument is None and _SETTING_PRAGMAS.fullmatch(name)):
+            return sqlite3.SQLITE_OK
     # SQLite asks for this to set up json_each and its like. PRAGMA query_only stops a real update.
     if action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master":
         return sqlite3.SQLITE_OK

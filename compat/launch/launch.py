@@ -194,9 +194,14 @@ class Launch(NamedTuple):
         return self.unmodelled
 
     @property
+    def spec_types(self) -> tuple[str, ...]:
+        """The values of --spec-type."""
+        return tuple(filter(None, (self.spec_type or "").split(",")))
+
+    @property
     def drafts_with_mtp(self) -> bool:
         """Whether it drafts with the model's own multi-token prediction block."""
-        return self.spec_type is not None and "draft-mtp" in self.spec_type.split(",")
+        return "draft-mtp" in self.spec_types
 
     @property
     def cache_types(self) -> tuple[str, ...]:

@@ -145,6 +145,26 @@ def from_variables(flags: FlagSet, environment: Mapping[str, str]) -> Iterator[s
             yield flag.opposite
 
 
+def read_config(environment: Mapping[str, str], read: ReadText) -> list[Settings]:
+    """Read the system's and the user's config.ini. Mirrors `common_params_apply_system_config`.
+
+    Returns the sections that apply to a program with this environment, the weakest first.
+    """
+    home = environment.get("HOME")
+    folders = ["/etc", environment.get("XDG_CONFIG_HOME") or (home and f"{home}/.config")]
+    if os.name == "nt":
+        folders = [environment.get(name) for name in ("PROGRAMDATA", "APPDATA")]
+    files = [str(Path(folder, "llama.cpp/config.ini")) for folder in folders if folder]
+    sections: list[Settings] = []
+    for file in filter(os.path.exists, files):
+        ini = parse(read(file))
+        if ini.bad_line:
+            fix = "Write `key = value`, with no indentation and no dashes."
+            raise InputError("cannot-load", f"llama.cpp cannot parse line {ini.bad_line}.", fix, file)
+        sections += [ini.sections.get(name, {}) for name in (SHARED_SECTION, DEFAULT_SECTION)]
+    return sections
+
+
 def from_config(flags: FlagSet, settings: Settings) -> Iterator[str]:
     """Translate a section of config.ini. Mirrors `common_preset::apply_to_params`."""
     for flag, value in _options(flags, [settings]).values():

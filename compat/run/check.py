@@ -2,10 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +13,7 @@ from ..cells.entry_finder import EntryFinder, read_settings
 from ..cells.launches import Options
 from ..cells.session import Session
 from ..errors import CORRUPT_FILE_CODES, MISSING_FILE_CODES, InputError
-from ..launch import presets
 from ..launch.command import Command
-from ..launch.launch import Settings
 from ..launch.parse import is_container_engine, parse_command
 from ..results import Report
 from ..sources import caches
@@ -86,13 +83,7 @@ def check_command(
         max_rate_limit_wait=_MAX_RATE_LIMIT_WAIT,
         offline=offline or call.offline,
     )
-    options = Options(
-        ram=ram,
-        vram=vram,
-        unified=unified,
-        backend=backend,
-        read_config=partial(_read_config, call.environment),
-    )
+    options = Options(ram=ram, vram=vram, unified=unified, backend=backend)
     with Session(database, progress=progress, hub=hub, lock_wait=_MAX_LOCK_WAIT) as session:
         predictions = session.history.watch()
         # Mistakes in ggufcheck's own options stop the command, so these two may raise.
@@ -101,10 +92,11 @@ def check_command(
         if runtime:
             session.runtimes.resolve(runtime)
         try:
-            entries = EntryFinder(session).of_command(call)
+            cells = EntryCells(session, options)
+            entries = EntryFinder(session).of_command(call) or cells.with_configured_model(call, own)
             if not entries and not session.report.errors:
                 raise InputError("no-model", "The command names no model with -m, -hf or a URL.")
-            EntryCells(session, options).check(entries, [runtime] if runtime else None)
+            cells.check(entries, [runtime] if runtime else None)
         except InputError as error:
             session.report.errors.append(error)
         except Exception as error:  # a bug of ours must not keep a good command from starting
@@ -141,21 +133,6 @@ def _must_download(call: Command) -> bool:
         return True
     has_own_cache = any(call.environment.get(name) != os.environ.get(name) for name in _CACHE_VARIABLES)
     return not has_own_cache and not any(map(caches.has_repo, repos))
-
-
-def _read_config(environment: Mapping[str, str]) -> list[Settings]:
-    """Read the system's and the user's config.ini. Mirrors `common_params_apply_system_config`."""
-    folders = ["/etc", environment.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")]  # noqa: PTH111
-    if os.name == "nt":
-        folders = [environment[name] for name in ("PROGRAMDATA", "APPDATA") if name in environment]
-    sections: list[Settings] = []
-    for file in filter(os.path.exists, (str(Path(folder, "llama.cpp/config.ini")) for folder in folders)):
-        ini = presets.parse(read_settings(file))
-        if ini.bad_line:
-            fix = "Write `key = value`, with no indentation and no dashes."
-            raise InputError("cannot-load", f"llama.cpp cannot parse line {ini.bad_line}.", fix, file)
-        sections += [ini.sections.get(name, {}) for name in (presets.SHARED_SECTION, presets.DEFAULT_SECTION)]
-    return sections
 
 
 def _mark_if_fatal(error: InputError, call: Command, must_download: bool) -> InputError:

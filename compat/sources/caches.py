@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -10,7 +11,7 @@ from pathlib import Path
 from ..errors import InputError
 from . import environment, local
 from .records import File, Selection
-from .references import OllamaRef, Reference
+from .references import HubRef, OllamaRef, Reference
 
 _MEDIA_TYPE_PREFIX = "application/vnd.ollama.image."
 _DEFAULT_HOST = "registry.ollama.ai"
@@ -148,6 +149,22 @@ def downloaded() -> Iterator[Reference]:
     folders = [_hugging_face_cache(), *_llama_cpp_caches(), _lm_studio_home() / "models"]
     yield from dict.fromkeys(folder for folder in folders if folder.is_dir())
     yield from pulled()
+
+
+def snapshot(ref: HubRef) -> dict[str, File]:
+    """The downloaded files of a repo, by their refs on the hub. Mirrors llama.cpp's `get_cached_files`."""
+    for cache in filter(None, (_folder_from_environment("LLAMA_CACHE"), _hugging_face_cache())):
+        repo = cache / f"models--{ref.repo.replace('/', '--')}"
+        commit = ref.revision
+        with suppress(OSError, ValueError):
+            commit = (repo / "refs" / ref.revision).read_text("ascii").strip()
+        if not re.fullmatch(r"[0-9a-f]{40}", commit):
+            continue
+        folder = repo / "snapshots" / commit
+        paths = sorted(path for path in folder.rglob("*") if path.is_file())
+        if paths:
+            return {ref.prefix + path.relative_to(folder).as_posix(): local.file(path) for path in paths}
+    return {}
 
 
 def has_repo(repo: str) -> bool:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -15,6 +15,14 @@ from .references import DEFAULT_REVISION, DownloadRules, HubRef
 _QUANT_LABEL = r"(?i)(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F(?:P)?\d+\w*|MXFP\d\w*|NVFP\d\w*))(?=[-.]|$)"
 
 _MAX_QUANTS_SHOWN = 30
+# What the name of a draft's side file holds, and the values of --spec-type that ask for it. Without any
+# value, the first kind that a repo has is taken.
+_DRAFT_TYPES = {
+    "mtp-": ("draft-mtp",),
+    "dspark-": ("draft-dspark",),
+    "dflash-": ("draft-dflash", "draft-dflash2", "draft-lilicorr"),
+    "eagle3-": ("draft-eagle3",),
+}
 
 
 class TagMatch(NamedTuple):
@@ -83,18 +91,53 @@ def as_llama_cpp(paths: list[str], tag: str | None, rules: DownloadRules) -> str
     return next(iter(candidates), None)
 
 
-def side_file(paths: list[str], model: str) -> str | None:
+def side_file(paths: list[str], model: str, tag: str | None = None) -> str | None:
     """Choose the projector or draft for a model, from the model's folder or one above it.
 
-    The deepest folder wins, then the nearest bit width.
+    The deepest folder wins, then the very tag, then the nearest bit width. Mirrors `find_best_sibling`.
     """
+    bits = _first_number(tag) if tag else _bit_width(model)
 
-    def rank(path: str) -> tuple[int, int]:
-        return -path.count("/"), abs(_bit_width(path) - _bit_width(model))
+    def rank(path: str) -> tuple[int, bool, int]:
+        has_tag = tag is not None and f"-{tag.upper()}." in path.upper()
+        return -path.count("/"), not has_tag, abs(_bit_width(path) - bits)
 
-    folders = PurePosixPath(model).parents
+    folders = PurePosixPath(model).parents or [PurePosixPath()]
     candidates = [path for path in paths if path.endswith(".gguf") and PurePosixPath(path).parent in folders]
     return min(candidates, key=rank, default=None)
+
+
+def draft_types(path: str) -> Sequence[str]:
+    """The values of --spec-type that ask for a side file of this name. For any other file there are none."""
+    return next((types for mark, types in _DRAFT_TYPES.items() if mark in posixpath.basename(path)), ())
+
+
+def _side_drafts(ref: HubRef, paths: list[str], model: str) -> list[str]:
+    """The best draft of each kind that the build knows. Mirrors `common_download_get_hf_plan`."""
+    rules = ref.download_rules
+    tag = _given_tag(ref) if rules.drafts_by_tag else None
+    marks = [mark for mark in _DRAFT_TYPES if rules.skipped_names is None or mark in rules.skipped_names]
+    kinds = ([path for path in paths if mark in posixpath.basename(path)] for mark in marks)
+    return list(filter(None, (side_file(of_kind, model, tag) for of_kind in kinds)))
+
+
+def _side_file_of_draft_repo(ref: HubRef, paths: list[str]) -> str | None:
+    """The file that -hfd takes in the place of a whole model. Mirrors `common_models_handler_apply`."""
+    rules = ref.download_rules
+    if ref.draft_types is None or not rules.draft_repo_has_side_files:
+        return None
+    model = as_llama_cpp(paths, _given_tag(ref), rules)
+    if not model and not rules.drafts_by_tag:
+        return None
+    takes_any = rules.infers_draft_type and not ref.draft_types
+    for path in _side_drafts(ref, paths, model or ""):
+        if takes_any or set(draft_types(path)).intersection(ref.draft_types):
+            return path
+    return None
+
+
+def _given_tag(ref: HubRef) -> str | None:
+    return None if ref.tag == "latest" else ref.tag
 
 
 def _downloadable(paths: list[str], rules: DownloadRules) -> list[str]:
@@ -104,7 +147,8 @@ def _downloadable(paths: list[str], rules: DownloadRules) -> list[str]:
     return [
         path
         for path in ggufs(paths)
-        if not any(skipped in PurePosixPath(path).name for skipped in rules.skipped_names)
+        if path.endswith(".gguf")
+        and not any(skipped in PurePosixPath(path).name for skipped in rules.skipped_names)
     ]
 
 
@@ -124,8 +168,11 @@ def _stem(path: str) -> str:
 
 
 def _bit_width(path: str) -> int:
-    last_word = re.split(r"[-.]", _stem(path))[-1]
-    digits = re.search(r"\d{1,9}", last_word)
+    return _first_number(re.split(r"[-.]", _stem(path))[-1])
+
+
+def _first_number(text: str) -> int:
+    digits = re.search(r"\d{1,9}", text)
     if not digits:
         return 0
     return int(digits.group())
@@ -134,17 +181,15 @@ def _bit_width(path: str) -> int:
 def select_in_repo(ref: HubRef, paths: list[str], file_at: Callable[[str], File]) -> Selection:
     """Select among `paths`, which are all the files of the repo. `file_at` describes one of them."""
     projectors = [path for path in paths if "mmproj" in posixpath.basename(path)]
-    drafts = [path for path in paths if "mtp-" in posixpath.basename(path)]
 
     def with_side_files(path: str) -> File:
         model = file_at(path)
         projector = side_file(projectors, path)
         if projector:
             model = model._replace(projector=file_at(projector))
-        draft = side_file(drafts, path)
-        if draft and path not in drafts:
-            model = model._replace(mtp=file_at(draft))
-        return model
+        if draft_types(model.name):
+            return model
+        return model._replace(side_drafts=tuple(map(file_at, _side_drafts(ref, paths, path))))
 
     if ref.as_llama_cpp and "preset.ini" in paths:
         message = "The repo's preset.ini chooses the model."
@@ -165,6 +210,9 @@ def select_in_repo(ref: HubRef, paths: list[str], file_at: Callable[[str], File]
     if ref.tag is None:
         return Selection(files=tuple(with_side_files(path) for path in models), listed=True, listing=listing)
 
+    draft = _side_file_of_draft_repo(ref, paths)
+    if draft:
+        return Selection(files=(file_at(draft),))
     match = by_tag(paths, ref.tag)
     chosen = _tagged_file(ref, ref.tag, match, paths)
     selection = Selection(files=(with_side_files(chosen),))
@@ -185,6 +233,9 @@ def _tagged_file(ref: HubRef, tag: str, match: TagMatch, paths: list[str]) -> st
         chosen = as_llama_cpp(paths, tag, ref.download_rules)
     if chosen:
         return chosen
+    if match.best or tag.lower() == "latest":
+        message = "The repo has no file that this build would take for that model."
+        raise InputError("no-such-quant", message, f"Name one of {format_list(ggufs(paths))} itself.")
     labels = dict.fromkeys(label(path) for path in models(paths) or ggufs(paths))
     available = format_list(labels, _MAX_QUANTS_SHOWN)
     raise InputError("no-such-quant", f"The repo has no {quote(tag)}.", f"It has {available}.")

@@ -25,14 +25,26 @@ def ca_bundle() -> str | None:
     return first_variable("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 
 
-def saved_token() -> str | None:
-    """The user's hub token, from the environment or from the file that `hf auth login` writes."""
+def timeout(method: str) -> int | None:
+    """The seconds for which a request may be silent, if the environment says."""
+    value = os.environ.get(
+        "HF_HUB_ETAG_TIMEOUT" if method == "HEAD" else "HF_HUB_DOWNLOAD_TIMEOUT", ""
+    ).strip()
+    return int(value) if value.isdecimal() and len(value) <= 6 else None
+
+
+def variable_token() -> str | None:
+    """The user's hub token in the environment."""
     if _is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
         return None
-    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
-        value = os.environ.get(name, "").strip()
-        if value:
-            return value
+    values = (os.environ.get(name, "").strip() for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"))
+    return next(filter(None, values), None)
+
+
+def login_token() -> str | None:
+    """The token that `hf auth login` saved. It may have expired, since only the hub's tools renew it."""
+    if _is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+        return None
     try:
         file = expand_path(os.environ.get("HF_TOKEN_PATH") or home() / "token")
         return file.read_text("utf-8-sig").strip() or None

@@ -15,7 +15,7 @@ from requests.utils import select_proxy
 
 from ..errors import InputError
 from ..util.log import get_logger
-from .environment import ca_bundle
+from .environment import ca_bundle, timeout
 from .references import redact_url
 
 _SCHEMES = ("http", "https", "socks4", "socks4a", "socks5", "socks5h")
@@ -26,6 +26,7 @@ TRIES = 5
 TIMEOUT = 10
 MAX_TIMEOUTS = 3
 """How many times one request, or one file's transfer, may be silent for TIMEOUT seconds."""
+_TRIES_OF_A_BUSY_SERVER = 8  # over 13 seconds
 _TRIES_WHILE_OTHERS_SUCCEED = 16
 _MAX_REDIRECTS = 10
 _MAX_JSON_BYTES = 64 << 20
@@ -112,14 +113,19 @@ class Client:
     """An HTTP client that threads may share. Close it when done.
 
     `token` is sent only to `hub`. A rate limit longer than `max_rate_limit_wait` seconds is an error.
+    With `may_drop_token`, a token that the hub rejects is left out, if the hub answers without it.
     """
 
-    def __init__(self, hub: str, token: str | None, max_rate_limit_wait: int) -> None:
+    def __init__(
+        self, hub: str, token: str | None, max_rate_limit_wait: int, *, may_drop_token: bool = False
+    ) -> None:
         if token and not _PRINTABLE_ASCII.fullmatch(token):
             raise InputError("bad-token", "The hub token holds spaces or odd characters.", "Check HF_TOKEN.")
         self.hub = hub
         self.has_token = bool(token)
+        self.has_dropped_token = False
         self._token = token
+        self._may_drop_token = may_drop_token
         self._max_rate_limit_wait = max_rate_limit_wait
         self._blocked_until: dict[_Quota, float] = {}
         self._send_options: dict[_Origin, Any] = {}
@@ -195,7 +201,8 @@ class Client:
             if failure.timed_out:
                 timeouts += 1
             is_limited_again = failures_in_a_row > 1 and failure.retry_after > TIMEOUT
-            if failures_in_a_row == TRIES or timeouts == MAX_TIMEOUTS or is_limited_again:
+            tries = _TRIES_OF_A_BUSY_SERVER if failure.status and not failure.retry_after else TRIES
+            if failures_in_a_row >= tries or timeouts == MAX_TIMEOUTS or is_limited_again:
                 break
             if not failure.retry_after:
                 pause(failures_in_a_row - 1)
@@ -242,14 +249,30 @@ class Client:
             time.sleep(seconds)
 
     def _send(self, method: str, url: str, headers: Mapping[str, str]) -> requests.Response:
+        with_token = self.has_token and not self.has_dropped_token and _Origin.of(url) == _Origin.of(self.hub)
+        response = self._send_as(method, url, headers, with_token=with_token)
+        if response.status_code != 401 or not with_token or not self._may_drop_token:
+            return response
+        close_response(response)
+        anonymous = self._send_as(method, url, headers, with_token=False)
+        if anonymous.status_code == 401:  # the token is needed, so its rejection is what the user must know
+            close_response(anonymous)
+            return response
+        self.has_dropped_token = True
+        return anonymous
+
+    def _send_as(
+        self, method: str, url: str, headers: Mapping[str, str], *, with_token: bool
+    ) -> requests.Response:
         request = requests.Request(method, url, headers=dict(headers))
-        if self._token and _Origin.of(url) == _Origin.of(self.hub):
+        if with_token:
             request.auth = self._add_token  # as `auth`, so that a .netrc entry does not replace it
         prepared = self._session.prepare_request(request)
         if "?" in url and _PRINTABLE_ASCII.fullmatch(url) and "@" not in urlsplit(url).netloc:
             prepared.url = url  # a signed URL must be sent byte for byte, not quoted again
         # Through the adapter: the session would read a redirect's whole body even when not following it.
-        return self._session.get_adapter(url).send(prepared, timeout=TIMEOUT, **self._options_for(url))
+        seconds = timeout(method) or TIMEOUT
+        return self._session.get_adapter(url).send(prepared, timeout=seconds, **self._options_for(url))
 
     def _add_token(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._token}"
@@ -269,7 +292,7 @@ class Client:
 
 def pause(attempt: int) -> None:
     """Sleep before a retry, longer after each failed attempt (counted from 0)."""
-    seconds = 0.1 * 2 ** min(attempt, 3)
+    seconds = 0.1 * 2 ** min(attempt, 6)
     _log.info("retrying in %.1f s", seconds)
     time.sleep(seconds)
 

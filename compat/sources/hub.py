@@ -176,7 +176,8 @@ def _explain_status(client: Client, ref: HubRef | None, response: requests.Respo
     """Explain an error by the hub's own headers, which say more than the status does."""
     code = response.headers.get("X-Error-Code")
     hub_message = response.headers.get("X-Error-Message", "")
-    if "Invalid credentials" in hub_message and code != "GatedRepo":
+    is_unauthorised = response.status_code == 401 and not code and "Authorization" in response.request.headers
+    if is_unauthorised or ("Invalid credentials" in hub_message and code != "GatedRepo"):
         fix = f"Make a new one, and {_HOW_TO_LOG_IN}."
         return InputError("bad-token", "The hub rejects your token.", fix)
     if ref is None:

@@ -6,10 +6,10 @@ from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..errors import InputError
+from ..errors import NETWORK_CODES, InputError
 from ..util.files import is_inherited_stream
 from . import local, references
-from .environment import hub_endpoint, hub_is_offline, saved_token
+from .environment import first_variable, hub_endpoint, hub_is_offline, login_token, variable_token
 from .records import File, Selection
 from .references import HubRef, OllamaRef, Reference
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .http import Client
     from .offline import StoredFileLookup
 
+_STALE_TOKEN = "The hub rejects the token that `hf auth login` saved, so it was asked without. Log in again."
 
 Source = Callable[[Reference], Selection | None]
 """Selects the files that a reference names, or returns None to leave it to the next source."""
@@ -50,7 +51,7 @@ class Locator:
         self._use_stored_paths = offline
         self._stored_files = recall
         self.endpoint = (self._hub.endpoint or hub_endpoint()).rstrip("/")
-        self._client: Client | None = None
+        self._clients: dict[str, Client] = {}
         self._lock = Lock()
         self.typed: Collection[str] = ()
         """The user's own arguments. Unlike what a file names, they may be pipes, and are always fetched."""
@@ -71,13 +72,26 @@ class Locator:
         if not is_typed:
             self._refuse_guarded(reference)
         sources_without_network: list[Source] = [_from_disk, _from_ollama_store, self._from_database]
+        if self.is_offline and isinstance(reference, HubRef):
+            # The database may know other files of the repo than those which the runtime will find.
+            position = 0 if reference.reads_cache else len(sources_without_network)
+            sources_without_network.insert(position, _from_download_cache)
         for source in sources_without_network:
             selection = source(reference)
             if selection:
                 return selection
         if isinstance(reference, Path):
             return local.select(reference)  # opening its file reports that it is missing
-        return self._from_server(reference)
+        try:
+            return self._from_server(reference)
+        except InputError as error:
+            falls_back = (
+                error.code in NETWORK_CODES and isinstance(reference, HubRef) and reference.reads_cache
+            )
+            cached = _from_download_cache(reference) if falls_back else None
+            if cached is None:
+                raise
+            return cached._replace(warnings=(f"{error.message} The downloaded file is checked instead.",))
 
     def hub_folder(self, reference: HubRef) -> dict[str, File]:
         """The files of any kind in one folder of a repo, by name."""
@@ -95,8 +109,8 @@ class Locator:
 
     def close(self) -> None:
         """Close the connections."""
-        if self._client:
-            self._client.close()
+        for client in self._clients.values():
+            client.close()
 
     def _refuse_guarded(self, reference: Reference) -> None:
         """Only a URL or another registry has a host of its own choosing."""
@@ -120,36 +134,53 @@ class Locator:
         return selection
 
     def _from_server(self, reference: HubRef | OllamaRef | references.UrlRef) -> Selection:
-        client = self._connect(reason="It is neither a local file nor in the database")
+        endpoint = None
+        if isinstance(reference, HubRef) and reference.as_llama_cpp and not self._hub.endpoint:
+            endpoint = first_variable("MODEL_ENDPOINT")  # llama.cpp prefers it to HF_ENDPOINT
+        client = self._connect(reason="It is neither a local file nor in the database", endpoint=endpoint)
         from . import hub, ranged
         from .hub import from_ollama
 
         if isinstance(reference, HubRef):
-            return hub.from_hub(client, reference)
+            selection = hub.from_hub(client, reference)
+            if client.has_dropped_token:
+                return selection._replace(warnings=(*selection.warnings, _STALE_TOKEN))
+            return selection
         if isinstance(reference, OllamaRef):
             return from_ollama(client, reference)
         return Selection(files=(ranged.file_at(client, reference.url),))
 
-    def _connect(self, reason: str) -> "Client":
+    def _connect(self, reason: str, endpoint: str | None = None) -> "Client":
         """The shared client. `reason` starts the error message if requests are forbidden."""
         if self.is_offline:
             fix = "Drop --offline and unset HF_HUB_OFFLINE, or name a local file."
             raise InputError("offline", f"{reason}, and requests are switched off.", fix)
         from .http import Client
 
+        endpoint = (endpoint or self.endpoint).rstrip("/")
         with self._lock:
-            if self._client is None:
-                token = self._hub.token
-                if not token and self._hub.uses_saved_token:
-                    token = saved_token()
-                self._client = Client(self.endpoint, token, self._hub.max_rate_limit_wait)
-            return self._client
+            if endpoint not in self._clients:
+                uses_saved = self._hub.uses_saved_token and endpoint == self.endpoint
+                given = self._hub.token or (variable_token() if uses_saved else None)
+                self._clients[endpoint] = Client(
+                    endpoint,
+                    given or (login_token() if uses_saved else None),
+                    self._hub.max_rate_limit_wait,
+                    may_drop_token=not given,
+                )
+            return self._clients[endpoint]
 
 
 def _from_disk(reference: Reference) -> Selection | None:
     if isinstance(reference, Path) and os.path.lexists(reference):
         return local.select(reference)
     return None
+
+
+def _from_download_cache(reference: Reference) -> Selection | None:
+    from . import offline
+
+    return offline.downloaded(reference) if isinstance(reference, HubRef) else None
 
 
 def _from_ollama_store(reference: Reference) -> Selection | None:

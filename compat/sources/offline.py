@@ -1,11 +1,11 @@
-"""Looks references up among the files that the database holds, without asking their source."""
+"""Looks references up among the files that the database or a cache holds, without asking their source."""
 
 import re
 from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import InputError
-from . import choose, local
+from . import caches, choose, local
 from .choose import select_in_repo
 from .records import File, Selection
 from .references import HubRef, Reference, format_ref
@@ -33,7 +33,7 @@ def earlier_revision(reference: Reference, lookup: StoredFileLookup, offline: bo
 def select(reference: Reference, lookup: StoredFileLookup) -> Selection | None:
     """Select the stored files that a reference names. The result has no listing: it may be incomplete."""
     if isinstance(reference, HubRef):
-        return _in_repo(reference, lookup)
+        return _in_repo(reference, lookup(reference.prefix), holder="the database")
     selection = _exact(format_ref(reference), lookup)
     if selection is None and isinstance(reference, Path):
         return _in_folder(reference, lookup)
@@ -65,16 +65,26 @@ def _in_folder(folder: Path, lookup: StoredFileLookup) -> Selection | None:
     return Selection(files=current, listed=True)
 
 
-def _in_repo(reference: HubRef, lookup: StoredFileLookup) -> Selection | None:
-    files = {ref.removeprefix(reference.prefix): file for ref, file in lookup(reference.prefix).items()}
+def downloaded(reference: HubRef) -> Selection | None:
+    """Select among the files of a repo that the download cache holds."""
+    return _in_repo(
+        reference, caches.snapshot(reference), holder="the download cache", is_all=reference.reads_cache
+    )
+
+
+def _in_repo(
+    reference: HubRef, by_ref: dict[str, File], holder: str, is_all: bool = False
+) -> Selection | None:
+    """`is_all` says that the runtime too would choose among these files alone."""
+    files = {ref.removeprefix(reference.prefix): file for ref, file in by_ref.items()}
     try:
         selection = select_in_repo(reference, sorted(files), files.__getitem__)
     except InputError:
         return None
     if selection.listed:
-        warning = f"Offline, only the files of hf:{reference.repo} that the database holds are known."
+        warning = f"Offline, only the files of hf:{reference.repo} that {holder} holds are known."
         return selection._replace(warnings=(warning,), listing=None)
-    if reference.tag is None:
+    if reference.tag is None or is_all:
         return selection
     # A loose match may be standing in for an exact one that is not stored, so it does not count.
     (file,) = selection.files

@@ -29,8 +29,8 @@ class File(NamedTuple):
     """The most shards to look for. Lower where each missing shard costs a request."""
     projector: "File | None" = None
     """The projector that the runtime would download with this model."""
-    mtp: "File | None" = None
-    """The draft model that the runtime would download for drafting with MTP."""
+    side_drafts: tuple["File", ...] = ()
+    """The drafts that it would download, each if --spec-type asks for its kind."""
     adapters: tuple["File", ...] = ()
     """The LoRA adapters that come with this model."""
     draft: "File | None" = None

@@ -48,6 +48,12 @@ class DownloadRules(NamedTuple):
     """Whether a tag must start a word of the path. If not, F16 can pick BF16."""
     ignores_unknown_tag: bool = False
     """Whether a tag that no file has picks the first model, rather than failing."""
+    draft_repo_has_side_files: bool = False
+    """Whether -hfd takes a side file, such as mtp-*.gguf, rather than a whole model."""
+    infers_draft_type: bool = False
+    """Whether, without --spec-type, it takes any such file, which then decides the type."""
+    drafts_by_tag: bool = False
+    """Whether a side file is chosen by the tag, so that it needs no model beside it."""
 
     @classmethod
     def of(cls, build: Capabilities) -> "DownloadRules":
@@ -60,6 +66,9 @@ class DownloadRules(NamedTuple):
             skipped_names=tuple(facts["skipped-names"]),
             anchors_tag="anchors-tag" in facts,
             ignores_unknown_tag="ignores-unknown-tag" in facts,
+            draft_repo_has_side_files="draft-repo-has-side-files" in facts,
+            infers_draft_type="infers-draft-type" in facts,
+            drafts_by_tag="drafts-by-tag" in facts,
         )
 
 
@@ -74,8 +83,15 @@ class HubRef(NamedTuple):
     """Whether a tag selects the file that -hf would download, even if that is not the exact quant."""
     download_rules: DownloadRules = DownloadRules()
     """Those of the build that runs -hf."""
+    draft_types: tuple[str, ...] | None = None
+    """For the repo of -hfd, the values of --spec-type."""
     via_ollama: bool = False
     """Whether it was written as an Ollama name, so that Ollama's store may have it."""
+
+    @property
+    def reads_cache(self) -> bool:
+        """Whether it is for a build's -hf that, without the hub, chooses among the downloaded files."""
+        return self.as_llama_cpp and self.download_rules.skipped_names is not None
 
     @property
     def prefix(self) -> str:

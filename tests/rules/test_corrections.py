@@ -1,4 +1,4 @@
-"""A correction asks for the same as the words that it replaces. The pairs follow from the builds' handlers."""
+"""A correction asks for the same as the words that it replaces. The pairs follow from the builds' source."""
 
 import json
 
@@ -16,7 +16,8 @@ def model(write):
         ("b12651", "--no-mmap --mlock", "--load-mode mlock"),
         ("b12651", "--mlock -c 512 --no-mmap", "--load-mode mlock -c 512"),
         ("b12651", "--mlock", "--load-mode mmap+mlock"),
-        ("b12651", "--mlock true --nommap", "--load-mode mlock"),
+        ("b12651", "--mlock true --no-mmap", "--load-mode mlock"),
+        ("b12651", "--nommap", "--load-mode none"),
         ("b12651", "--mmap false", "--load-mode none"),
         ("b12651", "--no-mmap --mlock false", "--load-mode none"),
         ("b12651", "-dio --no-mmap", "--load-mode dio"),

@@ -87,6 +87,12 @@ def download(tree: Tree) -> Features:
         facts["anchors-tag"] = True
     if not re.search(r"if \(tag\.empty\(\)\)", picking):
         facts["ignores-unknown-tag"] = True
+    if "spec_sidecar_found" in tree["arguments"]:
+        facts["draft-repo-has-side-files"] = True
+    if re.search(r"opts_spec\.download_\w+\s*= true", tree["arguments"]):
+        facts["infers-draft-type"] = True
+    if "tag" in re.findall(r"\w+", cpp.capture(r"find_best_sibling\(([^)]*)\)\s*\{", source)):
+        facts["drafts-by-tag"] = True
     return {DOWNLOAD: facts}
 
 

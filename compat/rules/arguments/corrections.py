@@ -221,7 +221,7 @@ def _load_mode(uses: Sequence[Words]) -> LoadMode:
 def _drafting_methods(words: Words) -> set[str]:
     """The n-gram methods that a command line asks for, and "draft" unless it asks for those alone."""
     launch = parse_flags(words)
-    types = set(filter(None, (launch.spec_type or "").split(",")))
+    types = set(launch.spec_types)
     if any(use.name == "--spec-default" for use in read_uses(words)):
         types.add("ngram-mod")
     ngrams = {name for name in types if name.startswith("ngram-")}

@@ -105,11 +105,10 @@ def variables(context: RuleContext, build: Capabilities) -> Findings:
     all_words = (*from_variables(ever, ignored), *launch.flags)
     for name, value in ignored.items():
         words = tuple(from_variables(ever, {name: value}))
-        if not words:
+        alone = _in_their_place(words, words, build, launch.program)
+        if not words or any(use.flag and use.flag.name in given for use in alone):  # it is also set otherwise
             continue
         uses = _in_their_place(words, all_words, build, launch.program)
-        if uses and all(use.flag and use.flag.name in given for use in uses):  # it is also set otherwise
-            continue
         fix = f"In its place, {' and '.join(map(_as_variable, uses))}." if uses else "Remove it."
         finding = about_flag(name, f"This build does not read {name}, so it has no effect.", fix=fix)
         yield finding._replace(effect="warns")

@@ -17,7 +17,6 @@ from ..serving.speculation import (
     MTP,
     SERVER,
     SIMPLE,
-    asked_types,
     draft_context,
     drafts_with_own_block,
     is_assistant,
@@ -77,7 +76,7 @@ def _with_projector(context: RuleContext, build: Capabilities) -> Findings:
     if not context.projector or context.projector_role == "listed":
         return
     refusal = build.get(SERVER, "refuses-projector")
-    if not refusal or not (context.draft or set(asked_types(context.launch)) - {"none"}):
+    if not refusal or not (context.draft or set(context.launch.spec_types) - {"none"}):
         return
     if not context.draft and build.has(SERVER, "projector-turns-types-off"):
         yield _unused("This build turns drafting off when it loads a projector.", fix="Update the runtime.")
@@ -97,8 +96,8 @@ def _with_projector(context: RuleContext, build: Capabilities) -> Findings:
 
 
 def _without_draft(context: RuleContext, build: Capabilities) -> Findings:
-    needing = [name for name in asked_types(context.launch) if name.startswith("draft-") and name != MTP]
-    if needing and MTP not in asked_types(context.launch):
+    needing = [name for name in context.launch.spec_types if name.startswith("draft-") and name != MTP]
+    if needing and MTP not in context.launch.spec_types:
         yield _unused(
             f"--spec-type {format_list(needing)} needs a draft model, so the server runs without it.",
             fix="Give the draft with --model-draft.",
@@ -194,7 +193,7 @@ def _special_as_simple(context: RuleContext, draft: Facts, own_type: str) -> Fin
         flags=("--spec-type", own_type),
         blame="launch",
     )
-    if SIMPLE in asked_types(context.launch):
+    if SIMPLE in context.launch.spec_types:
         finding = finding._replace(replaces=("--spec-type", SIMPLE))
     if _is_only_a_block(draft):
         return finding  # the runtime crashes on the layers that are not there

@@ -21,17 +21,12 @@ MTP = "draft-mtp"
 _DROP_MTP = f"Remove --spec-type {MTP}"
 
 
-def asked_types(launch: Launch) -> list[str]:
-    """The values of --spec-type."""
-    return [name for name in (launch.spec_type or "").split(",") if name]
-
-
 def types_in_effect(context: RuleContext, build: Capabilities) -> list[str]:
     """The kinds of drafting that were asked for, and those that the build infers from the draft.
 
     Mirrors `common_speculative_init` and `common_speculative_types_from_gguf`.
     """
-    asked = asked_types(context.launch)
+    asked = list(context.launch.spec_types)
     if not context.draft:
         return asked
     if not build.has(SERVER, "needs-type") and MTP not in asked:
@@ -77,7 +72,7 @@ def mtp_asked(context: RuleContext, build: Capabilities) -> Findings:
     architecture = names.architecture_of(context, build)
     if not architecture or drafts_with_own_block(context, build):
         return
-    asked_for = asked_types(context.launch)
+    asked_for = context.launch.spec_types
     others = [name for name in asked_for if name != MTP]
     yield _cannot_draft(context.facts, architecture, build)._replace(
         flags=("--spec-type", ",".join(others)) if others else (),
