@@ -116,6 +116,8 @@ def _advise_on_name(finding: Finding, build: LoggedBuild) -> str:
     if finding.code != "unknown-architecture" or not in_own_engine:
         return _advise_build(ranges, build)
     first, _ = in_own_engine[0]
+    if ranges and ranges[-1][0] <= first and ranges[-1][1] is None:  # its copy of llama.cpp had it sooner
+        return _advise_build(ranges, build)
     declined = (
         f"Ollama's own engine has it from {build.timeline.label(first)}, but leaves a model with a separate "
         f"projector to its copy of llama.cpp. {CONVERT_AGAIN}"

@@ -95,7 +95,11 @@ def read_runs(pasted: str) -> list[LoggedRun]:
     """Read each start of a runtime that a log shows."""
     texts = texts_of_runs(pasted)
     distinct = dict.fromkeys(texts)  # a service that keeps failing repeats itself
-    program = program_of("".join(distinct))
+    log = "".join(distinct)
+    if any("commit" in version.groupdict() for version in BUILD.all(log)):
+        # That command shows no line of llama.cpp's own programs, so it was an earlier try.
+        log = log.replace("ollama run ", "")
+    program = program_of(log)
     runs = {text: _read_run(text, program) for text in distinct}
     return [runs[text] for text in texts]
 

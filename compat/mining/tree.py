@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..util.files import read_knowledge
-from .cpp import without_comments
+from .cpp import without_comments, without_dead_code
 
 Features = dict[str, dict[str, Any]]
 """What an extractor finds: by kind, then by name, a JSON value. For example {"limit": {"dimensions": 4}}."""
@@ -88,6 +88,6 @@ class Tree:
             return cached.text
         text = self.read(content_id).decode("utf-8", "replace").replace("\r\n", "\n")
         if path.endswith((*_CPP_SUFFIXES, *_GPU_SUFFIXES)):
-            text = without_comments(text)
+            text = without_dead_code(without_comments(text))
         self._texts[path] = _CachedText(content_id=content_id, text=text)
         return text

@@ -7,7 +7,6 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
 from typing import Any
 
 from ..errors import InputError
@@ -38,7 +37,6 @@ _OTHER_FORMAT = re.compile(r".*\.(?:model|tiktoken)|tekken\.json")
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")  # these take tokenizer.json as it is
 _ENCODED_SPACE = "Ġ"
 
-_NEEDS_EXTRA = "it needs the tokenizers package (pip install 'tokenizers<1')"
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -150,8 +148,6 @@ def tokenizer_hashes(tokenizer: JsonObject, settings: JsonObject, text: str) -> 
     """Hash the ids that tokenizer.json gives a text. `settings` are tokenizer_config.json's."""
     if not tokenizer:
         return TokenizerHashes(problem=f"the source has no {TOKENIZER}")
-    if not find_spec("tokenizers"):
-        return TokenizerHashes(problem=_NEEDS_EXTRA)
     try:
         encodings = _encodings(tokenizer, settings, text)
     except (KeyboardInterrupt, SystemExit):

@@ -192,8 +192,8 @@ def select_in_repo(ref: HubRef, paths: list[str], file_at: Callable[[str], File]
         return model._replace(side_drafts=tuple(map(file_at, _side_drafts(ref, paths, path))))
 
     if ref.as_llama_cpp and "preset.ini" in paths:
-        message = "The repo's preset.ini chooses the model."
-        raise InputError("preset", message, "Check that model by its name.")
+        message = "The repo has a preset.ini, which llama.cpp takes in the place of a model."
+        raise InputError("preset", message, "Download that file, and check it as a launch file.")
     if ref.path in paths:
         return Selection(files=(with_side_files(ref.path),))
 

@@ -297,3 +297,13 @@ def test_a_drafts_cache_may_be_at_fault_beside_a_plain_one(cause):
         "invalid-flags",
         "runtime-refused",
     ]
+
+
+def test_an_earlier_ollama_command_does_not_change_whose_log_it_is(cause):
+    log = "build: 9222 (9a532ae4b) with cc\nV cache quantization requires flash_attn\n"
+    assert cause(f"$ ollama run m\n{log}").fix == cause(log).fix
+
+
+def test_the_first_ollama_with_an_architecture_may_have_it_from_llama_cpp(cause):
+    log = "llama_model_load: error loading model: unknown model architecture: 'lfm2moe'\n"
+    assert "0.12.6 or later" in cause(log, runtime="ollama:0.12.0").fix

@@ -12,7 +12,7 @@ from ggufcheck.errors import InputError
 from ggufcheck.mining import Repository, copy_sources, mine_tree, sourcetree
 from ggufcheck.mining.miner import Miner
 from ggufcheck.mining.review.known_models import wrong_verdicts
-from ggufcheck.mining.tree import PATTERNS
+from ggufcheck.mining.tree import PATTERNS, Tree
 from support.facts import TABLE
 from support.runtime_tree import PLAIN, commit, git, write_tree
 
@@ -111,3 +111,16 @@ def test_the_patterns_are_well_formed_and_name_only_known_roles():
 def test_an_empty_source_is_not_the_working_directory(tmp_path):
     with pytest.raises(InputError, match="empty"):
         Repository.open("", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("source", "kept"),
+    [
+        ("#if 0|a|#ifdef X|b|#else|c|#endif|d|#else|e|#endif|f", "ef"),
+        ("#if 1|a|#elif X|b|#else|c|#endif", "a"),
+        ("#ifdef X|a|# if (0)|b|#elif Y|c|#endif|#else|d|#endif", "acd"),
+    ],
+)
+def test_code_that_no_build_has_is_not_mined(source, kept):
+    tree = Tree({"llama.cpp": "id"}, lambda _: source.replace("|", "\n").encode())
+    assert "".join(line for line in tree["main"].splitlines() if not line.startswith("#")) == kept

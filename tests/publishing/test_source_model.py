@@ -189,11 +189,6 @@ def test_the_source_supplies_what_is_missing(model, source, judge):
     assert result.working_flags == ("--override-kv", "llama.attention.layer_norm_rms_epsilon=float:1e-06")
 
 
-def test_without_the_extra_the_output_says_so(model, source, judge, monkeypatch):
-    monkeypatch.setattr("ggufcheck.publishing.parse.find_spec", lambda name: None)
-    assert any("tokenizers package" in reason for reason in judge(model(), source=source()).unchecked)
-
-
 def test_a_stored_result_follows_the_sources_content(model, source, judge, db):
     path = model()
     assert not mismatches(judge(path, source=source(), database=db))

@@ -7,7 +7,7 @@ import pytest
 import ggufcheck
 from ggufcheck.mining.extractors import graphs, kernels
 from ggufcheck.mining.tree import Tree
-from support import CASES
+from support import CASES, small_models
 from support.recipe import build
 from support.small_models import recurrent
 
@@ -108,3 +108,12 @@ def test_rope_without_dimensions_is_not_ok_where_the_build_skips_it(write, judge
 def test_a_recurrent_model_needs_no_kv_heads_in_the_shared_cache(write, judge):
     """From b2366, which added Mamba, to b5261 its state was kept in the class of the KV cache."""
     assert judge(write(**recurrent()), "b5000").loads_on == ((2366, None),)
+
+
+def test_token_types_that_bert_cannot_add(write, judge):
+    """b5649 and b9222 abort on them."""
+    recipe = small_models.encoder()
+    recipe["tensors"]["token_types.weight"] = {"shape": [256, 2], "type": "f16"}
+    finding = judge(write(**recipe), "b9222", "--embeddings").deciding_finding
+    assert (finding.code, finding.effect) == ("wrong-tensor-type", "fails")
+    assert finding.prints == "unsupported types: dst: f32, src0: f32, src1: f16"

@@ -164,3 +164,15 @@ def test_the_engine_takes_no_adapter(write, judge, store):
         store, "tiny", model=write(**MODELS["qwen3"]), adapter=write("a.gguf", None, metadata=metadata)
     )
     assert only(judge("ollama:tiny", ENGINE), "adapter-unsupported").prints == "loras are not yet implemented"
+
+
+def test_its_own_conversion_is_judged_as_it_is_rewritten(write, judge):
+    """`handle_gemma3` adds the epsilon, hides the encoder and drops the tokens that have no embedding."""
+    change = {
+        "metadata": {"gemma3.attention.layer_norm_rms_epsilon": None},
+        "tensors": {"{token_embd,output}.weight": [256, 511]},
+    }
+    model = write(**changed("gemma3-vision", change))
+    assert (judge(model, "ollama:0.32.15").verdict, judge(model, "b9222").verdict) == ("ok", "fails")
+    change["tensors"]["blk.0.attn_q.weight"] = None
+    assert judge(write(**changed("gemma3-vision", change)), "ollama:0.32.15").verdict == "unknown"

@@ -36,3 +36,23 @@ def test_a_repos_projector_only_warns_and_a_named_one_fails(hub, write, projecto
     assert codes(judge("hf:o/r:F32", mmproj=named)) == {"unknown-projector": "fails"}
     report = ggufcheck.check(["hf:o/r"])
     assert ([model.kind for model in report.companions], report.exit_code()) == (["projector"], 0)
+
+
+@pytest.mark.parametrize(
+    ("keys", "tensors", "verdict"),
+    [
+        ({"clip.vision.patch_size": 0}, {}, "fails"),
+        ({"clip.vision.patch_size": 4}, {}, "fails"),
+        ({"clip.vision.attention.head_count": 3}, {}, "fails"),
+        ({}, {"v.blk.0.attn_q.weight": [96, 64]}, "fails"),
+        ({}, {"v.blk.0.ffn_down.weight": [192, 64]}, "fails"),
+        ({}, {"v.post_ln.weight": [96]}, "fails"),
+        ({}, {"v.blk.0.ln1.weight": [32]}, "ok"),
+        ({}, {"v.blk.0.ffn_up.weight": [128, 64], "v.blk.0.ffn_down.weight": [64, 128]}, "ok"),
+    ],
+)
+def test_the_sizes_of_the_encoder(write, judge, keys, tensors, verdict):
+    """b9222 starts with those that are ok, and dies on the others."""
+    recipe = companions.projector()
+    file = write("mmproj.gguf", None, metadata=recipe["metadata"] | keys, tensors=recipe["tensors"] | tensors)
+    assert judge(write(), mmproj=file).verdict == verdict

@@ -139,3 +139,10 @@ def test_a_template_cannot_reach_python():
         rendering = renderer.start("{{ ''.__class__.__mro__[1].__subclasses__() }}", "", "")()
     assert rendering.prompt is None
     assert "unsafe" in rendering.render_error
+
+
+@pytest.mark.parametrize("runtime", ["b9222", "koboldcpp:1.115.1"])
+@pytest.mark.parametrize(("eos", "is_wrong"), [(508, False), (507, True)])
+def test_an_eos_with_an_odd_name_that_ends_the_turns(with_template, judge, runtime, eos, is_wrong):
+    result = judge(with_template(end="[e~[", **{"tokenizer.ggml.eos_token_id": eos}), runtime)
+    assert (codes(result).get("eos-not-eog") == "warns") == is_wrong

@@ -10,11 +10,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 from threading import Thread
+from types import SimpleNamespace
 
 import pytest
 import trustme
 
 import ggufcheck
+from ggufcheck.sources.http import pause
 from support import hub as hubs
 from support import make_inputs
 from support.outside import rows, stats
@@ -60,6 +62,8 @@ def serving(answer, context=None):
                 self.send_header(*pair)
             self.end_headers()
             self.wfile.write(body)
+
+        do_HEAD = do_GET
 
         def log_message(self, *_):
             pass
@@ -288,3 +292,36 @@ def test_the_log_has_every_request_and_no_secret(hub, write, monkeypatch, caplog
         assert expected in caplog.text
     for secret in ("sesame", "Signature", "?"):
         assert secret not in caplog.text
+
+
+@pytest.mark.parametrize("is_public", [True, False])
+def test_a_saved_token_that_has_expired(write, tmp_path, monkeypatch, is_public):
+    content = Path(write()).read_bytes()
+    (tmp_path / "HF_HOME").mkdir()
+    (tmp_path / "HF_HOME/token").write_text("stale")
+
+    def answer(request):
+        if request.headers["Authorization"] or not is_public:
+            return 401, {}, b""
+        if request.path.startswith("/api/"):
+            return 200, {}, json.dumps({"siblings": [{"rfilename": "m.gguf", "size": 1}]}).encode()
+        return 200, {}, content
+
+    with serving(answer) as url:
+        monkeypatch.setenv("HF_ENDPOINT", url)
+        if is_public:
+            report = ggufcheck.check("hf:o/r")
+            assert (report.verdict, ["Log in again" in text for text in report.warnings]) == ("ok", [True])
+        else:
+            assert refusal("hf:o/r").code == "bad-token"
+
+
+def test_a_busy_server_is_waited_for_over_ten_seconds(monkeypatch):
+    waits = []
+    monkeypatch.setattr("ggufcheck.sources.http.pause", pause)
+    monkeypatch.setattr(
+        "ggufcheck.sources.http.time", SimpleNamespace(sleep=waits.append, monotonic=time.monotonic)
+    )
+    with serving(lambda request: (503, {}, b"")) as url:
+        assert "HTTP 503" in refusal(f"{url}/m.gguf").message
+    assert 10 < sum(waits) < 20

@@ -23,6 +23,7 @@ _CHARACTER = r"'(?:[^'\\\n]|\\.)'"
 # The patterns below match literals too, so as to step over the brackets and slashes inside them.
 _LITERAL = rf"{STRING}|{_CHARACTER}"
 _LITERAL_OR_COMMENT = re.compile(rf"({_LITERAL})|//[^\n]*+|/\*(?s:.*?)\*/")
+_CONSTANT_CONDITION = re.compile(r"(?m)#[ \t]*(?:el)?if[ \t(]+(0|1|false|true)[ \t)]*$")
 _LITERAL_OR_BRACKET = {"{": re.compile(rf"{_LITERAL}|[{{}}]"), "(": re.compile(rf"{_LITERAL}|[()]")}
 _LABEL_OR_BRACE = re.compile(rf"{_LITERAL}|[{{}}]|\bcase\s+(?P<case>\w+)\s*:|\b(?P<default>default)\s*:")
 # Adjacent literals, which the compiler joins: "got %" PRId64 " rows"
@@ -53,6 +54,13 @@ class Function(NamedTuple):
     return_type: str = ""
 
 
+class _Branch(NamedTuple):
+    """A branch of an #if. It is settled if it or an earlier one is always taken."""
+
+    is_dead: bool
+    is_settled: bool
+
+
 class FoundFunction(NamedTuple):
     """A function, and where it lies in a text."""
 
@@ -66,6 +74,25 @@ class FoundFunction(NamedTuple):
 def without_comments(text: str) -> str:
     """Remove comments, in which dead case labels and retired type ids would still match patterns."""
     return _LITERAL_OR_COMMENT.sub(r"\1", text)
+
+
+def without_dead_code(text: str) -> str:
+    """Remove the lines that `#if 0`, or the `#else` of `#if 1`, keeps from every build."""
+    if not _CONSTANT_CONDITION.search(text):
+        return text
+    kept = []
+    branches: list[_Branch] = []  # one for each open #if
+    for line in text.splitlines(keepends=True):
+        directive = capture(r"^\s*#\s*(if|elif|else|endif)", line)
+        earlier = branches.pop() if branches and directive in ("elif", "else", "endif") else None
+        if not any(branch.is_dead for branch in branches):
+            kept.append(line)
+        if directive and directive != "endif":
+            is_settled = bool(earlier and earlier.is_settled)
+            constant = capture(_CONSTANT_CONDITION.pattern, line)
+            is_dead = is_settled or constant in ("0", "false")
+            branches.append(_Branch(is_dead=is_dead, is_settled=is_settled or constant in ("1", "true")))
+    return "".join(kept)
 
 
 def capture(pattern: str, text: str) -> str:

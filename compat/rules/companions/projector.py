@@ -12,6 +12,7 @@ from ..file.tensor_table import extent
 from ..keys import RECONVERT
 from ..layout import input_width
 from . import about, container_findings, file_name, not_analysed, unsettled
+from .encoder_shapes import size_findings
 
 LOADER = "projectors/loader"
 ENCODERS = "projectors/encoders"
@@ -163,13 +164,15 @@ def _check_projector(context: RuleContext, mmproj: Facts, build: Capabilities) -
             message="It declares no kind of encoder that this build knows.",
             fix=RECONVERT,
         )
-    yield Unchecked("The values of the projector's keys, and the shapes of its tensors.")
+    yield Unchecked("Most values of the projector's keys, and the shapes that are particular to its type.")
     for encoder in encoders:
         type_finding = _type_finding(mmproj, encoder, build)
         if type_finding:
             yield type_finding
             continue
         faults = list(contents(mmproj, encoder, build))
+        if not faults and encoder.modality == "vision":
+            faults += size_findings(mmproj)
         if faults and build.all("translated_architecture"):
             faults = [unsettled("It is not as llama.cpp needs it, but the runtime may rewrite it.")]
         yield from faults

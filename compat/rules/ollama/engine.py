@@ -15,6 +15,7 @@ from ...table.kinds import EngineModel, KeyRepair, Repair, engine_list
 from ...util.formatting import quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, Unchecked, printed
+from .conversions import rewritten
 
 if TYPE_CHECKING:
     from .failures import Hit
@@ -45,13 +46,26 @@ def is_translated(context: RuleContext, build: Capabilities) -> bool:
     return context.has_model_keys and build.has("translated_architecture", architecture)
 
 
+def as_maybe_rewritten(finding: Finding, facts: Facts) -> Finding:
+    """Doubt a fault that llama.cpp would find. Only Ollama's conversions hold their own encoders."""
+    if any(name.startswith(("v.", "a.")) for name in facts.tensors):
+        finding = finding._replace(fix="If it is from Ollama's library, start it once to see.")
+    return finding.doubted(
+        "The runtime rewrites its own conversions of this architecture, which may fix that."
+    )
+
+
 def translation(context: RuleContext, build: Capabilities) -> Findings:
     """Check a model of an architecture that Ollama renames for llama.cpp.
 
     That serves the files which were made for its own engine, so the engine's last model judges them.
     """
     architecture = context.facts.summary.architecture or ""
-    if not is_translated(context, build) or build.has("architecture", architecture):
+    if not is_translated(context, build):
+        return
+    if rewritten(context.facts).tensors.keys() != context.facts.tensors.keys():
+        yield Unchecked("The vision encoder in the file, which the runtime loads as a projector.")
+    if build.has("architecture", architecture):
         return
     from .failures import first_hit
 
@@ -238,6 +252,8 @@ def _blaming_mtp(finding: Finding, facts: Facts) -> Finding:
 def with_repairs(context: RuleContext, build: Capabilities) -> RuleContext:
     """The context with the keys that this runtime hands to llama.cpp."""
     facts = context.facts
+    if is_translated(context, build):
+        return context.with_facts(rewritten(facts))
     repair: Repair | None = build.get("key_repair", facts.summary.architecture or "")
     if not repair or not _is_recognised(facts, repair):
         return context

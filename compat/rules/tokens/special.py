@@ -28,6 +28,7 @@ _PLAIN_TEXT_ROLE = re.compile(
     r"(?i)<\|(?:system|user|assistant|human|bot|model|prompt|prompter|question|answer|input|output)\|>"
 )
 _NAMES_AN_END = re.compile(r"(?i)(?:end|eo[sdtm]|stop|sep|finish)(?!.*header)|^</s>$")
+_NAMES_A_START = re.compile(r"(?i)start|begin|header|user|assistant|system|^\[INST\]$|^<s>$")
 _PLACEHOLDER = re.compile(r"(?i)place.?holder|special|extra|reserved|unused")
 
 
@@ -308,6 +309,8 @@ def wrong_eos(context: RuleContext, build: Capabilities, special: SpecialTokens)
             return None
     elif _PLACEHOLDER.search(text):
         return None
+    elif text in (context.facts.summary.chat_template or "") and not _NAMES_A_START.search(text):
+        return None  # the template may end a turn with it, which only a rendering would show
     return Finding(
         code="eos-not-eog",
         effect="warns",
