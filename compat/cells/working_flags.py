@@ -53,7 +53,7 @@ def working_flags(
             return None
         if _drops_a_companion(config.launch, corrected.launch):
             return None
-        findings = blaming_overrides(findings_with(corrected), corrected, launches, findings_with)
+        findings = blaming_overrides(findings_with(corrected), corrected, findings_with)
         if not any(map(_needs_correction, findings)):
             return words
     return None
@@ -62,7 +62,6 @@ def working_flags(
 def blaming_overrides(
     findings: Sequence[Finding],
     config: LoadConfig,
-    launches: LaunchResolver,
     findings_with: Callable[[LoadConfig], Sequence[Finding]],
 ) -> tuple[Finding, ...]:
     """Put the blame for each fault that an --override-kv causes on that, and not on the file or the build."""
@@ -71,7 +70,9 @@ def blaming_overrides(
 
     @cache
     def faults_without(*dropped: str) -> list[Finding]:
-        found = findings_with(_with_flags(config, without_overrides(words, dropped), launches))
+        kept = tuple((key, value) for key, value in config.launch.overrides if key not in dropped)
+        launch = config.launch._replace(flags=without_overrides(words, dropped), overrides=kept)
+        found = findings_with(config._replace(launch=launch))
         return [finding for finding in found if finding.effect != "note"]
 
     def is_cause(key: str, finding: Finding) -> bool:

@@ -29,6 +29,7 @@ def test_no_name_belongs_to_two_flags():
 def test_flags_and_launch_fields_match():
     fields = {field for spec in FLAGS for field in spec.fields}
     assert fields == set(Launch._fields) - {
+        "variables",
         "flags",
         "program",
         "as_typed",

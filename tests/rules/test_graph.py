@@ -113,7 +113,8 @@ def test_a_recurrent_model_needs_no_kv_heads_in_the_shared_cache(write, judge):
 def test_token_types_that_bert_cannot_add(write, judge):
     """b5649 and b9222 abort on them."""
     recipe = small_models.encoder()
-    recipe["tensors"]["token_types.weight"] = {"shape": [256, 2], "type": "f16"}
-    finding = judge(write(**recipe), "b9222", "--embeddings").deciding_finding
+    tensors = recipe["tensors"]
+    tensors["token_types.weight"] = {"shape": tensors["token_types.weight"], "type": "f16"}
+    finding = judge(write(base=None, **recipe), "b9222", "--embeddings").deciding_finding
     assert (finding.code, finding.effect) == ("wrong-tensor-type", "fails")
     assert finding.prints == "unsupported types: dst: f32, src0: f32, src1: f16"

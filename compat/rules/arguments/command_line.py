@@ -12,7 +12,7 @@ from ...table.target import FlagTrial, Target
 from ...util.formatting import format_build_ranges, format_list, quote
 from ..base import Findings, RuleContext, render
 from . import consequences
-from .corrections import Corrector
+from .corrections import Corrector, says_how_to_load
 from .findings import first_faults, refused, with_correction
 
 _PROGRAMS = {
@@ -127,6 +127,8 @@ class _Parser:
         elif equals_sign and self.flags.forms(name):
             finding = finding._replace(message=f"This build takes no = sign after {name}.")
         finding = with_correction(finding, use.words, self._corrector.for_unknown_flag(use))
+        if not finding.fix and says_how_to_load(use.words):
+            finding = finding._replace(fix="No --load-mode has both direct I/O and mlock: choose one.")
 
         build_ranges = self._build.timeline.spans(f"arguments/{self._program}", name)
         if build_ranges and not equals_sign:

@@ -47,7 +47,7 @@ class Corrector:
             return self._first_accepted([(*use.word.split(), *use.values)]) or _dropped(use)
         names = list(self._meant_names(use))
         meanings = [self._meaning(name, use.arguments) for name in names]
-        loading = next(filter(_says_how_to_load, meanings), None)
+        loading = next(filter(says_how_to_load, meanings), None)
         if loading and self._program != "bench":
             return self._for_load_mode(use, loading)
         candidates = (words for meaning in meanings if meaning for words in self._same_as(*meaning))
@@ -73,7 +73,7 @@ class Corrector:
 
     def for_bad_value(self, use: Use, item: str) -> Words | None:
         """Correct the item of a value that is at fault, or else drop the flag, for its default."""
-        if _says_how_to_load(use.words) and self._program != "bench":
+        if says_how_to_load(use.words) and self._program != "bench":
             return self._for_load_mode(use, use.words)
         return self._first_accepted(self._other_values(use, item)) or _dropped(use)
 
@@ -117,7 +117,7 @@ class Corrector:
         uses = read_uses(self._words, self._flags)
         lines = [meaning if other == use else other.words for other in uses]
         asked = _load_mode(lines if use in uses else [*lines, meaning])
-        kept = [other.words for other in uses if other.is_accepted and _says_how_to_load(other.words)]
+        kept = [other.words for other in uses if other.is_accepted and says_how_to_load(other.words)]
         if kept and _load_mode(kept) == asked:
             return ()
         name = next((name for name, mode in LOAD_MODES.items() if mode == asked), None)
@@ -205,7 +205,7 @@ def _letters(word: str) -> str:
     return re.sub(r"(?<=\w)[-_]", "", word.lower())
 
 
-def _says_how_to_load(words: Words) -> bool:
+def says_how_to_load(words: Words) -> bool:
     """Whether the words are one well-formed use of --load-mode, or of a switch that it replaces."""
     spec = FLAGS_BY_NAME.get(words[0]) if words else None
     if not spec or set(LoadMode._fields).isdisjoint(spec.fields):
@@ -214,7 +214,7 @@ def _says_how_to_load(words: Words) -> bool:
 
 
 def _load_mode(uses: Sequence[Words]) -> LoadMode:
-    launch = parse_flags([word for words in filter(_says_how_to_load, uses) for word in words])
+    launch = parse_flags([word for words in filter(says_how_to_load, uses) for word in words])
     return LoadMode(mmap=launch.mmap and not launch.direct_io, mlock=launch.mlock, direct_io=launch.direct_io)
 
 
