@@ -61,6 +61,7 @@ reviewed: setup
 conformance: setup
 	cd tests && ../$(BIN)/python -m conformance $(ARGS)
 	cd tests && ../$(BIN)/python -m conformance.flags
+	cd tests && ../$(BIN)/python -m conformance.meaning
 	cd tests && ../$(BIN)/python -m conformance.launches
 	cd tests && ../$(BIN)/python -m conformance.repairs
 	cd tests && ../$(BIN)/python -m conformance.launch_files

@@ -293,11 +293,16 @@ class Checker:
     ) -> Result:
         target = self._target(model, runtime, config)
         result = evaluation.evaluator.result(target)._replace(model=model.summary)
+        findings_with = partial(self._findings, model, runtime)
+        if config.launch.overrides:
+            from .working_flags import blaming_overrides
+
+            findings = blaming_overrides(result.findings, config, findings_with)
+            result = result._replace(findings=findings)
         if result.verdict != "fails" or not target.is_llama_server:
             return result
         from .working_flags import working_flags
 
-        findings_with = partial(self._findings, model, runtime)
         return result._replace(
             working_flags=working_flags(result.findings, config, self._launches, findings_with)
         )

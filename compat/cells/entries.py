@@ -15,6 +15,7 @@ from ..launch.command import Command, FileView, ModelArgument, is_url, local_pat
 from ..launch.containers import runtime_package
 from ..launch.flag_uses import FlagSet
 from ..launch.launch import PRESETS, Preset, Settings
+from ..launch.llama import models_in
 from ..launch.parse import is_unified_program
 from ..results import Result
 from ..runtimes import registry
@@ -25,6 +26,7 @@ from ..table.current import current_table
 from ..util.concurrency import MAX_WORKERS, parallel_map
 from ..util.secrets import mask_secrets
 from .checker import Cell, Subject
+from .entry_finder import read_settings
 from .launches import LoadConfig, Options
 from .models import ModelHandle
 from .session import Session
@@ -87,6 +89,12 @@ class EntryCells:
             for model in models
             for config in configs
         ]
+
+    def with_configured_model(self, call: Command, runtime: str) -> list[Command]:
+        """The entry of a command that names no model, if the runtime finds one in config.ini."""
+        sections = _config_sections(call, self._build(runtime)) if call.kind in _LISTED_KINDS else []
+        models = models_in({key: value for settings in sections for key, value in settings.items()})
+        return [call._replace(models=models)] if models else []
 
     def references(self, entries: Iterable[Command]) -> list[str | Reference]:
         """The distinct models of some entries, as the newest build would choose them."""
@@ -151,6 +159,7 @@ class EntryCells:
             is_program_named=True,
             is_unified_program=is_unified_program(call.program),
             bench_words=tuple(mask_secrets(call.bench_words)),
+            variables=presets.own_variables(call) if call.kind in _LISTED_KINDS else (),
             presets=call.preset.outline if call.preset else None,
         )
         if call.kind not in _HAVE_SLOTS and launch.slots is None:
@@ -168,12 +177,17 @@ class EntryCells:
             return
         program = call.kind if call.kind in _LISTED_KINDS else "server"
         flags = FlagSet.of(build, program) or FlagSet.of_any_build(current_table().timeline, program)
-        if build.has(PRESETS, "reads-config") and not call.image:
-            for settings in self._options.read_config():
-                yield from presets.from_config(flags, settings)
+        for settings in _config_sections(call, build):
+            yield from presets.from_config(flags, settings)
         yield from presets.from_variables(flags, call.environment)
         if call.preset:
             yield from presets.from_preset(flags, _layers(call.preset, build), typed)
+
+
+def _config_sections(call: Command, build: Capabilities) -> list[Settings]:
+    if call.image or not call.environment or not build.has(PRESETS, "reads-config"):
+        return []
+    return presets.read_config(call.environment, read_settings)
 
 
 def _as_result_of(entry: Command, result: Result) -> Result:

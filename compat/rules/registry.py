@@ -22,6 +22,10 @@ def _has_presets(context: RuleContext, build: Capabilities) -> bool:
     return context.launch.presets is not None
 
 
+def _has_variables(context: RuleContext, build: Capabilities) -> bool:
+    return bool(context.launch.variables)
+
+
 def _has_backend_or_gpu(context: RuleContext, build: Capabilities) -> bool:
     return bool(context.launch.backend or (context.machine and context.machine.vram))
 
@@ -90,6 +94,7 @@ _OF_LOADING = [
 RULES = [
     Rule(requests.unified_program, stage="launch", may_block=False),
     Rule(deferred("rules.arguments.presets.presets", _has_presets), stage="launch", may_block=False),
+    Rule(deferred("rules.arguments.presets.variables", _has_variables), stage="launch", may_block=False),
     # With the flag written another way, the file may still load.
     Rule(deferred("rules.arguments.command_line.spelling", _has_flags), stage="launch", may_block=False),
     Rule(
@@ -112,6 +117,7 @@ RULES = [
     # With other flags, the file may still load.
     Rule(startup.cache_types, stage="launch", may_block=False),
     Rule(startup.other_settings, stage="launch", may_block=False),
+    Rule(startup.reranking, stage="launch", may_block=False),
     Rule(startup.expert_cache, stage="launch", may_block=False),
     Rule(requests.embeddings, stage="launch", may_block=False),
     Rule(requests.slot_size, stage="launch", may_block=False),

@@ -12,7 +12,6 @@ from .base import Check, Findings, Items, RuleContext
 from .doubt import doubting
 
 _OLLAMA_KINDS = ("engine_architecture", "key_repair", "translated_architecture")
-_REWRITTEN = "The runtime rewrites its own conversions of this architecture, which may fix that."
 
 
 class Rule(NamedTuple):
@@ -38,7 +37,7 @@ class Rule(NamedTuple):
 
     def _after_ollama(self, context: RuleContext, build: Capabilities) -> Items:
         """Check what Ollama hands to llama.cpp, if anything. A file that it rewrites may not fail."""
-        from .ollama.engine import in_own_engine, is_translated
+        from .ollama.engine import as_maybe_rewritten, in_own_engine, is_translated
 
         if self.needs_llama_cpp and in_own_engine(context, build):
             return []
@@ -47,7 +46,7 @@ class Rule(NamedTuple):
         if self.stage == "launch" or not is_translated(context, build):
             return items
         return [
-            item.doubted(_REWRITTEN)
+            as_maybe_rewritten(item, context.facts)
             if isinstance(item, Finding) and item.blocks and item.code != "mtp-unsupported"
             else item
             for item in items

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from urllib.parse import quote
 
-from sqlalchemy import URL, Connection, Engine, ScalarResult, create_engine, inspect, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy import URL, Connection, Engine, ScalarResult, create_engine, inspect
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import NullPool
 
 from ..util.log import get_logger
@@ -94,14 +95,19 @@ def _engine(location: Location) -> Engine:
         options = {"timeout": BUSY_TIMEOUT, "isolation_level": None}
         return create_engine(url, poolclass=NullPool, connect_args=options)
     try:
-        url = make_url(location).set(drivername="postgresql+psycopg")
-        return create_engine(url, poolclass=NullPool, connect_args={"connect_timeout": _CONNECT_TIMEOUT})
+        import psycopg
     except ImportError:
         fix = "Install ggufcheck with its `postgres` extra: pip install '.[postgres]'."
         raise StoreError(display_name(location), "PostgreSQL needs psycopg", fix) from None
-    except (ArgumentError, ValueError):
+    # libpq's own parser also knows lists of hosts and sockets. It needs a / in a password encoded.
+    address = re.sub(r"^[^:]*://", "postgresql://", location)
+    address = re.sub(r"(?<=^postgresql://)[^:/]*:[^@]*(?=@)", lambda user: quote(user[0], safe=":%"), address)
+    try:
+        settings = {"connect_timeout": _CONNECT_TIMEOUT, **psycopg.conninfo.conninfo_to_dict(address)}
+    except (psycopg.Error, ValueError):
         fix = "Write postgresql://USER@HOST/NAME."
         raise StoreError(display_name(location), "its address is not valid", fix) from None
+    return create_engine("postgresql+psycopg://", poolclass=NullPool, connect_args=settings)
 
 
 def _begin_sqlite(connection: Connection, write: bool, waiter: LockWaiter) -> None:

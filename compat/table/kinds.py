@@ -42,8 +42,7 @@ FAMILIES = {
     "arguments": "arguments/PROGRAM: a flag that the program accepts. The value says what follows it.",
     "command_line": "command_line/parser: a message or trait of the parser. command_line/removed: a flag "
     "that is declared only to be refused. command_line/presets: a key that only presets have. "
-    "command_line/tools: a name that --tools takes. "
-    "command_line/equivalents: words that ask for the same as the words in the value.",
+    "command_line/tools: a name that --tools takes.",
     "adapters": "adapters/lora and adapters/control-vector: a check on such a file, or how it is applied.",
     "backends": "backends/cuda, /rocm, /metal, /vulkan and /sycl: when the back end refuses an operation, "
     "and how it names its devices. backends/loader: what llama.cpp does about a refusal.",

@@ -9,7 +9,7 @@ from ..errors import InputError
 from ..header.facts import TensorType
 from ..util.files import read_knowledge
 from ..util.formatting import closest_match, quote
-from .capabilities import BuildRange, Capabilities, Changes, Runtime, Timeline
+from .capabilities import BuildRange, Capabilities, Runtime, Timeline
 from .directory import BUILDS, BuildsInfo, DataDirectory
 from .known_issue import KnownIssue
 
@@ -137,16 +137,11 @@ class SupportTable:
         self.folder = folder
         self.builds: BuildsInfo = folder.json(BUILDS)
         self.timeline = Timeline(
-            self._load,
+            folder.load,
             history_end=self.builds["history_end"],
             snapshots=tuple(self.builds["snapshots"]),
             date=self.builds["history_date"],
         )
-
-    def _load(self, kind: str) -> dict[str, Changes]:
-        if kind == "command_line/equivalents":
-            return _equivalent_flags()
-        return self.folder.load(kind)
 
     @cached_property
     def commits(self) -> list[str]:
@@ -233,15 +228,6 @@ class SupportTable:
                 if value is not None:
                     values[name] = value
         return values
-
-
-def _equivalent_flags() -> dict[str, Changes]:
-    """Words that ask for the same on different builds. No source says so, so the list is kept by hand."""
-    history: dict[str, Changes] = {}
-    for entry in read_knowledge("flag_equivalents.json"):
-        for words in entry["same"]:
-            history[words] = [(0, [other for other in entry["same"] if other != words])]
-    return history
 
 
 def resolve(text: str, table: SupportTable) -> Runtime:

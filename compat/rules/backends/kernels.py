@@ -53,7 +53,10 @@ def kernel_types(context: RuleContext, build: Capabilities) -> Findings:
         type_name = build.get("tensor_type", str(group.type_id))
         if not type_name:
             continue  # the rule on types reports that
-        refusal = _refusal(group.family, type_name, build)
+        family = group.family
+        if family == "token_types.weight" and "blk.0.attn_output_norm.weight" in context.facts.tensors:
+            family = "token_types.bias"  # BERT's graph adds its first row as it is, like a bias
+        refusal = _refusal(family, type_name, build)
         if refusal:
             refused[refusal] += names
     if not refused:

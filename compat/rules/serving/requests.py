@@ -162,7 +162,7 @@ def _encoder_without_embeddings(trial: Trial) -> Findings:
 
 def _pooling(trial: Trial) -> Findings:
     error = trial.startup.answer("no-pooling")
-    if not error or trial.value("pooling_type") != POOLING_TYPES["none"]:
+    if not error or trial.context.launch.reranking or trial.value("pooling_type") != POOLING_TYPES["none"]:
         return
     pooling = "mean"
     if trial.model.model("causal_attn"):  # only the last token has seen the whole text
