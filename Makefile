@@ -70,6 +70,7 @@ candidates: setup
 conformance: setup
 	cd tests && ../$(BIN)/python -m conformance $(ARGS)
 	cd tests && ../$(BIN)/python -m conformance.flags
+	cd tests && ../$(BIN)/python -m conformance.meaning
 	cd tests && ../$(BIN)/python -m conformance.launches
 	cd tests && ../$(BIN)/python -m conformance.advisories
 	cd tests && ../$(BIN)/python -m conformance.repairs

@@ -24,6 +24,10 @@ def _has_presets(context: RuleContext, build: Capabilities) -> bool:
     return context.launch.presets is not None
 
 
+def _has_variables(context: RuleContext, build: Capabilities) -> bool:
+    return bool(context.launch.variables)
+
+
 def _has_backend_or_gpu(context: RuleContext, build: Capabilities) -> bool:
     return bool(context.launch.backend or (context.machine and context.machine.vram))
 
@@ -94,6 +98,7 @@ _OF_LOADING = [
 RULES = [
     _of_flags(requests.unified_program),
     _of_flags(deferred("rules.arguments.presets.presets", _has_presets)),
+    _of_flags(deferred("rules.arguments.presets.variables", _has_variables)),
     # With the flag written another way, the file may still load.
     _of_flags(deferred("rules.arguments.command_line.spelling", _has_flags)),
     _of_flags(deferred("rules.backends.rules.named_devices", _has_backend_or_gpu)),
@@ -114,6 +119,7 @@ RULES = [
     # With other flags, the file may still load.
     Rule(startup.cache_types, stage="launch", may_block=False),
     Rule(startup.other_settings, stage="launch", may_block=False),
+    Rule(startup.reranking, stage="launch", may_block=False),
     Rule(startup.expert_cache, stage="launch", may_block=False),
     Rule(requests.embeddings, stage="launch", may_block=False),
     Rule(requests.slot_size, stage="launch", may_block=False),
