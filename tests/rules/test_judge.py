@@ -10,7 +10,9 @@ NEWEST = TABLE.timeline.newest
 
 def test_update_the_file_is_fine(write, judge):
     result = judge(write(metadata={"tokenizer.ggml.pre": "deepseek-r1-qwen"}), "b3680")
-    assert only(result, "unknown-pre-tokenizer").fix.startswith("Update to b4514 or later. The file is fine")
+    fix = only(result, "unknown-pre-tokenizer").fix
+    assert fix.startswith("Update to b4514 or later.")
+    assert "The file is fine" in fix
     assert result.loads_on[-1] == (4514, None)
 
 

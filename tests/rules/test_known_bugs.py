@@ -103,7 +103,10 @@ def test_an_update_avoids_builds_with_bugs(advise, write, judge, builds, effect,
 
 def test_the_fix_of_one_advisory_avoids_the_next(advise, write, judge):
     advise({"effect": "note", "workaround": "Wait."}, {"id": "next", "builds": [9290, 9400]})
-    assert only(judge(write()), "known-issue").fix == "Update to b9400 or later. Or: Wait."
+    assert (
+        only(judge(write()), "known-issue").fix
+        == "Update to b9400 or later. b9400 is from 2026-05-28. Or: Wait."
+    )
 
 
 def test_a_downstream_has_the_bugs_of_the_parts_that_it_runs(advise, write, judge):
@@ -172,7 +175,7 @@ def test_a_log_matches_unless_its_build_or_model_rules_that_out(
     )
     (result,) = ggufcheck.diagnose(log).results
     assert ("known-issue" in codes(result)) == matches
-    assert not matches or only(result, "known-issue").fix == "Update to b9300 or later."
+    assert not matches or only(result, "known-issue").fix.startswith("Update to b9300 or later.")
 
 
 @pytest.mark.parametrize(("runtime", "matches"), [("b7000", True), (None, False)])

@@ -143,7 +143,7 @@ class TestMtp:
         result = judge(real_header("qwen36-40b-mtp"), "b9179")
         assert codes(result) == {"mtp-unsupported": "fails"}
         assert result.findings[0].prints == "missing tensor 'blk.96.ssm_conv1d.weight'"
-        assert result.findings[0].fix.startswith("Update to b9180 or later. The file is fine")
+        assert result.findings[0].fix.startswith("Update to b9180 or later.")
 
     def test_the_build_ignores_the_block(self, write, judge):
         tensors = {

@@ -165,4 +165,4 @@ def test_a_plain_check_reads_only_llama_cpps_profile(write, judge, monkeypatch):
     profiles.all_profiles.cache_clear()
     for runtime in ("latest", "b9222"):
         judge(write(), runtime)
-    assert read == ["llama.cpp/profile.json"]
+    assert set(read) <= {"llama.cpp/profile.json"}

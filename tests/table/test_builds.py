@@ -22,5 +22,5 @@ def test_a_day_is_stored_once_for_each_run_of_builds():
 
 def test_a_fix_gives_the_date_of_a_build_but_not_of_another_runtimes_release(write, judge):
     path = write(metadata={"tokenizer.ggml.pre": "deepseek-r1-qwen"})
-    assert judge(path, "b4500").findings[0].fix.endswith("b4514 is from 2025-01-20.")
+    assert "b4514 is from 2025-01-20." in judge(path, "b4500").findings[0].fix
     assert " is from " not in judge(path, "llama-cpp-python:0.3.2").findings[0].fix
