@@ -57,6 +57,17 @@ def runtime_names(value: object) -> list[str]:
     return [runtime_name(item) for item in _one_or_more(value, "runtime", "unknown-runtime")]
 
 
+def request_words(value: object) -> tuple[str, ...]:
+    """Kinds of request, and paths of files with a request's body. There may be none."""
+    if value is None or (isinstance(value, list | tuple | set) and not value):
+        return ()
+    if isinstance(value, Mapping):
+        raise InputError("bad-request", "`requests` takes kinds and paths, not a body.", "Save it in a file.")
+    return tuple(
+        path_text(item, "requests", "bad-request") for item in _one_or_more(value, "requests", "bad-request")
+    )
+
+
 def database_path(value: object) -> Path | None:
     """The SQLite file to use, if any."""
     if value is None:

@@ -4,16 +4,17 @@ import json
 import signal
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from threading import Lock, Timer
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..util.concurrency import BackgroundTask
 from ..util.log import get_logger
-from .rendering import ANSWER, CASTS, QUESTION, TOOL_CALL, TOOL_RESULT, Rendering
+from .rendering import ANSWER, CASTS, QUESTION, TOOL_CALL, TOOL_RESULT, Attempt, Rendering
 
 if TYPE_CHECKING:
     from .sandbox import Job, Reply
@@ -98,6 +99,10 @@ class Renderer:
         self._one_at_a_time = Lock()
         self._renderings: dict[_Template, Callable[[], Rendering]] = {}
         self._interrupted: set[_Template] = set()
+        self._seconds_used: defaultdict[str, float] = defaultdict(float)
+        self._attempts = lru_cache(maxsize=4 * _CACHE_SIZE)(self._attempt)
+        self.lost_attempt = False
+        """Whether a passing fault has stopped an `attempt`. Cache nothing that may depend on it."""
 
     def prepare(self) -> None:
         """Start the child early, so that it imports Jinja while a header is read."""
@@ -122,6 +127,37 @@ class Renderer:
             self._renderings[template] = BackgroundTask(partial(self._render, template)).result
         return self._renderings[template]
 
+    def attempt(
+        self, source: str, bos: str, eos: str, traits: tuple[str, ...], variables: dict[str, Any]
+    ) -> Attempt:
+        """Render one conversation, once, as an engine with these traits would.
+
+        All of a template's conversations share one limit of processor time.
+        """
+        template = _Template(source=source, bos=bos, eos=eos, with_samples=False)
+        with self._one_at_a_time:
+            for _ in range(_ATTEMPTS):
+                with suppress(OSError):
+                    return self._attempts(template, traits, json.dumps(variables))
+        self.lost_attempt = True
+        return Attempt(render_error="the process that renders it ended without an answer")
+
+    def _attempt(self, template: _Template, traits: tuple[str, ...], variables: str) -> Attempt:
+        if self._seconds_used[template.source] >= SECONDS:
+            return Attempt(render_error=f"it does not finish within {SECONDS} s")
+        reply = self._ask_child(
+            {**_job(template), "traits": list(traits), "variables": json.loads(variables)}
+        )
+        self._seconds_used[template.source] += SECONDS if "problem" in reply else reply.get("seconds", 0)
+        return Attempt(
+            prompt=reply.get("prompt"),
+            render_error=reply.get("render_error") or reply.get("problem") or reply.get("syntax_error"),
+            raises=reply.get("raises", False),
+            features_run=tuple(reply.get("features_run", ())),
+            stops_engine=reply.get("stops_engine", False),
+            reads_parts=reply.get("reads_parts", False),
+        )
+
     def close(self) -> None:
         """End the child process."""
         self._closed = True
@@ -136,26 +172,15 @@ class Renderer:
                 if self._closed:
                     break
                 try:
-                    return _rendering(template.source, self._ask_child(template))
+                    return _rendering(template.source, self._ask_child(_job(template)))
                 except OSError as error:
                     fault = error.strerror or str(error)
                     _log.info("rendering the chat template was interrupted: %s", fault)
         self._interrupted.add(template)
         return Rendering(source=template.source, problem=fault, interrupted=True)
 
-    def _ask_child(self, template: _Template) -> "Reply":
+    def _ask_child(self, job: "Job") -> "Reply":
         """Raises OSError for a fault that the template did not cause."""
-        job: Job = {
-            "source": template.source,
-            "bos": template.bos,
-            "eos": template.eos,
-            "answer": ANSWER,
-            "question": QUESTION,
-            "samples": SAMPLES if template.with_samples else {},
-            "casts": list(CASTS),
-            "cpu_seconds": SECONDS,
-            "out_of_time_status": _OUT_OF_TIME,
-        }
         child = self._running_child()
         assert child.stdin
         assert child.stdout
@@ -192,6 +217,20 @@ class Renderer:
         if child:
             with suppress(OSError), child:  # leaving the block closes its pipes and waits for it
                 child.kill()
+
+
+def _job(template: _Template) -> "Job":
+    return {
+        "source": template.source,
+        "bos": template.bos,
+        "eos": template.eos,
+        "answer": ANSWER,
+        "question": QUESTION,
+        "samples": SAMPLES if template.with_samples else {},
+        "casts": list(CASTS),
+        "cpu_seconds": SECONDS,
+        "out_of_time_status": _OUT_OF_TIME,
+    }
 
 
 def _rendering(source: str, reply: "Reply") -> Rendering:

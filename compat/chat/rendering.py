@@ -48,6 +48,21 @@ class Rendering(NamedTuple):
         return is_plain_text(self.source)
 
 
+class Attempt(NamedTuple):
+    """The outcome of running a chat template on one conversation, as a build's engine would."""
+
+    prompt: str | None = None
+    render_error: str | None = None
+    """Why there is no prompt. It may quote the conversation."""
+    raises: bool = False
+    """Whether the error is from the template's own `raise_exception`."""
+    stops_engine: bool = False
+    """Whether the error is one that the build's engine is known to raise. It then quotes nothing."""
+    features_run: tuple[str, ...] = ()
+    reads_parts: bool = False
+    """Whether the template took the first message's content for a list of parts."""
+
+
 def is_plain_text(template: str) -> bool:
     """Whether a chat template has no Jinja tags."""
     return "{" not in template

@@ -11,19 +11,21 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import wraps
+from functools import lru_cache, wraps
 from itertools import pairwise, product
-from typing import Any, NamedTuple, NoReturn, TypedDict
+from typing import Any, NamedTuple, NoReturn, NotRequired, TypedDict
 
 from jinja2 import Template, TemplateError, TemplateSyntaxError, Undefined, nodes
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
+from jinja2.visitor import NodeTransformer
 
 MAX_MEMORY = 512 << 20
 MAX_OUTPUT = 1 << 20
 _MAX_ERROR_LENGTH = 200
 _GENERATION_TAG = re.compile(r"\{%([-+]?)\s*(?:end)?generation\s*([-+]?)%\}")
 _PYTHON_METHODS = {name for kind in (str, list, dict) for name in dir(kind)}
+_TEXT_FILTERS = ("upper", "lower", "capitalize", "title", "trim", "replace")
 
 
 class Job(TypedDict):
@@ -38,10 +40,14 @@ class Job(TypedDict):
     casts: list[str]
     cpu_seconds: float
     out_of_time_status: int
+    variables: NotRequired[dict[str, Any]]
+    """With these, only they are rendered."""
+    traits: NotRequired[list[str]]
+    """How the build's engine differs from Jinja, for `variables`. docs/data.md describes each."""
 
 
 class Reply(TypedDict, total=False):
-    """The outcome of a job. The keys are fields of `Rendering`."""
+    """The outcome of a job. The keys are fields of `Rendering`; or, for `variables`, of `Attempt`."""
 
     syntax_error: str
     render_error: str
@@ -54,10 +60,17 @@ class Reply(TypedDict, total=False):
     raises: bool
     fails_on_one_message: bool
     features_run_on_one_message: list[str]
+    stops_engine: bool
+    reads_parts: bool
+    seconds: float
 
 
 class _Refusal(TemplateError):
     """The template called `raise_exception`."""
+
+
+class _EngineError(TemplateError):
+    """The template did what the build's engine is known to refuse."""
 
 
 class _Turn(NamedTuple):
@@ -74,8 +87,29 @@ class _Blank(Undefined):
     __radd__ = __add__
 
 
+class _Hooks(NodeTransformer):
+    """Passes what a loop goes over, and the operands of `in`, through the environment."""
+
+    def visit_For(self, node: nodes.For) -> nodes.Node:
+        self.generic_visit(node)
+        node.iter = self._hooked(node.iter, "_looped")
+        return node
+
+    def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
+        self.generic_visit(node)
+        if len(node.ops) == 1 and node.ops[0].op in ("in", "notin"):
+            found = self._hooked(node.expr, "_is_in", node.ops[0].expr)
+            return found if node.ops[0].op == "in" else nodes.Not(found, lineno=node.lineno)
+        return node
+
+    def _hooked(self, node: nodes.Expr, name: str, *arguments: nodes.Expr) -> nodes.Expr:
+        return nodes.Filter(node, name, list(arguments), [], None, None, lineno=node.lineno)
+
+
 class _Environment(SandboxedEnvironment):
-    """Records which filters, tests and methods a rendering really runs."""
+    """Records which filters, tests and methods a rendering runs. With `traits`, it mimics an engine."""
+
+    intercepted_binops = frozenset("+")
 
     def __init__(self, casts: list[str]) -> None:
         super().__init__(
@@ -86,8 +120,13 @@ class _Environment(SandboxedEnvironment):
             extensions=["jinja2.ext.loopcontrols"],
         )
         self.features_run: set[str] = set()
+        self.traits: frozenset[str] = frozenset()
+        self.content: object = None
+        """A message's content. `reads_parts` tells whether the template took it for a list."""
+        self.reads_parts = False
         self._casts = casts
-        self.filters["tojson"] = _to_json
+        self.filters.update(tojson=_to_json, _looped=self._looped, _is_in=self._is_in)
+        self.tests.update(defined=self._is_defined, none=self._is_none)
         self.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
 
     def watch(self, feature: str) -> None:
@@ -110,6 +149,10 @@ class _Environment(SandboxedEnvironment):
             subject_type = type(subject).__name__
             if kind == "filter" and name in self._casts and subject_type in self._casts:
                 self.features_run.add(f"{feature}({subject_type})")
+            if name in _TEXT_FILTERS and isinstance(subject, list):
+                self._refuse_if("no-list-as-text", f"a list is given to the filter '{name}'")
+            if name == "selectattr":
+                self._looped(subject)
             return original(*args, **options)
 
         functions[name] = recorded
@@ -119,7 +162,67 @@ class _Environment(SandboxedEnvironment):
         method = getattr(callee, "__wrapped__", callee)  # the sandbox wraps str.format
         if isinstance(getattr(method, "__self__", None), str | list | dict):
             self.features_run.add(f"method:{callee.__name__}")
+        if self.traits and isinstance(callee, Undefined):
+            raise _EngineError("it calls a function that the value does not have")
         return super().call(context, callee, *args, **options)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        """Add two values. The engines join text to anything."""
+        if self.traits and isinstance(left, str) != isinstance(right, str):
+            return f"{left}{right}"
+        return left + right
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """Look up `obj.attribute`."""
+        if self.traits and (obj is None or isinstance(obj, Undefined)):
+            return self._member_of_nothing()
+        if "null-is-undefined" in self.traits and isinstance(obj, dict) and attribute in obj:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        """Look up `obj[argument]`."""
+        if not self.traits:
+            return super().getitem(obj, argument)
+        self.reads_parts |= obj is self.content and isinstance(argument, int)
+        if isinstance(argument, list | dict):
+            self._refuse_if("no-list-as-key", "a list is used as a key")
+        if isinstance(argument, Undefined):
+            self._refuse_if("no-undefined-key", "a missing value is used as a key")
+        if obj is None or isinstance(obj, Undefined):
+            return self._member_of_nothing()
+        if "null-is-undefined" in self.traits and isinstance(obj, dict):
+            return obj.get(argument, _Blank())
+        return super().getitem(obj, argument)
+
+    def _member_of_nothing(self) -> Undefined:
+        self._refuse_if("no-member-of-null", "it looks inside a value that is null or missing")
+        return _Blank()
+
+    def _looped(self, items: Any) -> Any:
+        self.reads_parts |= items is self.content
+        if items is None or isinstance(items, str):
+            self._refuse_if("no-loop-over-text", "a loop goes over text or null")
+        return () if items is None and self.traits else items
+
+    def _is_in(self, item: Any, container: Any) -> bool:
+        if isinstance(item, Undefined) and not isinstance(container, Undefined):
+            self._refuse_if("no-undefined-operand", "`in` is applied to a missing value")
+        if self.traits and isinstance(item, list | dict) and isinstance(container, dict):
+            self._refuse_if("no-list-as-key", "a list is used as a key")
+        if container is None and "null-is-undefined" in self.traits:
+            return False
+        return item in container
+
+    def _is_defined(self, value: Any) -> bool:
+        return not isinstance(value, Undefined) and not (value is None and "null-is-undefined" in self.traits)
+
+    def _is_none(self, value: Any) -> bool:
+        return value is None or (isinstance(value, Undefined) and "null-is-undefined" in self.traits)
+
+    def _refuse_if(self, trait: str, reason: str) -> None:
+        if trait in self.traits:
+            raise _EngineError(reason)
 
 
 def _unchanged(value: Any, *args: Any, **options: Any) -> Any:
@@ -174,14 +277,19 @@ def _generate(template: Template, job: Job, variables: dict[str, Any]) -> str:
     return text
 
 
-def analyse(job: Job) -> Reply:
-    """Parse a template, list its features, and render the sample conversation."""
-    environment = _Environment(job["casts"])
-    source = _GENERATION_TAG.sub(r"{#\1 \2#}", job["source"])  # transformers' own tag, which prints nothing
+@lru_cache(maxsize=16)
+def _compiled(source: str, casts: tuple[str, ...]) -> tuple[_Environment, Template | None, Reply]:
+    """A template's environment, the template if it compiles, and what that has shown."""
+    environment = _Environment(list(casts))
+    source = _GENERATION_TAG.sub(r"{#\1 \2#}", source)  # transformers' own tag, which prints nothing
     try:
         tree = environment.parse(source)
     except TemplateSyntaxError as error:
-        return {"syntax_error": f"line {error.lineno}: {error.message}"[:_MAX_ERROR_LENGTH]}
+        return (
+            environment,
+            None,
+            {"syntax_error": f"line {error.lineno}: {error.message}"[:_MAX_ERROR_LENGTH]},
+        )
     features = _features(environment, source, tree)
     for feature in features:
         if feature.startswith(("filter:", "test:")):
@@ -190,10 +298,20 @@ def analyse(job: Job) -> Reply:
     reply: Reply = {"features": sorted(features)}
     errors: list[Exception] = []
     with _collecting(errors):
-        template = environment.from_string(tree)
-    if errors:
-        return {**reply, "render_error": _describe(errors[0]), "fails_on_one_message": True}
+        return environment, environment.from_string(_Hooks().visit(tree)), reply
+    return environment, None, {**reply, "render_error": _describe(errors[0]), "fails_on_one_message": True}
+
+
+def analyse(job: Job) -> Reply:
+    """Parse a template, list its features, and render the sample conversation or the job's `variables`."""
+    environment, template, known = _compiled(job["source"], tuple(job["casts"]))
+    reply = known.copy()
+    if not template:
+        return reply
+    environment.traits = frozenset(job.get("traits", ()))
     try:
+        if "variables" in job:
+            return _attempt(template, environment, job, reply)
         _try_one_message(template, environment, job, reply)
         _try_conversation(template, environment, job, reply)
         for name, variables in job["samples"].items():
@@ -202,6 +320,26 @@ def analyse(job: Job) -> Reply:
                 reply.setdefault("samples", {})[name] = prompt
     except MemoryError:
         reply["problem"] = "it needs too much memory"
+    return reply
+
+
+def _attempt(template: Template, environment: _Environment, job: Job, known: Reply) -> Reply:
+    """Render the job's `variables`."""
+    started = time.process_time()
+    environment.features_run.clear()
+    environment.reads_parts = False
+    environment.content = next((message.get("content") for message in job["variables"]["messages"]), None)
+    reply: Reply = {}
+    errors: list[Exception] = []
+    with _collecting(errors):
+        reply["prompt"] = _generate(template, job, job["variables"])
+    for error in errors:
+        reply["render_error"] = _describe(error)
+        reply["raises"] = isinstance(error, _Refusal)
+        reply["stops_engine"] = isinstance(error, _EngineError)
+    reply["features_run"] = _written_in_template(environment.features_run, known)
+    reply["reads_parts"] = environment.reads_parts
+    reply["seconds"] = time.process_time() - started
     return reply
 
 

@@ -143,6 +143,7 @@ def _summary(done: "Scan") -> str:
 @click.option("--max-size", metavar="SIZE", type=options.TEXT, help="The largest total size, such as 24GiB.")
 @options.runtime("--loads-on", multiple=True, help="Only models that load on this runtime; may be repeated.")
 @options.runtime("--fails-on", multiple=True, help="Only models that fail on this runtime; may be repeated.")
+@options.request
 @options.ram
 @options.vram
 @options.unified
@@ -161,6 +162,7 @@ def models(
     max_size: str | None,
     loads_on: tuple[str, ...],
     fails_on: tuple[str, ...],
+    requests: tuple[str, ...],
     ram: str | None,
     vram: str | None,
     unified: str | None,
@@ -171,11 +173,13 @@ def models(
 
     TEXT is a part of a model's ref or name.
     With --ram, --vram or --unified, only models that fit with the flags after --.
+    With --request, only models that serve it in full.
     With both --loads-on and --fails-on, it tells why each model fails.
 
     \b
       ggufcheck models --loads-on b8606 --fails-on b9894
       ggufcheck models --mtp --loads-on b9894 --max-size 24GiB
+      ggufcheck models --request tools --loads-on b9222
       ggufcheck models qwen --vram 24G -- --ctx-size 32768
     """
     from ..database import search
@@ -191,6 +195,7 @@ def models(
             loads_on,
             fails_on,
             flags=options.runtime_flags(),
+            requests=requests,
             ram=ram,
             vram=vram,
             unified=unified,

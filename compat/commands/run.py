@@ -23,6 +23,7 @@ _WILL_FAIL = 1
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 @options.runtime("-r", "--runtime", help=f"{options.RUNTIME_HELP} Default: the command's own program.")
+@options.request
 @options.ram
 @options.vram
 @options.unified
@@ -40,6 +41,7 @@ def run(
     context: click.Context,
     command: tuple[str, ...],
     runtime: str | None,
+    requests: tuple[str, ...],
     ram: str | None,
     vram: str | None,
     unified: str | None,
@@ -72,6 +74,7 @@ def run(
         checked = check.check_command(
             command,
             runtime,
+            requests=requests,
             ram=ram,
             vram=vram,
             unified=unified,
@@ -112,6 +115,8 @@ def run(
         console.warn("Starting the command anyway, because of --force.")
     elif status == _WILL_FAIL:
         console.warn("Some of its models will not load. Starting the command anyway.")
+    elif status != 0 and not report.errors and all(result.starts for result in report.results):
+        console.warn("It is not known whether it will serve your requests. Starting the command anyway.")
     elif status != 0:
         console.warn("It is not known whether the model will load. Starting the command anyway.")
     if recorder:

@@ -143,8 +143,13 @@ class _Condition(NamedTuple):
     runtime: str
 
     def holds(self, result: Result) -> bool:
+        is_unserved = any(
+            finding.code in ("request-refused", "request-ignored") for finding in result.findings
+        )
         if self.outcome == "fails":
-            return result.verdict == "fails"
+            return result.verdict == "fails" or is_unserved
+        if is_unserved:
+            return False
         if self.outcome == "fits":
             return result.fits
         return result.loads
@@ -157,28 +162,31 @@ def find_models(
     fails_on: Sequence[str] = (),
     *,
     flags: Sequence[str] = (),
+    requests: Sequence[str] = (),
     ram: str | None = None,
     vram: str | None = None,
     unified: str | None = None,
     progress: Progress | None = None,
 ) -> FoundModels:
-    """Search the stored models. With a size of memory, a model must also fit.
+    """Search the stored models. With a size of memory, a model must also fit. With `requests`, it
+    loads only if it serves them in full.
 
-    Upstream builds are looked up in the stored build ranges. For any other runtime, and with flags or memory,
-    each model that is left is checked from its stored header.
+    Upstream builds are looked up in the stored build ranges. For any other runtime, and with flags, memory
+    or requests, each model that is left is checked from its stored header.
     """
     progress = progress or no_progress
     with Session(database, requires=Requires.READING, offline=True, exact=False) as session:
+        if requests and not loads_on and not fails_on:
+            loads_on = ["latest"]
         conditions = _conditions(session, loads_on, fails_on, must_fit=bool(ram or vram or unified))
-        config = session.launches.resolve(
-            flags, Options(ram=ram, vram=vram, unified=unified), runtimes=loads_on
-        )
+        options = Options(ram=ram, vram=vram, unified=unified).with_requests(requests)
+        config = session.launches.resolve(flags, options, runtimes=loads_on)
         if not session.cache.database.exists():
             return FoundModels(
                 rows=[], warnings=(f"There is no database {database} yet; `ggufcheck scan` fills one.",)
             )
 
-        builds = {} if flags else _upstream_builds(session, conditions)
+        builds = {} if flags or requests else _upstream_builds(session, conditions)
         if builds and not _complete_build_ranges(session, filters, progress):
             builds = {}
         # A model that fits also loads, so that lookup spares some checks.

@@ -16,13 +16,14 @@ from .extractors import (
     launching,
     loader_source,
     projectors,
+    requests,
     templates,
     vocabulary,
 )
 from .extractors.layouts import Layouts
 from .extractors.startup import Startup
 from .git import update_error
-from .tree import LIBRARY, MODELS, Features, Tree
+from .tree import CHAT_PARSERS, LIBRARY, MODELS, Features, Tree
 
 History = dict[str, dict[str, Changes]]
 """When each feature changed: by kind, then by name."""
@@ -71,6 +72,7 @@ class Miner:
             templates.templates,
             templates.builtin_templates,
             templates.template_flags,
+            requests.requests,
             kernels.operations,
             kernels.kernels,
             behaviours.checks,
@@ -103,7 +105,7 @@ class Miner:
 
         `changed` holds the paths that differ from the tree of the previous call. None means any.
         """
-        for folder in (LIBRARY, MODELS):
+        for folder in (LIBRARY, MODELS, CHAT_PARSERS):
             if changed and any(path.startswith(f"{folder}/") for path in changed):
                 changed = changed | {folder}
         features: Features = {}

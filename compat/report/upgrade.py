@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..chat.requests import TITLES
 from ..results import CHANGE_KINDS, ChangeKind, Comparison, Report, Result
 from ..util.formatting import command_line, format_list
 from . import verdicts
@@ -22,6 +23,7 @@ _HEADINGS: dict[ChangeKind, str] = {
 }
 _ON_BOTH = {"ok": "ok", "warns": "with warnings", "unknown": "unknown on both", "fails": "failing on both"}
 _MOST_ROWS = 50
+_UNSERVED = ("fails", "ignored")
 
 
 class Section(NamedTuple):
@@ -42,6 +44,44 @@ def sections(comparisons: Sequence[Comparison]) -> Iterator[Section]:
             launches = by_change[change]
             runtime = launches[0][1].after.runtime_name
             yield Section(heading=f"{heading} on {runtime}: {len(launches):,}", launches=launches)
+
+
+class RequestChange(NamedTuple):
+    """The requests that one launch serves on only one of its runtimes."""
+
+    launch: str
+    before: int
+    after: int
+    """The indexes of its two results in the report."""
+    lost: list[str]
+    may_be_lost: list[str]
+    gained: list[str]
+
+    def describe(self) -> str:
+        """Say what changes: "model.gguf loses tools; gains a JSON schema"."""
+        groups = {"loses": self.lost, "may lose": self.may_be_lost, "gains": self.gained}
+        parts = [
+            f"{verb} {', '.join(TITLES.get(name, name) for name in names)}"
+            for verb, names in groups.items()
+            if names
+        ]
+        return f"{self.launch} {'; '.join(parts)}"
+
+
+def request_changes(comparisons: Sequence[Comparison]) -> Iterator[RequestChange]:
+    """List what each launch that starts on both runtimes gains and loses, whether or not it was named."""
+    for index, (name, (before, after)) in enumerate(zip(_names(comparisons), comparisons, strict=True)):
+        pairs = {kind: (before.requests.get(kind), status) for kind, status in after.requests.items()}
+        change = RequestChange(
+            launch=name,
+            before=2 * index,
+            after=2 * index + 1,
+            lost=[kind for kind, (old, new) in pairs.items() if old == "works" and new in _UNSERVED],
+            may_be_lost=[kind for kind, (old, new) in pairs.items() if old == "works" and new == "unknown"],
+            gained=[kind for kind, (old, new) in pairs.items() if old in _UNSERVED and new == "works"],
+        )
+        if before.starts and after.starts and (change.lost or change.may_be_lost or change.gained):
+            yield change
 
 
 def counts(comparisons: Sequence[Comparison]) -> dict[ChangeKind, int]:
@@ -82,6 +122,7 @@ def write(page: Page, report: Report) -> None:
         return
     for section in sections(report.comparisons):
         _write_section(page, section)
+    _write_request_changes(page, report.comparisons)
     for note in runtime_notes(report):
         page.line(note, "  runtime: ")
     page.line(summary(report.comparisons))
@@ -95,6 +136,16 @@ def outcome(result: Result) -> str:
     if result.verdict == "ok":
         return text
     return f"{text} ({main_finding_code(result)})"
+
+
+def _write_request_changes(page: Page, comparisons: Sequence[Comparison]) -> None:
+    changes = list(request_changes(comparisons))
+    if changes:
+        page.heading(f"Serves other requests on {comparisons[0].after.runtime_name}: {len(changes):,}")
+    for change in changes[:_MOST_ROWS]:
+        page.line(change.describe(), "  ", keep_whole=[change.launch])
+    if changes[_MOST_ROWS:]:
+        page.line(f"{len(changes) - _MOST_ROWS:,} more are in `--json`.", dim=True)
 
 
 def _write_section(page: Page, section: Section) -> None:

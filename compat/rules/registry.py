@@ -121,6 +121,12 @@ RULES = [
     # A full GPU says nothing about which builds load the file.
     Rule(fit.memory, stage="launch", may_block=False, needs_llama_cpp=False),
     Rule(template.engine, stage="launch"),
+    Rule(
+        deferred("rules.requests.ollama.prompt_format", _on_ollama),
+        stage="launch",
+        may_block=False,
+        needs_llama_cpp=False,
+    ),
     Rule(template.conversation, stage="launch", may_block=False),
     Rule(special.markers, stage="launch", may_block=False),
     Rule(deferred("publishing.compare.compare", _has_source), stage="launch", may_block=False),

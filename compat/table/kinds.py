@@ -61,7 +61,10 @@ FAMILIES = {
     "graph/kernels: an operation and a type that its CPU kernel takes. graph/traits: a trait and an "
     "architecture that has it. graph/checks: a check or limit, with the message that it prints.",
     "template": "template/names: the name of a built-in chat template. "
-    "template/checks: how a template is tested at start-up. A check's value is the message that it prints.",
+    "template/checks: how a template is tested at start-up. A check's value is the message that it prints. "
+    "template/imports: how Ollama picks a template or renderer for a file. template/known: one it knows.",
+    "requests": "requests/server: what the server does with a part of a client's request. requests/handlers: "
+    "the code that serves one family of Jinja templates. requests/formats: a chat format that is built in.",
     "layout": "layout/ARCHITECTURE: a clause of its loader. layout/_shared has those of all architectures.",
     "memory": "memory/traits: something that changes a build's use of memory. memory/front-end: a default of "
     "a runtime that sets up llama.cpp by itself, such as Ollama.",
@@ -83,6 +86,11 @@ QUANTISATION = "converter/quantisation"
 SCRIPT = "converter/script"
 SPLITTING = "pre_tokenizers/splitting"
 FORCED_BOS = "pre_tokenizers/forced-bos"
+SERVER = "requests/server"
+HANDLERS = "requests/handlers"
+FORMATS = "requests/formats"
+IMPORTS = "template/imports"
+KNOWN_TEMPLATES = "template/known"
 
 ValueKind = Literal[
     "text",
@@ -147,6 +155,41 @@ class ClassFacts(TypedDict, total=False):
     """The quantisation methods that only this class reads."""
     dequantises: bool
     """The class has its own code for quantised weights, which may read further methods."""
+
+
+class Step(TypedDict):
+    """One way in which the server rewrites a request's messages, and the formula for when it does."""
+
+    name: str
+    when: str
+
+
+class Handler(TypedDict):
+    """The code that serves a request with Jinja. The first whose formula holds is chosen."""
+
+    when: str
+    reads_schema: bool | None
+    """Whether it makes a grammar of the request's JSON schema. None if its code was not found."""
+    steps: list[Step]
+
+
+class Format(TypedDict):
+    """A chat format that serves a request without Jinja. The first whose formula holds is chosen."""
+
+    when: str
+    drops: list[str] | None
+    """The roles whose messages it leaves out, and "late-system". None if that is not known."""
+
+
+class KnownTemplate(TypedDict):
+    """A Jinja template for which Ollama has one of its own, as much of it as bounds an edit distance."""
+
+    gets: str
+    """The name of Ollama's template."""
+    characters: dict[str, int]
+    """How often each character occurs."""
+    pieces: list[str]
+    """For each piece that starts with a tag, CHECKSUM:LENGTH."""
 
 
 class FlagFacts(TypedDict, total=False):

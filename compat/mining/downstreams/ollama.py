@@ -8,11 +8,12 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 
 from ...table.downstream import ABSENT
 from ...table.kinds import EngineFailure, EngineModel, KeyRepair, Repair
 from .. import cpp
+from ..extractors.imports import imports
 from ..git import Blobs
 from ..golang import mine_model
 from ..golang.packages import Package, imported_folders
@@ -97,7 +98,7 @@ def _copied_sources(blobs: Blobs) -> Blobs:
 
 def _overrides(repo: DownstreamRepo, blobs: Blobs) -> Features:
     """The features that come from Ollama's own code."""
-    overrides = ollama_defaults(repo, blobs)
+    overrides = ollama_defaults(repo, blobs) | imports(partial(repo.text, blobs))
     # Ollama stores a model as one blob, so it takes shards only if `ollama create` joins them.
     if "split.count" in repo.text(blobs, "server/create.go"):
         overrides["behaviour"] = {"merges-shards": True}

@@ -139,19 +139,36 @@ def embeddings(context: RuleContext, build: Capabilities) -> Findings:
         yield from _encoder_without_embeddings(trial)
 
 
+def is_encoder(trial: Trial) -> bool:
+    """Whether the model makes embeddings, and no text."""
+    if not trial.model.loads or trial.build.has(
+        TRAITS, f"diffusion {trial.context.facts.summary.architecture}"
+    ):
+        return False
+    return trial.model.has_cache() is False or trial.model.model("causal_attn") == 0
+
+
+def encoder_flags(trial: Trial) -> tuple[str, ...]:
+    """The flags with which /v1/embeddings answers."""
+    if trial.value("pooling_type") != POOLING_TYPES["none"]:
+        return ("--embeddings",)
+    return ("--embeddings", "--pooling", _suitable_pooling(trial))
+
+
+def _suitable_pooling(trial: Trial) -> str:
+    """In a causal model, only the last token has seen the whole text."""
+    return "last" if trial.model.model("causal_attn") and not is_encoder(trial) else "mean"
+
+
 def _encoder_without_embeddings(trial: Trial) -> Findings:
-    is_encoder = trial.model.has_cache() is False or trial.model.model("causal_attn") == 0
     error = trial.startup.answer("no-embeddings")
-    is_diffusion = trial.build.has(TRAITS, f"diffusion {trial.context.facts.summary.architecture}")
-    if not is_encoder or not error or is_diffusion:
+    if not is_encoder(trial) or not error:
         return
-    flags: tuple[str, ...] = ("--embeddings",)
+    flags = encoder_flags(trial)
     pooling = trial.value("pooling_type")
     is_classifier = trial.model.tensor(_CLASSIFIER_OUTPUT) and pooling == POOLING_TYPES["none"]
     if pooling == POOLING_TYPES["rank"] or is_classifier:
         flags = ("--reranking",)
-    elif pooling == POOLING_TYPES["none"]:
-        flags += ("--pooling", "mean")
     yield _advice(
         "This model makes embeddings and no text, but the server is not told to serve them.",
         subject="--embeddings",
@@ -164,14 +181,11 @@ def _pooling(trial: Trial) -> Findings:
     error = trial.startup.answer("no-pooling")
     if not error or trial.value("pooling_type") != POOLING_TYPES["none"]:
         return
-    pooling = "mean"
-    if trial.model.model("causal_attn"):  # only the last token has seen the whole text
-        pooling = "last"
     yield _advice(
         "Nothing pools the tokens' embeddings, so /v1/embeddings refuses every request. "
         "Only /embeddings answers, with a vector for each token.",
         subject="--pooling",
-        flags=("--pooling", pooling),
+        flags=("--pooling", _suitable_pooling(trial)),
         prints=error,
     )
 

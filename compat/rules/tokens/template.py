@@ -1,7 +1,7 @@
 """Checks that a build can run the chat template, and of the conversation that it renders."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ...chat.rendering import ANSWER, QUESTION, Rendering
 from ...header.facts import Facts, token_type
@@ -20,6 +20,10 @@ _LONGEST_NAME = 40
 OTHER_TEMPLATE = (
     "Give a template that works with --chat-template-file, or name a built-in one with --chat-template."
 )
+_FAILS_IN_CHAT = "The server starts, but answers a chat with an error."
+_FALLS_BACK = "so the server falls back on ChatML."
+
+Fate = Literal["used", "chatml", "fails", "unknown"]
 
 _SHORTEST_TOKEN = 3
 _LONGEST_TOKEN = 64
@@ -62,7 +66,21 @@ def engine(context: RuleContext, build: Capabilities) -> Findings:
     elif rendering.is_plain_text:
         yield from _name_run_as_jinja(context, rendering.source, build)
     elif not rendering.interrupted:
-        yield _with_jinja(context, rendering, lacking, build)
+        yield from _with_jinja(context, rendering, build)
+
+
+def fate(context: RuleContext, build: Capabilities) -> Fate:
+    """What becomes of the chat template: it is "used", replaced by "chatml", or each chat "fails"."""
+    for finding in engine(context, build):
+        if isinstance(finding, Unchecked):
+            continue
+        if finding.effect == "unknown":
+            return "unknown"
+        if finding.blocks or finding.message.endswith(_FAILS_IN_CHAT):
+            return "fails"
+        if finding.message.endswith(_FALLS_BACK):
+            return "chatml"
+    return "used"
 
 
 def _lacking(features: tuple[str, ...], build: Capabilities) -> tuple[str, ...]:
@@ -102,9 +120,7 @@ def _parse_failure(
     return _unusable(cause, features=unparsed, refusal=refusal, fallback=printed(build, "template-fallback"))
 
 
-def _with_jinja(
-    context: RuleContext, rendering: Rendering, lacking: tuple[str, ...], build: Capabilities
-) -> Finding | Unchecked:
+def _with_jinja(context: RuleContext, rendering: Rendering, build: Capabilities) -> Findings:
     """What happens when the build runs a template that parses."""
     reached = _lacking(rendering.features_run, build)
     if reached:
@@ -113,28 +129,22 @@ def _with_jinja(
         finding = _failure_to_run(cause, context, build, on_one_message=at_once, features=reached)
         if finding.blocks and build.has("behaviour", "template-fallback"):
             # Its engine may not parse so new a template at all, and the build then goes on with ChatML.
-            return finding.doubted()
-        return finding
-    if rendering.render_error:
+            finding = finding.doubted()
+        yield finding
+    elif rendering.render_error:
         cause = "fails on a plain conversation"
         if rendering.raises or not context.launch.template_file:
             cause += f" ({rendering.render_error})"
         finding = _failure_to_run(cause, context, build, on_one_message=rendering.fails_on_one_message)
         if finding.blocks and not rendering.raises:
             # The runtime's engine is more lenient than Jinja about undefined values, so this is no proof.
-            return finding.doubted()
-        return finding
-    if rendering.problem:
+            finding = finding.doubted()
+        yield finding
+    elif rendering.problem:
         message = f"The server runs the chat template at start-up, and may not finish: {rendering.problem}."
-        return Finding(
+        yield Finding(
             code="chat-template", effect="unknown", message=message, fix=OTHER_TEMPLATE, blame="file"
         )
-    if lacking:
-        message = (
-            f"The chat template {_describe_lacking(lacking)}. Plain chat does not reach that; tool calls may."
-        )
-        return Finding(code="chat-template", effect="note", message=message, subjects=lacking)
-    return Unchecked("Quirks of the build's own template engine: the chat template was run by Jinja.")
 
 
 def _failure_to_run(
@@ -158,7 +168,7 @@ def _fails_in_chat(cause: str, features: tuple[str, ...] = ()) -> Finding:
     return Finding(
         code="chat-template",
         effect="warns",
-        message=f"The chat template {cause}. The server starts, but answers a chat with an error.",
+        message=f"The chat template {cause}. {_FAILS_IN_CHAT}",
         subjects=features,
         fix=OTHER_TEMPLATE,
     )
@@ -194,7 +204,7 @@ def _unusable(
         return Finding(
             code="chat-template",
             effect="warns",
-            message=f"The chat template {cause}, so the server falls back on ChatML.",
+            message=f"The chat template {cause}, {_FALLS_BACK}",
             subjects=features,
             prints=fallback,
             fix=OTHER_TEMPLATE,

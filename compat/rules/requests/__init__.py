@@ -1,0 +1,1 @@
+"""What a started server does with the requests of its clients."""
