@@ -9,6 +9,8 @@ from typing import Any
 
 from ..chat.requests import TITLES, Conversation, Json, Request
 from ..errors import InputError
+from ..sources.choose import side_file
+from ..sources.records import File
 from ..sources.text_files import read_text
 from ..util.formatting import closest_match, quote
 
@@ -41,6 +43,16 @@ def read_requests(words: Iterable[str]) -> tuple[Request, ...]:
             raise InputError("bad-request", message, "Rename one.", word)
         requests[request.name] = request
     return tuple(requests.values())
+
+
+def projector_beside(model: File, requests: Iterable[Request]) -> File | None:
+    """The projector in a local model's folder, if a request has an image. It is taken as from a repo."""
+    has_image = any('"image_url"' in body if body else name == "images" for name, body in requests)
+    if not has_image or model.remote or model.bundled or model.repo or not model.beside:
+        return None
+    names = sorted(path.name for path in Path(model.ref).parent.glob("*mmproj*.gguf"))
+    name = side_file(names, model.name)
+    return model.beside(name) if name else None
 
 
 def _of_file(word: str) -> Request:

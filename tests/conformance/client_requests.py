@@ -208,8 +208,8 @@ def compare(name, template, build, programs, work):
 
 def compare_kinds(build, programs, work):
     """Send each kind without flags, and then with those of the fix."""
-    model, projector = work / "model.gguf", work / "mmproj.gguf"
-    recipe.build(companions.projector(), projector)
+    model = work / "model.gguf"
+    recipe.build(companions.projector(), work / "mmproj.gguf")
     for kind, file_recipe, route, body in KINDS:
         recipe.build(file_recipe, model)
         flags = ()
@@ -231,7 +231,7 @@ def compare_kinds(build, programs, work):
             )
             if truth == "works":
                 break
-            flags = ("--mmproj", str(projector)) if kind == "images" else result.working_flags or ()
+            flags = result.working_flags or ()
 
 
 def compare_imports(templates, program, work):

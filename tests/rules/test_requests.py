@@ -88,6 +88,7 @@ def test_a_fix_breaks_no_other_named_request(model, judge):
     assert judge(path, requests="late-system").working_flags == ("--no-jinja",)
     assert judge(path, requests=["late-system", "tools"]).working_flags is None
     assert judge(path, 7327, requests=["late-system", "tools"]).working_flags == ("--chat-template", "chatml")
+    assert judge(path, 6999, requests="agent").working_flags == ("--jinja", "--chat-template", "chatml")
 
 
 def test_the_template_for_tools_is_taken(model, judge):
@@ -110,6 +111,11 @@ def test_images_need_the_repos_projector(write, hub, judge):
     flag, url = result.working_flags
     assert (result.verdict, flag, url.endswith("/mmproj-F16.gguf")) == ("fails", "--mmproj-url", True)
     assert judge("-hf acme/vision:Q8_0").requests["images"] == "works"
+
+
+def test_images_need_the_projector_in_the_folder(write, judge):
+    projector = write("mmproj-F16.gguf", base=None, **companions.projector())
+    assert judge(write(base="tiny-llama"), requests="images").working_flags == ("--mmproj", projector)
 
 
 def test_other_runtimes_are_unknown(model, judge):

@@ -26,6 +26,7 @@ _FORMS: dict[str, tuple[str, Effect, str]] = {
     "ignored": ("request-ignored", "warns", "The server answers, but does not fully serve {}: {}."),
     "unknown": ("request-unknown", "unknown", "It is not known whether the runtime serves {}: {}."),
 }
+_JINJA = ("--jinja",)
 _OTHER_TEMPLATE = "Give a template that takes it with --chat-template-file, or change what the client sends."
 
 
@@ -76,13 +77,19 @@ def _with_fix(
     needed = tuple(
         request for request, other in outcomes.items() if request in requests or other.status == "works"
     )
+    corrections = [item for item in _corrections(context, build) if fate(item.context, build) == "used"]
+    serving = [item for item in corrections if _serves(item.context, build, needed)]
+    # Jinja is the way to tools even if it costs another request, which then gets its own finding.
+    serving += [
+        item for item in corrections if item.flags == _JINJA and _serves(item.context, build, requests)
+    ]
     advice = []
-    for correction in _corrections(context, build):
-        if _serves(correction.context, build, needed) and fate(correction.context, build) == "used":
-            finding = finding._replace(flags=correction.flags, replaces=correction.replaces)
-            if not correction.flags:
-                advice.append(f"Leave out {correction.replaces[0]}.")
-            break
+    for correction in serving[:1]:
+        finding = finding._replace(flags=correction.flags, replaces=correction.replaces)
+        if correction.replaces:
+            advice.append(
+                f"Leave out {correction.replaces[0]}{', and add `--jinja`' if correction.flags else ''}."
+            )
     nearest = _nearest_build(context, build, needed)
     if nearest:
         way = "Update to" if nearest > build.build else "Go back to"
@@ -101,28 +108,29 @@ def _serves(context: RuleContext, build: Capabilities, requests: tuple[Request, 
 def _corrections(context: RuleContext, build: Capabilities) -> Iterator[_Correction]:
     """Other ways to treat the template, of those that keep the format in which the model was trained."""
     launch = context.launch
+    own = context.facts.summary.chat_template or ""
+    with_jinja: tuple[str, ...] = ()
     if not uses_jinja(context, build):
-        yield _Correction(context.with_launch(launch._replace(jinja=True)), flags=("--jinja",))
-        return
-    own = context.facts.summary.chat_template
-    if own and not is_plain_text(own) and context.renderer and (launch.template or launch.template_file):
-        words = (
-            ("--chat-template", launch.template)
-            if launch.template
-            else ("--chat-template-file", launch.template_file)
-        )
+        with_jinja = _JINJA
+        launch = launch._replace(jinja=True)
+        yield _Correction(context.with_launch(launch), flags=_JINJA)
+    if not is_plain_text(own) and context.renderer and (launch.template or launch.template_file):
+        flag = "--chat-template-file" if launch.template_file else "--chat-template"
         render = context.renderer().start(own, *end_tokens(context))
-        plain = launch._replace(template=None, template_file=None)
-        yield _Correction(replace(context, launch=plain, render=render), replaces=tuple(map(str, words)))
-    without_jinja = context.with_launch(launch._replace(jinja=False))
-    if build.has("behaviour", "jinja-by-default"):
-        yield _Correction(without_jinja, flags=("--no-jinja",))
-    else:
-        yield _Correction(without_jinja, replaces=("--jinja",))
-    if own and "<|im_start|>" in own and not launch.template_file:
+        changed = replace(context, launch=launch._replace(template=None, template_file=None), render=render)
+        yield _Correction(
+            changed, flags=with_jinja, replaces=(flag, launch.template_file or launch.template or "")
+        )
+    if not with_jinja:
+        changed = context.with_launch(launch._replace(jinja=False))
+        if build.has("behaviour", "jinja-by-default"):
+            yield _Correction(changed, flags=("--no-jinja",))
+        else:
+            yield _Correction(changed, replaces=_JINJA)
+    if "<|im_start|>" in own and not launch.template_file:
         chatml = partial(Rendering, source="chatml", prompt="chatml")
         changed = replace(context, launch=launch._replace(template="chatml"), render=chatml)
-        yield _Correction(changed, flags=("--chat-template", "chatml"))
+        yield _Correction(changed, flags=(*with_jinja, "--chat-template", "chatml"))
 
 
 def _nearest_build(context: RuleContext, build: Capabilities, requests: tuple[Request, ...]) -> int | None:

@@ -179,7 +179,7 @@ class _Server:
                 "fails", "this build serves either chat or embeddings", facts["chat-with-embeddings"]
             )
         if conversation.tools and not self._uses_jinja:
-            return _refused_or_ignored(facts["tools-without-jinja"], "the server takes tools only with Jinja")
+            return _refused_or_ignored(facts["tools-without-jinja"], "it takes tools only with Jinja")
         if conversation.tools and body.get("stream") and facts["streamed-tools"]:
             return Outcome("fails", "this build does not stream with tools", facts["streamed-tools"])
         lacking = [
