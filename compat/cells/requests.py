@@ -19,6 +19,10 @@ _MAX_REQUESTS = 100
 _SAVE_BODY = "Save the JSON that the client posts to /v1/chat/completions."
 # What every build turns into a grammar. Others refuse, or mishandle, escapes such as \d and lookarounds.
 _PLAIN_PATTERN = re.compile(r"\^(?:(?!\(\?)[^\\])*\$")
+_TELL_A_TYPE = (
+    *("type", "$ref", "oneOf", "anyOf", "allOf", "const", "enum"),
+    *("properties", "additionalProperties", "items", "prefixItems", "pattern", "format"),
+)
 
 
 def kind_of(word: str) -> str | None:
@@ -77,7 +81,11 @@ def _of_file(word: str) -> Request:
 
 
 def _essentials(body: Any, path: str) -> Json:
-    """What bears on the outcome. "unusual" says why none is predicted, "doubt" why it may not work."""
+    """What bears on the outcome, with some keys of our own.
+
+    "unusual" says why no outcome is predicted, "doubt" why it may not work, and "untyped" which of its
+    schemas have a part without a type.
+    """
     messages = body.get("messages") if isinstance(body, dict) else None
     if not isinstance(messages, list) or not messages:
         raise InputError("bad-request", "The request has no list of `messages`.", _SAVE_BODY, path)
@@ -101,6 +109,13 @@ def _essentials(body: Any, path: str) -> Json:
         essentials["doubt"] = (
             "a schema in it has a `pattern` or `$ref` of which the server may make no grammar"
         )
+    parameters = [tool["function"].get("parameters") for tool in essentials.get("tools", ())]
+    wrapper = essentials.get("response_format", {})
+    wrapper = wrapper.get("json_schema") or wrapper
+    essentials["untyped"] = {
+        "tools": any(map(_has_untyped, parameters)),
+        "schema": isinstance(wrapper, dict) and _has_untyped(wrapper.get("schema")),
+    }
     return essentials
 
 
@@ -129,6 +144,18 @@ def _unusual(body: Json) -> Iterator[str]:
     for key in ("system", "functions", "grammar"):
         if body.get(key):
             yield f"it has the field `{key}`"
+
+
+def _has_untyped(schema: object) -> bool:
+    """Whether a schema has a part that says something, but nothing from which its type can be told."""
+    if not isinstance(schema, dict) or not schema:
+        return False
+    parts = [schema.get("items")]
+    for key in ("properties", "anyOf", "oneOf"):
+        members = schema.get(key)
+        if isinstance(members, dict | list):
+            parts += members.values() if isinstance(members, dict) else members
+    return schema.keys().isdisjoint(_TELL_A_TYPE) or any(map(_has_untyped, parts))
 
 
 def _may_not_convert(value: object) -> bool:

@@ -109,7 +109,7 @@ class _Hooks(NodeTransformer):
 class _Environment(SandboxedEnvironment):
     """Records which filters, tests and methods a rendering runs. With `traits`, it mimics an engine."""
 
-    intercepted_binops = frozenset("+")
+    intercepted_binops = frozenset("+*")
 
     def __init__(self, casts: list[str]) -> None:
         super().__init__(
@@ -167,7 +167,11 @@ class _Environment(SandboxedEnvironment):
         return super().call(context, callee, *args, **options)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        """Add two values. The engines join text to anything."""
+        """Add or multiply two values. The engines join text to anything."""
+        if operator == "*":
+            if isinstance(left, str) or isinstance(right, str):
+                self._refuse_if("no-repeated-text", "text is multiplied")
+            return left * right
         if self.traits and isinstance(left, str) != isinstance(right, str):
             return f"{left}{right}"
         return left + right

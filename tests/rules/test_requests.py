@@ -160,6 +160,7 @@ def test_a_file_is_judged_and_its_text_is_kept_nowhere(model, body, run, db, enc
 @pytest.mark.parametrize(
     "content",
     [
+        {"messages": [USER | {"content": "word " * 100_000}]},
         {"messages": [USER], "tools": [{"name": "read", "input_schema": {}}]},
         {"messages": [USER | {"content": [{"type": "input_audio"}]}]},
         {"messages": [USER], "response_format": {"type": "json_object", "schema": {"pattern": "\\d+"}}},
@@ -174,6 +175,14 @@ def test_a_bad_body_gets_one_message(model, body, content):
     with pytest.raises(ggufcheck.InputError) as raised:
         ggufcheck.check(model("complete"), requests=body(content))
     assert raised.value.code == "bad-request"
+
+
+@pytest.mark.parametrize(("build", "status"), [(7700, "fails"), (9222, "works")])
+def test_a_parameter_without_a_type(model, body, judge, build, status):
+    parameters = {"type": "object", "properties": {"value": {"description": "Anything."}}}
+    tool = {"type": "function", "function": {"name": "set", "description": "Set.", "parameters": parameters}}
+    result = judge(model("complete"), build, requests=body({"messages": [USER], "tools": [tool]}))
+    assert result.requests["client"] == status
 
 
 def test_a_mistyped_kind(model, run, db):

@@ -79,7 +79,10 @@ def _refusals(tree: Tree) -> dict[str, Any]:
 
     refuses_tools = re.search(r'unsupported_params\s*\{[^}]*"tools"', server) and "Unsupported param: tools"
     other_parts = message("Unsupported content part type", server + tree["chat"])
+    grammars = tree["schema-grammar"]
+    takes_untyped = "schema_type.is_null() && schema.is_object()" in grammars
     return {
+        "untyped-schema": not takes_untyped and message("Unrecognized schema", grammars),
         "chat": "/chat/completions" in server,
         "chat-with-embeddings": message("This server does not support completions"),
         "tools-without-jinja": message("tools param requires") or refuses_tools or False,
@@ -128,6 +131,7 @@ def _engine_traits(tree: Tree) -> dict[str, object]:
         "no-undefined-operand": "on undefined values" in runtime,
         "no-loop-over-text": "Expected iterable or object type in for loop" in runtime,
         "no-list-as-text": runtime and 'filter_id == "upper"' not in runtime + tree["jinja-values"],
+        "no-repeated-text": runtime and not re.search(r'== "\*" &&\s*\(*is_val<value_string>', runtime),
         "keeps-parts": "supports_typed_content" in caps or "requires_typed_content" in caps,
         "wraps-text": "only_typed" in chat,
         "probes-parts": "checks_for_string" in caps,

@@ -20,6 +20,7 @@ from ...chat.requests import (
     Status,
     worst_status,
 )
+from ...memory.settings import resolve_settings
 from ...results import Finding
 from ...table.capabilities import Capabilities, Timeline
 from ...table.kinds import DOUBTED_FACTS, FORMATS, HANDLERS, SERVER, UNMINED, Format, family_of
@@ -35,6 +36,7 @@ Outcomes = dict[Request, Outcome]
 
 _TOOL_TEMPLATE = "tokenizer.chat_template.tool_use"
 _CHATML = "chatml"
+_CHARACTERS_PER_TOKEN = 3  # code and JSON have about as many, and prose more
 _SERVERS = ("server", "unknown")
 _NO_FACTS = Outcome("unknown", "the support table lacks this build's facts on requests")
 _OF_TEMPLATE = {
@@ -48,7 +50,8 @@ def statuses(
     context: RuleContext, target: Target, timeline: Timeline, findings: Sequence[Finding]
 ) -> dict[str, Status]:
     """The status of the requests that suit the model, and of those that the user named."""
-    if context.facts.summary.kind != "model" or context.launch.program not in (*_SERVERS, "library"):
+    is_other_program = target.is_llama_server and context.launch.program not in _SERVERS
+    if context.facts.summary.kind != "model" or is_other_program:
         kinds: tuple[str, ...] = ()
     else:
         _, newest = target.builds or (None, timeline.newest)
@@ -142,9 +145,31 @@ class _Server:
             return Outcome("unknown", body["unusual"], needs="flags")
         conversation = Conversation(body)
         outcome = self._refusal(body, conversation) or self._in_prompt(body, conversation)
+        if outcome.status in ("works", "ignored") and self._facts["untyped-schema"]:
+            outcome = self._with_untyped(body, outcome)
         if outcome.status == "works" and "doubt" in body:
             return Outcome("unknown", body["doubt"], needs="flags")
+        if outcome.status == "works" and request.body:
+            return self._within_context(conversation)
         return outcome
+
+    def _within_context(self, conversation: Conversation) -> Outcome:
+        """A prompt that is longer than a slot is refused or cut. Its tokens can only be guessed."""
+        trained = self._context.facts.summary.context_length or 1
+        slot = resolve_settings(self._context.launch, self._build, trained_context=trained).cells
+        characters = len(json.dumps([conversation.messages, conversation.tools], ensure_ascii=False))
+        if characters > slot * _CHARACTERS_PER_TOKEN:
+            return Outcome("unknown", f"it may not fit in a slot's {slot:,} tokens of context", needs="flags")
+        return WORKS
+
+    def _with_untyped(self, body: Json, outcome: Outcome) -> Outcome:
+        """Older builds make no grammar of a part without a type. Mirrors `SchemaConverter::visit`."""
+        untyped = body.get("untyped", {})
+        in_tools = untyped.get("tools") and self._uses_jinja and body.get("tool_choice") != "none"
+        if not in_tools and not (untyped.get("schema") and outcome.status == "works"):
+            return outcome
+        reason = "this build makes no grammar of a schema that has a part without a `type`"
+        return Outcome("fails", reason, self._facts["untyped-schema"])
 
     def _of_encoder(self, kind: str) -> Outcome:
         launch = self._context.launch
