@@ -102,7 +102,7 @@ class _Hooks(NodeTransformer):
             return found if node.ops[0].op == "in" else nodes.Not(found, lineno=node.lineno)
         return node
 
-    def _hooked(self, node: nodes.Expr, name: str, *arguments: nodes.Expr) -> nodes.Expr:
+    def _hooked(self, node: nodes.Node, name: str, *arguments: nodes.Expr) -> nodes.Expr:
         return nodes.Filter(node, name, list(arguments), [], None, None, lineno=node.lineno)
 
 
@@ -151,7 +151,7 @@ class _Environment(SandboxedEnvironment):
                 self.features_run.add(f"{feature}({subject_type})")
             if name in _TEXT_FILTERS and isinstance(subject, list):
                 self._refuse_if("no-list-as-text", f"a list is given to the filter '{name}'")
-            if name == "selectattr":
+            if name == "selectattr" and isinstance(subject, str):
                 self._looped(subject)
             return original(*args, **options)
 

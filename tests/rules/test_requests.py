@@ -64,6 +64,12 @@ def test_an_outcome_leaves_the_verdict_alone(model, judge, template, build, flag
     assert (result.requests[kind], result.loads) == (status, True)
 
 
+def test_null_can_be_filtered_but_not_looped_over(model, judge):
+    loops = ("{% for t in tools or none %}{% endfor %}", "{% for t in none | selectattr('a') %}{% endfor %}")
+    results = [judge(model(loop + TEMPLATES["complete"])) for loop in loops]
+    assert [result.requests["chat"] == "works" for result in results] == [False, True]
+
+
 def test_an_agent_sends_more_than_its_kinds(model, judge):
     result = judge(model("typed-parameters"), requests="agent")
     assert (result.requests["tools"], result.requests["agent"]) == ("works", "fails")
@@ -225,6 +231,13 @@ def test_a_log_with_a_refused_request_warns(tmp_path, error, fix):
     (result,) = ggufcheck.diagnose(log).results
     assert codes(result) == {"request-refused": "warns"}
     assert fix in result.findings[0].fix
+
+
+def test_a_logged_answer_that_refuses_is_no_failure_of_the_run(tmp_path):
+    error = {"code": 501, "message": "This server does not support reranking.", "type": "not_supported_error"}
+    log = tmp_path / "server.log"
+    log.write_text(f"main: model loaded\nsrv  log_server_r: response: {json.dumps({'error': error})}\n")
+    assert codes(ggufcheck.diagnose(log).results[0]) == {"request-refused": "warns"}
 
 
 def test_the_line_leaves_out_what_goes_without_saying():

@@ -23,7 +23,7 @@ def imports(text_of: Callable[..., str]) -> Features:
     if known and not distance:
         return {}  # it matches templates in another way, so that nothing is known
     creating = text_of("server/create.go", "server/renderer_resolution.go")
-    renderers = {}
+    renderers: dict[str, str] = {}
     for architectures, name, constant in _RENDERER.findall(creating):
         renderer = name or cpp.capture(rf'\b{constant}\s*=\s*"([^"]+)"', creating) or constant
         renderers |= dict.fromkeys(cpp.strings(architectures), renderer)

@@ -10,16 +10,13 @@ from ...chat.rendering import Rendering, is_plain_text
 from ...chat.requests import TITLES, Outcome, Request
 from ...results import Effect, Finding
 from ...sources.environment import hub_endpoint
-from ...table.capabilities import Capabilities, Timeline, covers
-from ...table.target import Target
+from ...table.capabilities import BuildRange, Capabilities, Timeline, covers
 from ...util.formatting import format_list, quote
 from ..base import RuleContext, shared
-from ..engine.builds import bracket_of, first_build
-from ..engine.launch import ranges_of
 from ..serving.requests import encoder_flags
 from ..serving.trial import Trial
 from ..tokens.template import fate, uses_jinja
-from .outcomes import NO_PROJECTOR, end_tokens, named, on_build, on_runtime, reads_images
+from .outcomes import NO_PROJECTOR, Builds, end_tokens, named, on_build, on_runtime, reads_images
 
 _FORMS: dict[str, tuple[str, Effect, str]] = {
     "fails": ("request-refused", "fails", "The server refuses {}: {}."),
@@ -38,10 +35,10 @@ class _Correction(NamedTuple):
     replaces: tuple[str, ...] = ()
 
 
-def findings(context: RuleContext, target: Target, timeline: Timeline) -> Iterator[Finding]:
-    """One finding for each way in which named requests go wrong."""
+def findings(context: RuleContext, builds: Builds, loads_on: tuple[BuildRange, ...]) -> Iterator[Finding]:
+    """One finding for each way in which named requests go wrong. `loads_on` are the builds that start."""
     by_outcome: dict[Outcome, list[Request]] = {}
-    for request, outcome in on_runtime(context, target, timeline, named(context)).items():
+    for request, outcome in on_runtime(context, builds, named(context)).items():
         if outcome.status != "works":
             by_outcome.setdefault(outcome, []).append(request)
     for outcome, requests in by_outcome.items():
@@ -56,9 +53,9 @@ def findings(context: RuleContext, target: Target, timeline: Timeline) -> Iterat
             blame="launch",
             of_loading=False,
         )
-        if target.builds and outcome.status != "unknown":
-            below, _ = bracket_of(timeline, *target.builds)
-            finding = _with_fix(context, Capabilities(timeline, below), finding, outcome, tuple(requests))
+        if builds.bracket and outcome.status != "unknown":
+            build = Capabilities(builds.timeline, builds.bracket.below)
+            finding = _with_fix(context, build, finding, outcome, tuple(requests), loads_on)
         yield finding
 
 
@@ -69,6 +66,7 @@ def _with_fix(
     finding: Finding,
     outcome: Outcome,
     requests: tuple[Request, ...],
+    loads_on: tuple[BuildRange, ...],
 ) -> Finding:
     """Add flags, and the nearest build, with which these requests work and no other named one stops."""
     if outcome.needs == "flags":
@@ -90,7 +88,7 @@ def _with_fix(
             advice.append(
                 f"Leave out {correction.replaces[0]}{', and add `--jinja`' if correction.flags else ''}."
             )
-    nearest = _nearest_build(context, build, needed)
+    nearest = _nearest_build(context, build, needed, loads_on)
     if nearest:
         way = "Update to" if nearest > build.build else "Go back to"
         advice.append(
@@ -133,12 +131,14 @@ def _corrections(context: RuleContext, build: Capabilities) -> Iterator[_Correct
         yield _Correction(changed, flags=(*with_jinja, "--chat-template", "chatml"))
 
 
-def _nearest_build(context: RuleContext, build: Capabilities, requests: tuple[Request, ...]) -> int | None:
+def _nearest_build(
+    context: RuleContext, build: Capabilities, requests: tuple[Request, ...], loads_on: Sequence[BuildRange]
+) -> int | None:
     """The first later build that loads the launch and serves the requests, or else the last earlier one."""
     timeline = build.timeline
-    loads_on = ranges_of(context, timeline).loads_on
+    oldest = min((first for first, _ in loads_on), default=build.build)
     last_before = None
-    for start, end in ((build.build, timeline.newest + 1), (first_build(timeline), build.build)):
+    for start, end in ((build.build, timeline.newest + 1), (oldest, build.build)):
         number: int | None = start
         while number is not None and number < end:
             other = Capabilities(timeline, number)
@@ -151,7 +151,7 @@ def _nearest_build(context: RuleContext, build: Capabilities, requests: tuple[Re
     return last_before
 
 
-def _loading(builds: range, loads_on: Sequence[tuple[int, int | None]], timeline: Timeline) -> list[int]:
+def _loading(builds: range, loads_on: Sequence[BuildRange], timeline: Timeline) -> list[int]:
     analysed = (number for number in builds if timeline.bracketing_builds(number).below == number)
     return [number for number in analysed if any(covers(span, number) for span in loads_on)]
 

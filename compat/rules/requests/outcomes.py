@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...chat import prompts
 from ...chat.rendering import Attempt, is_plain_text
@@ -22,12 +22,10 @@ from ...chat.requests import (
 )
 from ...memory.settings import resolve_settings
 from ...results import Finding
-from ...table.capabilities import Capabilities, Timeline
+from ...table.capabilities import Bracket, Capabilities, Timeline
 from ...table.kinds import DOUBTED_FACTS, FORMATS, HANDLERS, SERVER, UNMINED, Format, family_of
-from ...table.target import Target
 from ...util.formatting import format_list
 from ..base import RuleContext, shared
-from ..engine.builds import bracket_of
 from ..serving.requests import is_encoder
 from ..serving.trial import POOLING_TYPES, Trial
 from ..tokens.template import fate, uses_jinja
@@ -46,21 +44,27 @@ _OF_TEMPLATE = {
 NO_PROJECTOR = "the server has no projector that reads images"
 
 
-def statuses(
-    context: RuleContext, target: Target, timeline: Timeline, findings: Sequence[Finding]
-) -> dict[str, Status]:
+class Builds(NamedTuple):
+    """Where a runtime lies among the analysed builds."""
+
+    timeline: Timeline
+    bracket: Bracket | None
+    """None unless it runs a llama-server that is on the timeline."""
+
+
+def statuses(context: RuleContext, builds: Builds, findings: Sequence[Finding]) -> dict[str, Status]:
     """The status of the requests that suit the model, and of those that the user named."""
-    is_other_program = target.is_llama_server and context.launch.program not in _SERVERS
+    is_other_program = builds.bracket and context.launch.program not in _SERVERS
     if context.facts.summary.kind != "model" or is_other_program:
         kinds: tuple[str, ...] = ()
     else:
-        _, newest = target.builds or (None, timeline.newest)
-        kinds = _own_kinds(context, Capabilities(timeline, timeline.bracketing_builds(newest).below))
+        number = builds.bracket.below if builds.bracket else builds.timeline.newest
+        kinds = _own_kinds(context, Capabilities(builds.timeline, number))
     requests = {kind: Request(kind) for kind in kinds} | {request.name: request for request in named(context)}
     effects = {finding.effect for finding in findings if not finding.code.startswith("request-")}
     if "fails" in effects:
         return dict.fromkeys(requests, "fails")
-    outcomes = on_runtime(context, target, timeline, tuple(requests.values()))
+    outcomes = on_runtime(context, builds, tuple(requests.values()))
     found = {request.name: outcome.status for request, outcome in outcomes.items()}
     if Request("agent") in outcomes:
         found["agent"] = worst_status(found[name] for name in ("agent", *OF_AGENT))
@@ -75,17 +79,16 @@ def named(context: RuleContext) -> tuple[Request, ...]:
     return tuple({request.name: request for request in (*map(Request, kinds), *context.requests)}.values())
 
 
-def on_runtime(
-    context: RuleContext, target: Target, timeline: Timeline, requests: tuple[Request, ...]
-) -> Outcomes:
+def on_runtime(context: RuleContext, builds: Builds, requests: tuple[Request, ...]) -> Outcomes:
     """The outcomes on a runtime. Between two analysed builds, only what both agree on holds."""
-    if not target.is_llama_server or not target.builds:
+    timeline, bracket = builds
+    if not bracket:
         return dict.fromkeys(
             requests, Outcome("unknown", "only llama-server's handling of requests is known")
         )
     if context.launch.program not in _SERVERS:
         return dict.fromkeys(requests, Outcome("unknown", "the program is not llama-server", needs="flags"))
-    below, above = bracket_of(timeline, *target.builds)
+    below, above = bracket
     older = on_build(context, Capabilities(timeline, below), requests)
     if above == below:
         return older
@@ -96,8 +99,8 @@ def on_runtime(
             for request, outcome in older.items()
         }
     newer = on_build(context, Capabilities(timeline, above), requests)
-    builds = f"{timeline.label(below)} and {timeline.label(above)}"
-    differs = Outcome("unknown", f"your build lies between {builds}, which treat it differently")
+    both = f"{timeline.label(below)} and {timeline.label(above)}"
+    differs = Outcome("unknown", f"your build lies between {both}, which treat it differently")
     return {
         request: new if new.status == older[request].status else differs for request, new in newer.items()
     }
@@ -173,6 +176,7 @@ class _Server:
 
     def _of_encoder(self, kind: str) -> Outcome:
         launch = self._context.launch
+        prints: str | None
         pooling = self._trial.value("pooling_type")
         ranks = pooling == POOLING_TYPES["rank"]
         if kind == "rerank":
