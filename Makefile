@@ -63,6 +63,7 @@ conformance: setup
 	cd tests && ../$(BIN)/python -m conformance.flags
 	cd tests && ../$(BIN)/python -m conformance.launches
 	cd tests && ../$(BIN)/python -m conformance.repairs
+	cd tests && ../$(BIN)/python -m conformance.client_requests $(TEMPLATES:%=--templates %)
 	cd tests && ../$(BIN)/python -m conformance.launch_files
 	cd tests && ../$(BIN)/python -m conformance.recorded_sweep
 	cd tests && ../$(BIN)/python -m conformance.backends

@@ -150,6 +150,8 @@ class Result(NamedTuple):
     """A launch file's name for the launch: a model's id, a section, a service, or the file's own name."""
     backend: str | None = None
     """One of cpu, cuda, rocm, metal, vulkan and sycl, or None if nothing told the back end."""
+    requests: Mapping[str, str] = {}
+    """For each kind of request, and each file under its stem: "works", "ignored", "fails" or "unknown"."""
 
     @property
     def verdict(self) -> str:
@@ -171,6 +173,11 @@ class Result(NamedTuple):
         """The first finding whose effect is the verdict; None if the verdict is "ok"."""
         verdict = self.verdict
         return next((finding for finding in self.findings if finding.effect == verdict), None)
+
+    @property
+    def starts(self) -> bool:
+        """Whether the model is known to load, whatever becomes of the requests that the user named."""
+        return not any(item.blocks and not item.code.startswith("request-") for item in self.findings)
 
     @property
     def loads(self) -> bool:

@@ -273,6 +273,8 @@ class Checker:
             unreadable_companions=companions.unreadable,
             machine=config.machine,
             render=render,
+            renderer=self.warm_up,
+            requests=config.requests,
             comparison=comparison,
             suggest_flags=suggest_flags,
         )
@@ -313,7 +315,7 @@ class Checker:
 
     def _save(self, model: ModelHandle, checks: Sequence[Check], evaluations: _Evaluations) -> None:
         ranges = evaluations.of_model_alone.spans() if evaluations.of_model_alone else None
-        if evaluations.were_interrupted():
+        if evaluations.were_interrupted() or (self._renderer and self._renderer.lost_attempt):
             self._report.warn(f"The check of {model.file.ref} was interrupted, so its result was not stored.")
             model.save()
         else:

@@ -149,6 +149,7 @@ class EntryCells:
             mmproj_auto=config.launch.mmproj_auto and takes_projector,
             as_typed=call.kind in _LISTED_KINDS,
             is_program_named=True,
+            prompt_format=call.prompt_format,
             is_unified_program=is_unified_program(call.program),
             bench_words=tuple(mask_secrets(call.bench_words)),
             presets=call.preset.outline if call.preset else None,

@@ -7,6 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from ..chat.requests import Request
 from ..errors import CORRUPT_FILE_CODES, MISSING_FILE_CODES, NETWORK_CODES, InputError, refuse_undecodable
 from ..launch import command
 from ..launch.command import FileView
@@ -39,10 +40,19 @@ class Options(NamedTuple):
     unified: str | None = None
     backend: str | None = None
     mmproj: str | None = None
+    requests: tuple[Request, ...] = ()
     default_runtime: str | None = None
     """For a launch that has none of its own."""
     read_config: Callable[[], Sequence[Settings]] = tuple
     """Returns the sections of this machine's config.ini files that apply, the weakest first."""
+
+    def with_requests(self, words: Sequence[str]) -> "Options":
+        """The options with the requests that --request names. Raises InputError for a bad one."""
+        if not words:
+            return self
+        from .requests import read_requests
+
+        return self._replace(requests=read_requests(words))
 
     def validate(self) -> None:
         """Raise InputError for a bad size or back end, which is the fault of no single launch."""
@@ -90,6 +100,8 @@ class LoadConfig(NamedTuple):
     files: FileView = _OWN_VIEW
     """How the program sees the paths in its flags."""
     download_rules: DownloadRules = _ANY_BUILD
+    requests: tuple[Request, ...] = ()
+    """What the user needs it to serve."""
 
     @property
     def is_default(self) -> bool:
@@ -179,6 +191,7 @@ class LaunchResolver:
             template = self._template(launch.template_file, files)
         stated = options._replace(backend=backend)._asdict()
         words = [f"--{name}={redact_url(stated[name])}" for name in _OPTIONS_IN_LABEL if stated[name]]
+        words += [f"--request={request.name}" for request in options.requests]
         words += launch.flags
         return LoadConfig(
             launch=launch,
@@ -189,6 +202,7 @@ class LaunchResolver:
             label=command_line(words),
             files=files,
             download_rules=download_rules,
+            requests=options.requests,
         )
 
     def _measure(
@@ -235,6 +249,10 @@ class LaunchResolver:
         draft = config.companions.draft
         if not projector and config.launch.mmproj_auto:
             projector = self._listed_companion(model.file.projector, model)
+        if not projector and config.requests and not config.auto_mmproj:
+            from .requests import projector_beside
+
+            projector = self._listed_companion(projector_beside(model.file, config.requests), model)
         if not draft and config.launch.drafts_with_mtp:
             draft = self._listed_companion(model.file.mtp, model)
         return config.companions._replace(projector=projector, draft=draft)
@@ -250,7 +268,7 @@ class LaunchResolver:
             draft=named.draft or (file.draft and self._read_once(file.draft)),
             adapters=(*map(self._read_once, file.adapters), *named.adapters),
         )
-        parameters = parse_flags(file.flags)._asdict()
+        parameters = parse_flags(file.flags)._replace(prompt_format=file.prompt_format)._asdict()
         unset = {name: value for name, value in parameters.items() if getattr(config.launch, name) is None}
         return config._replace(launch=config.launch._replace(**unset), companions=companions)
 

@@ -59,7 +59,7 @@ def working_flags(
 def _needs_correction(finding: Finding) -> bool:
     """Whether it blocks the launch, or warns of flags with which the server starts but refuses requests."""
     is_curable_warning = finding.effect == "warns" and bool(finding.flags)
-    return finding.blocks or (finding.code == "invalid-flags" and is_curable_warning)
+    return finding.blocks or (finding.code in ("invalid-flags", "request-ignored") and is_curable_warning)
 
 
 def _with_flags(config: LoadConfig, words: Sequence[str], launches: LaunchResolver) -> LoadConfig:

@@ -22,6 +22,7 @@ def check(
     flags: FlagsArgument = (),
     mmproj: PathArgument | None = None,
     source: PathArgument | None = None,
+    requests: PathArgument | Iterable[PathArgument] = (),
     ram: SizeArgument | None = None,
     vram: SizeArgument | Iterable[SizeArgument] | None = None,
     unified: SizeArgument | None = None,
@@ -42,6 +43,7 @@ def check(
 
     `flags` are llama-server's, as a list of words. The other values are written as on the command line.
     `source` is the repo or folder of the model that they were converted from, or "auto".
+    `requests` are what each launch must serve: kinds such as "tools", or files with a request's body.
     Nothing is stored unless a `database` is given.
 
     Raises InputError if something cannot be checked. With `keep_going`, the error goes into the report's
@@ -50,6 +52,7 @@ def check(
     refs = arguments.references(ref)
     runtimes = [] if runtime is None else arguments.runtime_names(runtime)
     words = arguments.flag_words(flags)
+    needed = arguments.request_words(requests)
     options = Options(
         ram=arguments.size_text(ram, "ram"),
         vram=arguments.size_text(vram, "vram"),
@@ -71,6 +74,7 @@ def check(
     )
 
     with session, session.report.collecting_errors():
+        options = options.with_requests(needed)
         if source is not None:
             session.compare_with(arguments.path_text(source, "source"))
         if upgrade_to is None:

@@ -86,7 +86,9 @@ class Upgrade:
             plan = plan._replace(models=[model._replace(mmproj=options.mmproj) for model in plan.models])
         if self._runtimes or not plan.runtimes:
             plan = plan.on_runtimes(self._runtimes or self._default_runtimes())
-        return Matrix(self._session, plan, path, extra_flags=self._flags).subjects()
+        return Matrix(
+            self._session, plan, path, extra_flags=self._flags, requests=options.requests
+        ).subjects()
 
     def _of_entries(self, ref: str) -> list[Subject]:
         entries = self._concerned(EntryFinder(self._session).of_reference(ref, self._flags), ref)

@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     type=options.PATH,
     help="Compare with the model that it was converted from: hf:OWNER/REPO, a folder, or auto.",
 )
+@options.request
 @options.ram
 @options.vram
 @options.unified
@@ -65,6 +66,7 @@ def check(
     upgrade_to: str | None,
     mmproj: str | None,
     source: str | None,
+    requests: tuple[str, ...],
     ram: str | None,
     vram: str | None,
     unified: str | None,
@@ -102,6 +104,7 @@ def check(
             flags=options.runtime_flags(),
             mmproj=mmproj,
             source=source,
+            requests=requests,
             ram=ram,
             vram=vram,
             unified=unified,

@@ -257,6 +257,15 @@ backend = click.option(
     type=TEXT,
     help=f"The build's back end: {', '.join(BACKEND_TITLES)}. Default: what a program or an image tells.",
 )
+request = click.option(
+    "--request",
+    "requests",
+    metavar="KIND_OR_FILE",
+    multiple=True,
+    type=PATH,
+    help="What it must serve: tools, json-schema, images, embeddings, agent and other kinds, or a JSON file "
+    "with a client's request. May be repeated.",
+)
 verbose = click.option(
     "--verbose",
     is_flag=True,

@@ -62,6 +62,8 @@ _HARMLESS = re.compile(
     r"|cannot truncate prompt|exceed context window|maximum context length"
     r"|\"code\": ?4\d\d|\| 4\d\d \||invalid_request|unauthorized"
     r"|got exception|parse.error|(?:failed to parse|error parsing) (?:messages|tools|grammar|input)"
+    r"|not_supported_error|requires --jinja|input is not supported|jinja exception|does not support tools"
+    r"|raise_exception\("  # a chat template, as an error quotes it
     r"|context cancel+ed|connection (?:reset|closed)|broken pipe|client disconnect"
     # Warnings that a server outlives
     r"|failed to (?:mlock|munlock|VirtualLock|set (?:thread|process|affinity))|level=(?:INFO|DEBUG|WARN)"

@@ -111,6 +111,8 @@ class Command(NamedTuple):
     """What the command asks for that cannot be checked, and why."""
     bench_words: tuple[str, ...] = ()
     """llama-bench's own arguments, of which `launches` are the translation."""
+    prompt_format: str | None = None
+    """As in `Launch`."""
     preset: Preset | None = None
     """For a model that llama-server's router starts: what the router adds to the flags."""
 

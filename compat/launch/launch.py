@@ -85,6 +85,10 @@ class Launch(NamedTuple):
     """A chat template, or a built-in one's name, to use in place of the model's."""
     template_file: str | None = None
     """The path of a chat template to use in place of the model's."""
+    prompt_format: str | None = None
+    """What Ollama is given to make prompts with, in words. It is empty for a manifest that has nothing."""
+    skips_chat_parsing: bool = False
+    """Whether answers are passed on as plain text, with no grammar for tools or a schema."""
     draft: str | None = None
     """The path of the draft model for speculative decoding."""
     draft_repo: str | None = None

@@ -14,8 +14,8 @@ from ..util.files import read_knowledge
 if TYPE_CHECKING:
     from .flag_uses import Use
 
-# They describe the machine, and never reach the runtime.
-_OWN_OPTIONS = ("--ram", "--vram", "--unified", "--backend")
+# They describe the machine or its clients, and never reach the runtime.
+_OWN_OPTIONS = ("--ram", "--vram", "--unified", "--backend", "--request")
 _PLAIN_WORDS = r"[\w@%+=:,./ -]*"
 
 

@@ -65,6 +65,9 @@ def read(text: str, folder: Path) -> Command:
         models=(_model(model, folder),),
         launches=(tuple(flags),),
         unchecked=tuple(unchecked),
+        prompt_format=next(
+            (f"the Modelfile's {name}" for name in ("RENDERER", "TEMPLATE") if values[name]), None
+        ),
     )
 
 

@@ -22,7 +22,9 @@ LIBRARY = "src"
 """The folder with libllama's sources, into which calls are followed."""
 CONVERSION = "conversion"
 """The converter's package. Its __init__.py lists the modules, and so changes when one is added."""
-PATHS = sorted({path for paths in ROLES.values() for path in paths} | {LIBRARY, CONVERSION})
+CHAT_PARSERS = "common/parsers"
+"""The folder with one file for each chat format that has a handler of its own."""
+PATHS = sorted({path for paths in ROLES.values() for path in paths} | {LIBRARY, CONVERSION, CHAT_PARSERS})
 """Every path that an extractor may read."""
 
 
@@ -50,6 +52,7 @@ class Tree:
         paths = [root / path for path in PATHS]
         paths += (root / LIBRARY).rglob("*")
         paths += (root / CONVERSION).glob("*.py")
+        paths += (root / CHAT_PARSERS).glob("*")
         files = {path.relative_to(root).as_posix(): str(path) for path in paths if path.is_file()}
         return cls(files, lambda name: Path(name).read_bytes())
 
@@ -63,8 +66,12 @@ class Tree:
 
     def models(self) -> list[str]:
         """Return the text of every file in src/models."""
-        self.consulted.add(MODELS)
-        return [self._text(path) for path in sorted(self.files) if path.startswith(f"{MODELS}/")]
+        return self.folder(MODELS)
+
+    def folder(self, folder: str) -> list[str]:
+        """Return the text of every file in MODELS or CHAT_PARSERS."""
+        self.consulted.add(folder)
+        return [self._text(path) for path in sorted(self.files) if path.startswith(f"{folder}/")]
 
     def library(self) -> dict[str, str]:
         """Return the text of every C++ file in src, by path. The caller adds those it uses to `consulted`."""

@@ -95,7 +95,7 @@ def of_inspect(report: Report, **more: Any) -> str:
 
 def _upgrade(comparisons: Sequence[Comparison]) -> dict[str, Any]:
     """`before` and `after` are indexes into the results, where each launch has two in a row."""
-    from .upgrade import counts
+    from .upgrade import counts, request_changes
 
     changes = [
         {
@@ -110,7 +110,12 @@ def _upgrade(comparisons: Sequence[Comparison]) -> dict[str, Any]:
         for index, comparison in enumerate(comparisons)
         if comparison.change != "unchanged"
     ]
-    return {"to": runtime(comparisons[0].after.runtime), "changes": changes, "counts": counts(comparisons)}
+    return {
+        "to": runtime(comparisons[0].after.runtime),
+        "changes": changes,
+        "requests": [change._asdict() for change in request_changes(comparisons)],
+        "counts": counts(comparisons),
+    }
 
 
 def _rest(report: Report) -> dict[str, Any]:
@@ -180,6 +185,7 @@ def _result(result: Result) -> dict[str, Any]:
         "unchecked": result.unchecked,
         "loads_on_releases": result.loads_on_releases,
         "loads_on": result.loads_on,
+        "requests": dict(result.requests),
         "stop_tokens": result.stop_tokens,
         "mtp_drafting": result.mtp_drafting,
         "memory": result.memory and _memory(result.memory),

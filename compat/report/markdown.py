@@ -35,6 +35,8 @@ def of_upgrade(report: Report) -> str:
         for name, comparison in section.launches:
             lines += _changed_launch(name, comparison)
         lines.append("")
+    for change in upgrade.request_changes(comparisons):
+        lines += [_text(f"{change.describe()}."), ""]
     lines.append(_text(" ".join([upgrade.summary(comparisons), *upgrade.runtime_notes(report)])))
     return "\n".join([*lines, *_errors(report)])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from ..chat.requests import describe
 from ..results import Finding, Report, Result, worst
 from ..util.formatting import command_line, format_build_ranges, format_list, format_size, plural
 from ..util.secrets import FILL_IN_SECRETS, MASK
@@ -44,6 +45,9 @@ def write(page: Page, report: Report) -> None:
     else:
         for index, result in enumerate(report.results):
             _write_in_full(page, result, earlier=report.results[:index])
+        write_footer(page, report)
+        return
+    _write_served(page, report.results)
     write_footer(page, report)
 
 
@@ -119,6 +123,9 @@ def _write_in_full(page: Page, result: Result, earlier: Sequence[Result]) -> Non
     if result.entry:
         subject = f"{result.entry}: {subject}"
     headline = f"{subject} {_PREDICTIONS[result.verdict]} {runtime_name(result.runtime)}"
+    if result.starts and not result.loads:
+        serves = "will not" if result.verdict == "fails" else "may not"
+        headline = f"{subject} will load on {runtime_name(result.runtime)}, but {serves} serve your requests"
     if result.loads and result.memory and result.memory.fits == "partly":
         headline += ", but not all on the GPU"
     _write_headline(page, result, headline)
@@ -139,10 +146,25 @@ def _write_in_full(page: Page, result: Result, earlier: Sequence[Result]) -> Non
     loads_on = _describe_loads_on(result)
     if loads_on not in map(_describe_loads_on, earlier):
         page.line(loads_on, _LOADS_ON)
+    _write_served(page, [result])
     if result.memory:
         findings.write_memory(page, result.memory, [finding.message for finding in fit_notes])
     if model.mtp_layers and result.mtp_drafting and result.loads:
         page.line("this build can draft with the model's MTP block (`--spec-type draft-mtp`)", "  drafting: ")
+
+
+def _write_served(page: Page, results: Sequence[Result]) -> None:
+    """Write what the launches that start serve: once for all that serve the same."""
+    served: dict[str, list[str]] = {}
+    several_runtimes = len({result.runtime_name for result in results}) > 1
+    for result in results:
+        if result.starts and set(result.requests.values()) - {"unknown"}:
+            name = launch_name(result) + (f" on {result.runtime_name}" if several_runtimes else "")
+            served.setdefault(describe(result.requests), []).append(name)
+    for line, names in served.items():
+        page.line(line or "nothing", "  serves:   ")
+        if len(served) > 1:
+            page.line(format_list(names), "    for:    ", keep_whole=names)
 
 
 def _is_fit_note(finding: Finding) -> bool:

@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, NamedTuple, ParamSpec, TypeVar, cast
 
 from ..chat.rendering import Rendering
+from ..chat.requests import Request
 from ..header.facts import Facts
 from ..launch.launch import Launch, UnreadableCompanion
 from ..memory.amounts import Machine
@@ -16,6 +17,7 @@ from ..table.capabilities import Capabilities, Timeline
 from ..util.memo import Memo, memoize
 
 if TYPE_CHECKING:
+    from ..chat.renderer import Renderer
     from ..sources.source_model import Comparison
 
 T = TypeVar("T")
@@ -41,6 +43,10 @@ class RuleContext(Memo):
     """None where memory is not estimated."""
     render: Callable[[], Rendering] | None = None
     """Waits for the chat template, which is rendered while the other rules run."""
+    renderer: "Callable[[], Renderer] | None" = None
+    """Gives what renders other conversations and templates."""
+    requests: tuple[Request, ...] = ()
+    """Those that the user named."""
     comparison: "Comparison | None" = None
     """The source model, with --source."""
     suggest_flags: bool = True

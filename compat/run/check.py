@@ -62,6 +62,7 @@ def check_command(
     command: Sequence[str],
     runtime: str | None,
     *,
+    requests: Sequence[str] = (),
     ram: str | None = None,
     vram: str | None = None,
     unified: str | None = None,
@@ -92,7 +93,7 @@ def check_command(
         unified=unified,
         backend=backend,
         read_config=partial(_read_config, call.environment),
-    )
+    ).with_requests(requests)
     with Session(database, progress=progress, hub=hub, lock_wait=_MAX_LOCK_WAIT) as session:
         predictions = session.history.watch()
         # Mistakes in ggufcheck's own options stop the command, so these two may raise.

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from ..errors import InputError
+from ..util.formatting import quote
 from . import environment, local
 from .records import File, Selection
 from .references import OllamaRef, Reference
@@ -49,7 +50,11 @@ def layer_digests(manifest: object) -> dict[str, list[str]]:
     if not isinstance(manifest, dict) or not isinstance(manifest.get("layers"), list):
         return {}
     digests: dict[str, list[str]] = {}
-    for layer in manifest["layers"]:
+    config = manifest.get("config")
+    for layer in (
+        *manifest["layers"],
+        config | {"mediaType": "config"} if isinstance(config, dict) else None,
+    ):
         if not isinstance(layer, dict):
             continue
         role = str(layer.get("mediaType")).removeprefix(_MEDIA_TYPE_PREFIX)
@@ -77,13 +82,33 @@ def select_layers(ref: OllamaRef, digests: dict[str, list[str]], blob: Callable[
         adapters=tuple(layers("adapter")),
         draft=next(iter(layers("draft")), None),
         flags=tuple(word for layer in layers("params") for word in _flags_of(layer)),
+        prompt_format=_prompt_format(layers("config"), has_template="template" in digests),
         bundled=True,
     )
     return Selection(files=(model,))
 
 
+def _prompt_format(configs: list[File], *, has_template: bool) -> str | None:
+    """What a manifest gives Ollama to make prompts with. None if its configuration cannot be read."""
+    with suppress(InputError):
+        for config in configs:
+            renderer = _json_object(config).get("renderer")
+            if renderer:
+                return f"the renderer {quote(str(renderer))}"
+        return "the template in its manifest, and no renderer" if has_template else ""
+    return None
+
+
 def _flags_of(layer: File) -> Iterator[str]:
     """The parameters that bear on loading, as llama-server's flags."""
+    parameters = _json_object(layer)
+    for parameter, flag in _FLAG_OF_PARAMETER.items():
+        value = parameters.get(parameter)
+        if type(value) is int and value >= 0:
+            yield from (flag, str(value))
+
+
+def _json_object(layer: File) -> dict[str, object]:
     content = b""
     with layer.open() as stream:
         while len(content) <= _LARGEST_PARAMETERS:
@@ -99,10 +124,7 @@ def _flags_of(layer: File) -> Iterator[str]:
         raise InputError(
             "unreadable", f"{layer.ref} is not a JSON object.", "Pull or create the model again."
         )
-    for parameter, flag in _FLAG_OF_PARAMETER.items():
-        value = parameters.get(parameter)
-        if type(value) is int and value >= 0:
-            yield from (flag, str(value))
+    return parameters
 
 
 def _host_names(host: str | None) -> list[str]:

@@ -37,6 +37,8 @@ class File(NamedTuple):
     """The draft model that comes with it."""
     flags: tuple[str, ...] = ()
     """The settings that come with it, as llama-server's flags."""
+    prompt_format: str | None = None
+    """As in `Launch`."""
     bundled: bool = False
     """Whether its projector, adapters and draft are always loaded, as those of an Ollama manifest are."""
     remote: bool = True

@@ -13,7 +13,9 @@ from ..arguments import PathArgument
 from ..cells.checker import Cell, Subject
 from ..cells.launches import LoadConfig, Options
 from ..cells.models import ModelHandle
+from ..cells.requests import kind_of, read_requests
 from ..cells.session import Session
+from ..chat.requests import Request
 from ..errors import InputError
 from ..launch.flags import takes_path
 from ..memory.machine import machine
@@ -39,15 +41,23 @@ class _CellLaunch(NamedTuple):
 class Matrix:
     """A plan's cells. A mistake in the plan raises InputError at once, before any model is read.
 
-    `path` is the plan's. `extra_flags` are added to every cell.
+    `path` is the plan's. `extra_flags` and `requests` are added to every cell.
     """
 
-    def __init__(self, session: Session, plan: Plan, path: str, extra_flags: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        session: Session,
+        plan: Plan,
+        path: str,
+        extra_flags: Sequence[str] = (),
+        requests: Sequence[Request] = (),
+    ) -> None:
         self._session = session
         self._plan = plan
         self._path = path
         self._folder = Path(path).parent
         self._extra_flags = extra_flags
+        self._requests = (*self._read_requests(), *requests)
         self._takes_bare_flash = cache(self._look_up_bare_flash)
         self._resolved = cache(self._resolve)
         self._runtimes = [name for given in plan.runtimes for name in self._runtime_names(given)]
@@ -143,6 +153,15 @@ class Matrix:
             except InputError as error:
                 raise plan.toml.table("machine").mistake(key, error.message, error.fix) from None
 
+    def _read_requests(self) -> tuple[Request, ...]:
+        words = [word if kind_of(word) else resolve_path(self._folder, word) for word in self._plan.requests]
+        try:
+            return read_requests(words)
+        except InputError as error:
+            raise self._plan.toml.mistake(
+                "requests", f"{error.ref or ''} {error.message}".strip(), error.fix
+            ) from None
+
     def _validate_launches(self) -> None:
         for _, neighbours in groupby(self._refs, key=self._settings):
             model = next(neighbours).model
@@ -198,7 +217,9 @@ class Matrix:
         words = [*plan.syntax.words(resolved, bare_flash), *self._extra_flags]
         if mmproj:
             words = ["--mmproj", resolve_path(self._folder, mmproj), *words]
-        options = Options(ram=plan.ram, vram=plan.vram, unified=plan.unified, backend=backend)
+        options = Options(
+            ram=plan.ram, vram=plan.vram, unified=plan.unified, backend=backend, requests=self._requests
+        )
         config = self._session.launches.resolve(words, options, runtimes=self._runtimes)
         return _CellLaunch(words=tuple(words), config=config)
 

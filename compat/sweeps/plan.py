@@ -18,9 +18,9 @@ _OWN_KEYS = ("model", "runtime")
 MAX_CELLS = 200_000
 MAX_TABLES = 1000
 """The most tables in `models`, and in `exclude`."""
-_TOP_LEVEL_KEYS = ("models", "runtimes", "mmproj", "together", "machine", "flags", "exclude")
+_TOP_LEVEL_KEYS = ("models", "runtimes", "mmproj", "requests", "together", "machine", "flags", "exclude")
 _MODEL_KEYS = ("model", "mmproj", "flags")
-_EASILY_MISPLACED = ("models", "runtimes", "together")
+_EASILY_MISPLACED = ("models", "runtimes", "requests", "together")
 
 
 class Exclusion(NamedTuple):
@@ -137,6 +137,8 @@ class Plan(NamedTuple):
     together: list[list[str]]
     """The groups of flags whose values are taken in step."""
     exclusions: list[Exclusion]
+    requests: list[str]
+    """As --request takes them."""
 
     def cells(self, model: PlanModel) -> Iterator[Cell]:
         """Generate every combination of the values of a model's flags."""
@@ -217,6 +219,7 @@ def parse(text: str, known: FlagSet) -> Plan:
         backend=_read_backend(machine),
         together=_read_groups(toml, axes, syntax),
         exclusions=read_exclusions(toml, axes, syntax),
+        requests=toml.strings("requests"),
     )
     _check_group_lengths(plan)
     plan.check_size(models, runtime_count=len(plan.runtimes) or 1)

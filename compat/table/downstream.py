@@ -15,7 +15,15 @@ from .upstream import Release, SupportTable
 ABSENT = "absent"
 """As a difference: upstream has this fact, and the release does not."""
 
-SERVER_FAMILIES = ("override_type", "arguments", "command_line", "sources", "drafting", "converter")
+SERVER_FAMILIES = (
+    "override_type",
+    "arguments",
+    "command_line",
+    "sources",
+    "drafting",
+    "converter",
+    "requests",
+)
 """The families or single kinds of fact that describe upstream's programs, which other front ends lack."""
 
 _BUILDS_BEHIND = 1000

@@ -42,6 +42,7 @@ def test_flags_and_launch_fields_match():
         "has_own_front_end",
         "backend",
         "backend_is_usual",
+        "prompt_format",
     }
 
 

@@ -97,10 +97,9 @@ def test_a_filter_that_the_engine_has_only_for_other_types(with_template, judge)
     assert [judge(path, build).verdict for build in ("b8606", "b9222")] == ["fails", "ok"]
 
 
-def test_what_plain_chat_does_not_reach_is_only_a_note(with_template, judge):
-    assert codes(judge(with_template("{% if tools %}{{ tools | wordwrap }}{% endif %}" + CHATML))) == {
-        "chat-template": "note"
-    }
+def test_what_plain_chat_does_not_reach_fails_only_that_request(with_template, judge):
+    result = judge(with_template("{% if tools %}{{ tools | wordwrap }}{% endif %}" + CHATML))
+    assert (codes(result), result.requests["chat"], result.requests["tools"]) == ({}, "works", "fails")
 
 
 def test_without_jinja_a_template_must_be_recognised(with_template, judge):

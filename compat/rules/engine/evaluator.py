@@ -17,8 +17,9 @@ from ..doubt import on_later_release
 from ..file.tensor_table import type_ids
 from ..keys import with_repair_commands
 from ..layout.clauses import SHARED_LAYOUT, compile_clauses
+from ..requests.outcomes import Builds, statuses
 from ..serving.known import known_issues
-from .builds import BuildRanges
+from .builds import BuildRanges, bracket_of
 from .launch import RuleResults, ranges_of, results_of
 
 Label = Callable[[int], str]
@@ -226,6 +227,7 @@ class Evaluator:
             evidence=target.evidence,
             loads_on_releases=loads_on_releases,
             backend=context.launch.backend,
+            requests=statuses(context, self._builds(target), findings),
         )
 
     def _results(self, target: Target, context: RuleContext) -> RuleResults:
@@ -247,7 +249,19 @@ class Evaluator:
         if not any(finding.effect == "fails" for finding in findings):
             slots = results.memory.slots if results.memory else context.launch.slots or 1
             findings += known_issues(context, target.runtime, self._issues, slots)
+            if context.requests:
+                from ..requests.findings import findings as of_requests
+
+                builds = self._builds(target)
+                loads_on = ranges_of(context, builds.timeline).loads_on if builds.bracket else ()
+                findings += of_requests(context, builds, loads_on)
         return [finding.worded() for finding in findings]
+
+    def _builds(self, target: Target) -> Builds:
+        timeline = target.timeline or self._upstream
+        if target.is_llama_server and target.builds:
+            return Builds(timeline=timeline, bracket=bracket_of(timeline, *target.builds))
+        return Builds(timeline=self._upstream, bracket=None)
 
     def _on_later_release(self, findings: list[Finding], releases: Timeline) -> list[Finding]:
         release = releases.label(releases.newest)
