@@ -74,6 +74,7 @@ conformance: setup
 	cd tests && ../$(BIN)/python -m conformance.launches
 	cd tests && ../$(BIN)/python -m conformance.advisories
 	cd tests && ../$(BIN)/python -m conformance.repairs
+	cd tests && ../$(BIN)/python -m conformance.client_requests $(TEMPLATES:%=--templates %)
 	cd tests && ../$(BIN)/python -m conformance.launch_files
 	cd tests && ../$(BIN)/python -m conformance.recorded_sweep
 	cd tests && ../$(BIN)/python -m conformance.backends

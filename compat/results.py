@@ -152,6 +152,8 @@ class Result(NamedTuple):
     """One of cpu, cuda, rocm, metal, vulkan and sycl, or None if nothing told the back end."""
     is_set_aside: bool = False
     """True for a runtime of `all` that could not be judged, which the report's verdict leaves out."""
+    requests: Mapping[str, str] = {}
+    """For each kind of request, and each file under its stem: "works", "ignored", "fails" or "unknown"."""
 
     @property
     def verdict(self) -> str:
@@ -173,6 +175,11 @@ class Result(NamedTuple):
         """The first finding whose effect is the verdict; None if the verdict is "ok"."""
         verdict = self.verdict
         return next((finding for finding in self.findings if finding.effect == verdict), None)
+
+    @property
+    def starts(self) -> bool:
+        """Whether the model is known to load, whatever becomes of the requests that the user named."""
+        return not any(item.blocks and not item.code.startswith("request-") for item in self.findings)
 
     @property
     def loads(self) -> bool:

@@ -27,6 +27,7 @@ def check(
     flags: FlagsArgument = (),
     mmproj: PathArgument | None = None,
     source: PathArgument | None = None,
+    requests: PathArgument | Iterable[PathArgument] = (),
     ram: SizeArgument | None = None,
     vram: SizeArgument | Iterable[SizeArgument] | None = None,
     unified: SizeArgument | None = None,
@@ -51,6 +52,7 @@ def check(
 
     `flags` are llama-server's, as a list of words. The other values are written as on the command line.
     `source` is the repo or folder of the model that they were converted from, or "auto".
+    `requests` are what each launch must serve: kinds such as "tools", or files with a request's body.
     With `no_models`, launch files and flags are judged, and no model is read. `map` has paths that launch
     files name, each with the folder or hf: repo from which to read them; or FROM=TO texts.
     `ignore` has the ids of advisories to leave out. Nothing is stored unless a `database` is given.
@@ -61,6 +63,7 @@ def check(
     refs = arguments.references(ref)
     runtimes = [] if runtime is None else arguments.runtime_names(runtime)
     words = arguments.flag_words(flags)
+    needed = arguments.request_words(requests)
     options = Options(
         ram=arguments.size_text(ram, "ram"),
         vram=arguments.size_text(vram, "vram"),
@@ -87,6 +90,7 @@ def check(
 
     with session, session.report.collecting_errors():
         session.checker.ignore(arguments.advisory_ids(ignore))
+        options = options.with_requests(needed)
         if source is not None:
             session.compare_with(arguments.path_text(source, "source"))
         if upgrade_to is None:

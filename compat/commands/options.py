@@ -288,6 +288,15 @@ maps = click.option(
 skip_unrelated = click.option(
     "--skip-unrelated", is_flag=True, help="Only warn of a file that starts no model, as a hook needs."
 )
+request = click.option(
+    "--request",
+    "requests",
+    metavar="KIND_OR_FILE",
+    multiple=True,
+    type=PATH,
+    help="What it must serve: tools, json-schema, images, embeddings, agent and other kinds, or a JSON file "
+    "with a client's request. May be repeated.",
+)
 verbose = click.option(
     "--verbose",
     is_flag=True,

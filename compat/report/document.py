@@ -104,7 +104,7 @@ def of_inspect(report: Report, **more: Any) -> str:
 def _upgrade(comparisons: Sequence[Comparison]) -> dict[str, Any]:
     """`before` and `after` are indexes into the results, where each launch has two in a row."""
     from .advisories import changes_as_json
-    from .upgrade import counts
+    from .upgrade import counts, request_changes
 
     changes = [
         {
@@ -124,6 +124,7 @@ def _upgrade(comparisons: Sequence[Comparison]) -> dict[str, Any]:
         "changes": changes,
         "counts": counts(comparisons),
         "advisories": changes_as_json(comparisons),
+        "requests": [change._asdict() for change in request_changes(comparisons)],
     }
 
 
@@ -197,6 +198,7 @@ def _result(result: Result) -> dict[str, Any]:
         "unchecked": result.unchecked,
         "loads_on_releases": result.loads_on_releases,
         "loads_on": result.loads_on,
+        "requests": dict(result.requests),
         "stop_tokens": result.stop_tokens,
         "mtp_drafting": result.mtp_drafting,
         "memory": result.memory and _memory(result.memory),

@@ -61,6 +61,7 @@ def check_command(
     command: Sequence[str],
     runtime: str | None,
     *,
+    requests: Sequence[str] = (),
     ram: str | None = None,
     vram: str | None = None,
     unified: str | None = None,
@@ -86,7 +87,7 @@ def check_command(
         max_rate_limit_wait=_MAX_RATE_LIMIT_WAIT,
         offline=offline or call.offline,
     )
-    options = Options(ram=ram, vram=vram, unified=unified, backend=backend)
+    options = Options(ram=ram, vram=vram, unified=unified, backend=backend).with_requests(requests)
     with Session(database, progress=progress, hub=hub, lock_wait=_MAX_LOCK_WAIT) as session:
         session.checker.ignore(advisory_ids(ignore))
         predictions = session.history.watch()

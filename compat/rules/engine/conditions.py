@@ -10,7 +10,6 @@ from typing import Any
 
 from ...header.facts import Facts, token_type
 from ...header.records import Tensor, Value
-from ...launch.launch import Launch
 from ...memory.settings import Settings, is_fitting, resolve_settings
 from ...table.backends import CPU
 from ...table.capabilities import Capabilities
@@ -23,11 +22,6 @@ _COMPANIONS = ("draft", "projector", "adapter")
 _RECURRENT_TENSORS = ("*.ssm_*", "*.time_mix_*", "*.shortconv.*")
 _RECURRENT_KEYS = (".ssm.state_size", ".wkv.head_size", ".shortconv.l_cache")
 _POOLING_NAMES = {0: "none", 1: "mean", 2: "cls", 3: "last", 4: "rank"}  # llama_pooling_type
-
-
-def named_requests(launch: Launch) -> tuple[str, ...]:
-    """The kinds of request that the user named."""
-    return ()
 
 
 @memoize
@@ -174,7 +168,7 @@ class LaunchTerms:
         return self._launch.program
 
     def request(self, kind: str) -> bool:
-        return kind in named_requests(self._launch)
+        return any(request.name == kind for request in self._context.requests)
 
     def draft(self) -> bool:
         return bool(self._context.draft or self._launch.draft or self._launch.draft_repo)

@@ -18,8 +18,9 @@ from ..doubt import on_later_release
 from ..file.tensor_table import type_ids
 from ..keys import with_repair_commands
 from ..layout.outline import prepare_layouts
+from ..requests.outcomes import Builds, statuses
 from .advisories import ALL_HAVE_BUGS, KNOWN_ISSUE, KnownBugs, advice_on_bug
-from .builds import BuildRanges
+from .builds import BuildRanges, bracket_of
 from .launch import RuleResults, ranges_of, results_of
 from .past_table import past_the_table
 
@@ -243,6 +244,7 @@ class Evaluator:
             evidence=target.evidence,
             loads_on_releases=loads_on_releases,
             backend=context.launch.backend,
+            requests=statuses(context, self._builds(target), findings),
         )
 
     def _results(self, target: Target, context: RuleContext) -> RuleResults:
@@ -265,7 +267,19 @@ class Evaluator:
         if not any(finding.effect == "fails" for finding in findings):
             bugs = KnownBugs(context, self._advisories, target.runtime.name, self._ignored)
             findings += bugs.findings(target, self._upstream)
+            if context.requests:
+                from ..requests.findings import findings as of_requests
+
+                builds = self._builds(target)
+                loads_on = ranges_of(context, builds.timeline).loads_on if builds.bracket else ()
+                findings += of_requests(context, builds, loads_on)
         return [finding.worded() for finding in findings]
+
+    def _builds(self, target: Target) -> Builds:
+        timeline = target.timeline or self._upstream
+        if target.is_llama_server and target.builds:
+            return Builds(timeline=timeline, bracket=bracket_of(timeline, *target.builds))
+        return Builds(timeline=self._upstream, bracket=None)
 
     def _on_later_release(self, findings: list[Finding], releases: Timeline) -> list[Finding]:
         release = releases.label(releases.newest)
