@@ -293,6 +293,8 @@ class Checker:
             unreadable_companions=companions.unreadable,
             machine=config.machine,
             render=render,
+            renderer=self.warm_up,
+            requests=config.requests,
             comparison=comparison,
             suggest_flags=suggest_flags,
         )
@@ -313,11 +315,16 @@ class Checker:
     ) -> Result:
         target = self._target(model, runtime, config)
         result = evaluation.evaluator.result(target)._replace(model=model.summary)
+        findings_with = partial(self._findings, model, runtime)
+        if config.launch.overrides:
+            from .working_flags import blaming_overrides
+
+            findings = blaming_overrides(result.findings, config, findings_with)
+            result = result._replace(findings=findings)
         if result.verdict != "fails" or not target.is_llama_server:
             return result
         from .working_flags import working_flags
 
-        findings_with = partial(self._findings, model, runtime)
         return result._replace(
             working_flags=working_flags(result.findings, config, self._launches, findings_with)
         )
@@ -333,7 +340,7 @@ class Checker:
 
     def _save(self, model: ModelHandle, checks: Sequence[Check], evaluations: _Evaluations) -> None:
         ranges = evaluations.of_model_alone.spans() if evaluations.of_model_alone else None
-        if evaluations.were_interrupted():
+        if evaluations.were_interrupted() or (self._renderer and self._renderer.lost_attempt):
             self._report.warn(f"The check of {model.file.ref} was interrupted, so its result was not stored.")
             model.save()
         else:

@@ -15,6 +15,7 @@ from ..launch.command import Command, FileView, ModelArgument, is_url, local_pat
 from ..launch.containers import runtime_package
 from ..launch.flag_uses import FlagSet
 from ..launch.launch import PRESETS, Preset, Settings
+from ..launch.llama import models_in
 from ..launch.parse import is_unified_program
 from ..launch.path_maps import HUB_PREFIX
 from ..memory.cards import Cards, visible_cards
@@ -29,6 +30,7 @@ from ..util.concurrency import MAX_WORKERS, parallel_map
 from ..util.formatting import plural
 from ..util.secrets import mask_secrets
 from .checker import Cell, Subject
+from .entry_finder import read_settings
 from .launches import LoadConfig, Options
 from .models import ModelHandle
 from .session import Session
@@ -206,6 +208,12 @@ class EntryCells:
             return Use.of(result._replace(entry=entry.name), cards)
         return None
 
+    def with_configured_model(self, call: Command, runtime: str) -> list[Command]:
+        """The entry of a command that names no model, if the runtime finds one in config.ini."""
+        sections = _config_sections(call, self._build(runtime)) if call.kind in _LISTED_KINDS else []
+        models = models_in({key: value for settings in sections for key, value in settings.items()})
+        return [call._replace(models=models)] if models else []
+
     def references(self, entries: Iterable[Command]) -> list[str | Reference]:
         """The distinct models of some entries, as the newest build would choose them."""
         references = []
@@ -267,8 +275,10 @@ class EntryCells:
             mmproj_auto=config.launch.mmproj_auto and takes_projector,
             as_typed=call.kind in _LISTED_KINDS,
             is_program_named=True,
+            prompt_format=call.prompt_format,
             is_unified_program=is_unified_program(call.program),
             bench_words=tuple(mask_secrets(call.bench_words)),
+            variables=presets.own_variables(call) if call.kind in _LISTED_KINDS else (),
             presets=call.preset.outline if call.preset else None,
         )
         if call.kind not in _HAVE_SLOTS and launch.slots is None:
@@ -286,12 +296,17 @@ class EntryCells:
             return
         program = call.kind if call.kind in _LISTED_KINDS else "server"
         flags = FlagSet.of(build, program) or FlagSet.of_any_build(current_table().timeline, program)
-        if build.has(PRESETS, "reads-config") and not call.image:
-            for settings in self._options.read_config():
-                yield from presets.from_config(flags, settings)
+        for settings in _config_sections(call, build):
+            yield from presets.from_config(flags, settings)
         yield from presets.from_variables(flags, call.environment)
         if call.preset:
             yield from presets.from_preset(flags, _layers(call.preset, build), typed)
+
+
+def _config_sections(call: Command, build: Capabilities) -> list[Settings]:
+    if call.image or not call.environment or not build.has(PRESETS, "reads-config"):
+        return []
+    return presets.read_config(call.environment, read_settings)
 
 
 def _is_refused(entry: Command) -> bool:

@@ -7,15 +7,17 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from ..chat.requests import Request
 from ..errors import CORRUPT_FILE_CODES, MISSING_FILE_CODES, NETWORK_CODES, InputError, refuse_undecodable
 from ..launch import command
 from ..launch.command import FileView
-from ..launch.launch import CompanionRole, Launch, Settings, UnreadableCompanion
+from ..launch.launch import CompanionRole, Launch, UnreadableCompanion
 from ..launch.path_maps import HUB_PREFIX
 from ..memory.amounts import Machine
 from ..memory.machine import AUTO, machine
 from ..runtimes.resolver import RuntimeResolver
 from ..sources import local
+from ..sources.choose import draft_types
 from ..sources.records import File
 from ..sources.references import DownloadRules, HubRef, redact_url
 from ..sources.text_files import read_text
@@ -40,12 +42,19 @@ class Options(NamedTuple):
     unified: str | None = None
     backend: str | None = None
     mmproj: str | None = None
+    requests: tuple[Request, ...] = ()
     default_runtime: str | None = None
     """For a launch that has none of its own."""
     no_models: bool = False
     """Whether to judge launches without reading their models, or any other file that their flags name."""
-    read_config: Callable[[], Sequence[Settings]] = tuple
-    """Returns the sections of this machine's config.ini files that apply, the weakest first."""
+
+    def with_requests(self, words: Sequence[str]) -> "Options":
+        """The options with the requests that --request names. Raises InputError for a bad one."""
+        if not words:
+            return self
+        from .requests import read_requests
+
+        return self._replace(requests=read_requests(words))
 
     def validate(self) -> None:
         """Raise InputError for a bad size or back end, which is the fault of no single launch."""
@@ -93,6 +102,8 @@ class LoadConfig(NamedTuple):
     files: FileView = _OWN_VIEW
     """How the program sees the paths in its flags."""
     download_rules: DownloadRules = _ANY_BUILD
+    requests: tuple[Request, ...] = ()
+    """What the user needs it to serve."""
 
     @property
     def is_default(self) -> bool:
@@ -180,11 +191,14 @@ class LaunchResolver:
             control_vectors=control_vectors,
             unreadable=(*bad_vectors, *bad_adapters),
         )
+        if companions.draft and download_rules.infers_draft_type and not (launch.draft or launch.spec_type):
+            launch = launch._replace(spec_type=next(iter(draft_types(companions.draft.file.name)), None))
         template = launch.template
         if launch.template_file:
             template = self._template(launch.template_file, files)
         stated = options._replace(backend=backend)._asdict()
         words = [f"--{name}={redact_url(stated[name])}" for name in _OPTIONS_IN_LABEL if stated[name]]
+        words += [f"--request={request.name}" for request in options.requests]
         words += launch.flags
         return LoadConfig(
             launch=launch,
@@ -195,6 +209,7 @@ class LaunchResolver:
             label=command_line(words),
             files=files,
             download_rules=download_rules,
+            requests=options.requests,
         )
 
     def _measure(
@@ -241,8 +256,14 @@ class LaunchResolver:
         draft = config.companions.draft
         if not projector and config.launch.mmproj_auto:
             projector = self._listed_companion(model.file.projector, model)
-        if not draft and config.launch.drafts_with_mtp:
-            draft = self._listed_companion(model.file.mtp, model)
+        if not projector and config.requests and not config.auto_mmproj:
+            from .requests import projector_beside
+
+            projector = self._listed_companion(projector_beside(model.file, config.requests), model)
+        if not draft:
+            types = set(config.launch.spec_types)
+            asked = (file for file in model.file.side_drafts if types.intersection(draft_types(file.name)))
+            draft = self._listed_companion(next(asked, None), model)
         return config.companions._replace(projector=projector, draft=draft)
 
     def with_bundle(self, model: ModelHandle, config: LoadConfig) -> LoadConfig:
@@ -256,7 +277,7 @@ class LaunchResolver:
             draft=named.draft or (file.draft and self._read_once(file.draft)),
             adapters=(*map(self._read_once, file.adapters), *named.adapters),
         )
-        parameters = parse_flags(file.flags)._asdict()
+        parameters = parse_flags(file.flags)._replace(prompt_format=file.prompt_format)._asdict()
         unset = {name: value for name, value in parameters.items() if getattr(config.launch, name) is None}
         return config._replace(launch=config.launch._replace(**unset), companions=companions)
 
@@ -270,13 +291,15 @@ class LaunchResolver:
         if not re.fullmatch(r"(?a)\w[\w.-]*/\w[\w.-]*", repo):
             message = "It does not name a repo on the hub."
             raise InputError("bad-reference", message, "Write OWNER/REPO.", redact_url(launch.draft_repo))
-        path = launch.draft or ""
         reference = HubRef(
-            repo, path=path, tag=tag or "latest", as_llama_cpp=True, download_rules=download_rules
+            repo,
+            path=launch.draft or "",
+            tag=tag or "latest",
+            as_llama_cpp=True,
+            download_rules=download_rules,
+            draft_types=launch.spec_types,
         )
         file, *_ = self._locate(reference).files
-        if launch.drafts_with_mtp and not launch.draft:
-            file = file.mtp or file
         return self._read_once(file)
 
     def _read_all(

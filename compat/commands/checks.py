@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     type=options.PATH,
     help="Compare with the model that it was converted from: hf:OWNER/REPO, a folder, or auto.",
 )
+@options.request
 @options.ram
 @options.vram
 @options.unified
@@ -68,6 +69,7 @@ def check(
     upgrade_to: str | None,
     mmproj: str | None,
     source: str | None,
+    requests: tuple[str, ...],
     ram: str | None,
     vram: str | None,
     unified: str | None,
@@ -110,6 +112,7 @@ def check(
             source=source,
             no_models=no_models,
             map=maps,
+            requests=requests,
             ram=ram,
             vram=vram,
             unified=unified,

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
+from ..util.secrets import mask_secrets
 from . import llama
 from .command import Command, local_path, read_file
 from .conditions import Company, Conditions
@@ -50,13 +51,29 @@ class Ini(NamedTuple):
     """The number of the first line that llama.cpp cannot parse. It then refuses the whole file."""
 
     def outline(self, name: str) -> PresetsOutline:
-        """Leave out the values. `name` is the file's."""
+        """Leave out the secrets. `name` is the file's."""
         keys = [
-            PresetKey(section=section, key=key)
+            PresetKey(section=section, key=key, value=_masked(key, value))
             for section, settings in self.sections.items()
-            for key in settings
+            for key, value in settings.items()
         ]
         return PresetsOutline(name=name, keys=tuple(keys), bad_line=self.bad_line)
+
+
+def _masked(key: str, value: str) -> str:
+    _, shown = mask_secrets([f"--{key}", value])
+    return shown
+
+
+def own_variables(call: Command) -> tuple[tuple[str, str], ...]:
+    """Return the variables of a command that are named like llama.cpp's, with their secrets masked."""
+    names = sorted(name for name in call.environment if name.startswith("LLAMA_"))
+    return tuple((name, _masked(name, call.environment[name])) for name in names)
+
+
+def flag_for_variable(flags: FlagSet, name: str) -> Flag | None:
+    """Find the flag that a variable sets or turns off."""
+    return flags.of_variable(name) or _pair_negated_by(flags, name)
 
 
 def parse(text: str) -> Ini:
@@ -109,9 +126,9 @@ def flag_for_key(flags: FlagSet, key: str) -> Flag | None:
 
 def from_variables(flags: FlagSet, environment: Mapping[str, str]) -> Iterator[str]:
     """Translate the environment. Mirrors `common_arg::get_value_from_env` and `common_params_parse_ex`."""
-    names = sorted(name for name in environment if name.startswith(llama.VARIABLE_PREFIX))
+    names = sorted(environment)
     for name in names:
-        flag = flags.find(name)
+        flag = flags.of_variable(name)
         value = environment[name]
         if flag is None or not _is_passed_on(flag):
             continue
@@ -127,6 +144,26 @@ def from_variables(flags: FlagSet, environment: Mapping[str, str]) -> Iterator[s
         flag = _pair_negated_by(flags, name)
         if flag and flag.opposite:
             yield flag.opposite
+
+
+def read_config(environment: Mapping[str, str], read: ReadText) -> list[Settings]:
+    """Read the system's and the user's config.ini. Mirrors `common_params_apply_system_config`.
+
+    Returns the sections that apply to a program with this environment, the weakest first.
+    """
+    home = environment.get("HOME")
+    folders = ["/etc", environment.get("XDG_CONFIG_HOME") or (home and f"{home}/.config")]
+    if os.name == "nt":
+        folders = [environment.get(name) for name in ("PROGRAMDATA", "APPDATA")]
+    files = [str(Path(folder, "llama.cpp/config.ini")) for folder in folders if folder]
+    sections: list[Settings] = []
+    for file in filter(os.path.exists, files):
+        ini = parse(read(file))
+        if ini.bad_line:
+            fix = "Write `key = value`, with no indentation and no dashes."
+            raise InputError("cannot-load", f"llama.cpp cannot parse line {ini.bad_line}.", fix, file)
+        sections += [ini.sections.get(name, {}) for name in (SHARED_SECTION, DEFAULT_SECTION)]
+    return sections
 
 
 def from_config(flags: FlagSet, settings: Settings) -> Iterator[str]:

@@ -110,6 +110,9 @@ def _command(instructions: Iterable[_Instruction], folder: Path) -> Command:
         models=(_model(model, folder),),
         launches=(tuple(flags),),
         unchecked=tuple(unchecked),
+        prompt_format=next(
+            (f"the Modelfile's {name}" for name in ("RENDERER", "TEMPLATE") if values[name]), None
+        ),
     )
 
 

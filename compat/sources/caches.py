@@ -2,15 +2,17 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from ..errors import InputError
+from ..util.formatting import quote
 from . import environment, local
 from .records import File, Selection
-from .references import OllamaRef, Reference
+from .references import HubRef, OllamaRef, Reference
 
 _MEDIA_TYPE_PREFIX = "application/vnd.ollama.image."
 _DEFAULT_HOST = "registry.ollama.ai"
@@ -49,7 +51,11 @@ def layer_digests(manifest: object) -> dict[str, list[str]]:
     if not isinstance(manifest, dict) or not isinstance(manifest.get("layers"), list):
         return {}
     digests: dict[str, list[str]] = {}
-    for layer in manifest["layers"]:
+    config = manifest.get("config")
+    for layer in (
+        *manifest["layers"],
+        config | {"mediaType": "config"} if isinstance(config, dict) else None,
+    ):
         if not isinstance(layer, dict):
             continue
         role = str(layer.get("mediaType")).removeprefix(_MEDIA_TYPE_PREFIX)
@@ -77,13 +83,33 @@ def select_layers(ref: OllamaRef, digests: dict[str, list[str]], blob: Callable[
         adapters=tuple(layers("adapter")),
         draft=next(iter(layers("draft")), None),
         flags=tuple(word for layer in layers("params") for word in _flags_of(layer)),
+        prompt_format=_prompt_format(layers("config"), has_template="template" in digests),
         bundled=True,
     )
     return Selection(files=(model,))
 
 
+def _prompt_format(configs: list[File], *, has_template: bool) -> str | None:
+    """What a manifest gives Ollama to make prompts with. None if its configuration cannot be read."""
+    with suppress(InputError):
+        for config in configs:
+            renderer = _json_object(config).get("renderer")
+            if renderer:
+                return f"the renderer {quote(str(renderer))}"
+        return "the template in its manifest, and no renderer" if has_template else ""
+    return None
+
+
 def _flags_of(layer: File) -> Iterator[str]:
     """The parameters that bear on loading, as llama-server's flags."""
+    parameters = _json_object(layer)
+    for parameter, flag in _FLAG_OF_PARAMETER.items():
+        value = parameters.get(parameter)
+        if type(value) is int and value >= 0:
+            yield from (flag, str(value))
+
+
+def _json_object(layer: File) -> dict[str, object]:
     content = b""
     with layer.open() as stream:
         while len(content) <= _LARGEST_PARAMETERS:
@@ -99,10 +125,7 @@ def _flags_of(layer: File) -> Iterator[str]:
         raise InputError(
             "unreadable", f"{layer.ref} is not a JSON object.", "Pull or create the model again."
         )
-    for parameter, flag in _FLAG_OF_PARAMETER.items():
-        value = parameters.get(parameter)
-        if type(value) is int and value >= 0:
-            yield from (flag, str(value))
+    return parameters
 
 
 def _host_names(host: str | None) -> list[str]:
@@ -148,6 +171,22 @@ def downloaded() -> Iterator[Reference]:
     folders = [_hugging_face_cache(), *_llama_cpp_caches(), _lm_studio_home() / "models"]
     yield from dict.fromkeys(folder for folder in folders if folder.is_dir())
     yield from pulled()
+
+
+def snapshot(ref: HubRef) -> dict[str, File]:
+    """The downloaded files of a repo, by their refs on the hub. Mirrors llama.cpp's `get_cached_files`."""
+    for cache in filter(None, (_folder_from_environment("LLAMA_CACHE"), _hugging_face_cache())):
+        repo = cache / f"models--{ref.repo.replace('/', '--')}"
+        commit = ref.revision
+        with suppress(OSError, ValueError):
+            commit = (repo / "refs" / ref.revision).read_text("ascii").strip()
+        if not re.fullmatch(r"[0-9a-f]{40}", commit):
+            continue
+        folder = repo / "snapshots" / commit
+        paths = sorted(path for path in folder.rglob("*") if path.is_file())
+        if paths:
+            return {ref.prefix + path.relative_to(folder).as_posix(): local.file(path) for path in paths}
+    return {}
 
 
 def has_repo(repo: str) -> bool:
