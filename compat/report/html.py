@@ -20,7 +20,7 @@ from .fit_table import fit_table, is_in_table
 from .terminal import safe
 
 _CELLS_IN_FULL = 64
-_MOST_COLUMNS = 3
+_MOST_COLUMNS = 2
 _WORST_FIRST = ("fails", "unknown", "warns", "ok")
 _MARGIN = 0.08
 _TICKS = 6

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from .. import __version__
+from ..chat.requests import describe
 from ..results import Comparison, Report, Result
 from ..util.formatting import command_line, format_build_ranges, format_list, format_size
 from ..util.secrets import FILL_IN_SECRETS, MASK
@@ -126,7 +127,8 @@ def _model_card(report: Report) -> Iterator[str]:
     rows = sorted(causes.rows(report), key=lambda row: row.model.size_bytes or 0)
     files_by_table: dict[str, list[causes.Row]] = {}
     for row in rows:
-        table = "\n".join(_runtime_row(result) for result in row.results if not result.is_set_aside)
+        judged = [result for result in row.results if not result.is_set_aside]
+        table = "\n".join([*map(_runtime_row, judged), *_served(judged)])
         files_by_table.setdefault(table, []).append(row)
     for table, files in files_by_table.items():
         if len(files_by_table) > 1:
@@ -137,6 +139,18 @@ def _model_card(report: Report) -> Iterator[str]:
     yield from _memory_table(rows)
     today = datetime.now(UTC).date()
     yield f"Checked on {today} with ggufcheck {__version__}, from headers alone. The weights were not run."
+
+
+def _served(results: Iterable[Result]) -> Iterator[str]:
+    """A paragraph for each set of requests that is known to be served, or not to be."""
+    runtimes: dict[str, list[str]] = {}
+    for result in results:
+        known = {kind: status for kind, status in result.requests.items() if status != "unknown"}
+        if known and result.starts:
+            runtime = f"{result.runtime.name} {result.runtime.version}"
+            runtimes.setdefault(describe(known) or "nothing", []).append(runtime)
+    for served, names in runtimes.items():
+        yield f"\nOn {_text(format_list(names, shown=len(names)))} it serves: {_prose(served)}."
 
 
 def _memory_table(rows: Sequence[causes.Row]) -> Iterator[str]:

@@ -90,11 +90,14 @@ def test_html_in_a_browser(report, tmp_path):
 
 
 def test_a_model_card_is_fit_to_paste(write, run):
-    files = [write(name, metadata={"llama.context_length": 2**17}) for name in ("a.gguf", "b.gguf")]
+    template = "{% for message in messages %}{{ message.role }}: {{ message.content }}\\n{% endfor %}"
+    metadata = {"llama.context_length": 2**17, "tokenizer.chat_template": template}
+    files = [write(name, metadata=metadata) for name in ("a.gguf", "b.gguf")]
     card = run(*files, "-r", "all", "--format", "markdown").stdout
     assert card.count("| Runtime | Least version that works |") == 1
     assert re.findall(r"(?m)^\| (\w\.gguf) \|.* MiB \| 16,384 \|$", card) == ["a.gguf", "b.gguf"]
     assert re.search(r"Checked on \d{4}-\d\d-\d\d", card)
+    assert re.search(r"(?m)^On llama.cpp b\d+.* it serves: chat", card)
     assert not re.search("analysed|support table|unknown", card)
 
 
