@@ -113,6 +113,23 @@ class Finding(NamedTuple):
         return self._replace(message=message, caveats=(), seen_on=None)
 
 
+class Start(NamedTuple):
+    """How best to start a model on a machine. That launch has been checked."""
+
+    memory: Memory
+    """What it then needs."""
+    program: tuple[str, ...] = ()
+    """The words before the model. Empty if no command can say it all."""
+    flags: tuple[str, ...] = ()
+    """The user's flags, and those that were added."""
+    settings: tuple[str, ...] = ()
+    """The same for a runtime that takes no flags, in its own words."""
+    has_smaller_cache: bool = False
+    """Whether a quantised KV cache was added."""
+    is_last_resort: bool = False
+    """Whether the context had to be cut, or it may not fit."""
+
+
 class Result(NamedTuple):
     """The outcome of checking one model on one runtime with one set of flags."""
 
@@ -154,6 +171,8 @@ class Result(NamedTuple):
     """True for a runtime of `all` that could not be judged, which the report's verdict leaves out."""
     requests: Mapping[str, str] = {}
     """For each kind of request, and each file under its stem: "works", "ignored", "fails" or "unknown"."""
+    start: Start | None = None
+    """How best to start it. None if it cannot run, and for a plan's cell or a launch file's entry."""
 
     @property
     def verdict(self) -> str:

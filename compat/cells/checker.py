@@ -321,6 +321,15 @@ class Checker:
 
             findings = blaming_overrides(result.findings, config, findings_with)
             result = result._replace(findings=findings)
+        if config.advises_start and result.memory:
+            from .starts import find_start
+
+            def evaluate(other: LoadConfig) -> tuple["Evaluator", Target]:
+                started = evaluation if other is config else self._start_evaluation(model, other, False)
+                return started.evaluator, self._target(model, runtime, other)
+
+            install = self._runtimes.install(runtime)
+            result = result._replace(start=find_start(result, model, config, install, evaluate))
         if result.verdict != "fails" or not target.is_llama_server:
             return result
         from .working_flags import working_flags

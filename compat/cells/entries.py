@@ -267,6 +267,7 @@ class EntryCells:
             files=call.files,
             download_rules=DownloadRules.of(build),
         )
+        config = config._replace(advises_start=config.machine.is_known and not (call.file or call.program))
         if call.kind == "server" and all(model.is_reference for model in call.models):
             return config
         takes_projector = _takes_projector(call.kind, build)

@@ -104,6 +104,8 @@ class LoadConfig(NamedTuple):
     download_rules: DownloadRules = _ANY_BUILD
     requests: tuple[Request, ...] = ()
     """What the user needs it to serve."""
+    advises_start: bool = False
+    """Whether to work out `Result.start`."""
 
     @property
     def is_default(self) -> bool:

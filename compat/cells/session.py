@@ -111,9 +111,12 @@ class Session:
         @cache
         def config(backend: str | None, local: str | None) -> LoadConfig:
             on = [local] if local and options.vram != AUTO else asked_for_gpus
-            return self.launches.resolve(
+            resolved = self.launches.resolve(
                 flags, options._replace(backend=options.backend or backend), runtimes=on
             )
+            # A model card, which is for several runtimes, gives the memory at a usual context.
+            is_wanted = resolved.machine.is_known or len(runtimes) > 1
+            return resolved._replace(advises_start=is_wanted and not also_on)
 
         def cells(model: ModelHandle, _present: str, runtime: str, backend: str | None) -> list[Cell]:
             local = runtime if self.runtimes.is_local(runtime) else None

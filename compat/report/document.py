@@ -13,7 +13,7 @@ from ..memory.amounts import PARTS, Device, Memory
 from ..results import Comparison, Finding, Report, Result
 from ..table.capabilities import Runtime
 from ..table.fetched import describe_table
-from .causes import best_ref, model_args
+from .causes import model_args
 
 SCHEMA = 1
 _SIZES = (*PARTS, "total")
@@ -34,7 +34,7 @@ def of_check(report: Report) -> str:
     return dumps(
         {
             "results": [{"model": _model(result.model), **_result(result)} for result in report.results],
-            "best": best_ref(report.results),
+            **_best(report.results),
             "upgrade": report.comparisons and _upgrade(report.comparisons),
             **_rest(report),
         }
@@ -53,7 +53,7 @@ def of_sweep(report: Report) -> str:
     grouped = [
         finding(cause.finding) | {"affects": cause.scope, "results": cause.cells} for cause in causes(report)
     ]
-    return _one_result_per_line(lines, {"causes": grouped, "best": best_ref(report.results), **_rest(report)})
+    return _one_result_per_line(lines, {"causes": grouped, **_best(report.results), **_rest(report)})
 
 
 def of_models(
@@ -126,6 +126,14 @@ def _upgrade(comparisons: Sequence[Comparison]) -> dict[str, Any]:
         "advisories": changes_as_json(comparisons),
         "requests": [change._asdict() for change in request_changes(comparisons)],
     }
+
+
+def _best(results: Sequence[Result]) -> dict[str, Any]:
+    if not any(result.memory and result.memory.fits for result in results):
+        return {"best": None, "best_command": None, "best_settings": []}
+    from .best import as_json
+
+    return as_json(results)
 
 
 def _rest(report: Report) -> dict[str, Any]:

@@ -47,6 +47,10 @@ def write(page: Page, report: Report) -> None:
     else:
         for index, result in enumerate(report.results):
             _write_in_full(page, result, earlier=report.results[:index])
+        if findings.is_about_fit([r for r in report.results if r.start and not _is_on_detected_memory(r)]):
+            from . import fit_table
+
+            fit_table.write_start(page, report)
         write_footer(page, report)
         return
     _write_served(page, report.results)

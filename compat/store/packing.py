@@ -9,7 +9,7 @@ import zstandard
 
 from ..header.facts import Summary, Token, Tokenizer, TypeShare
 from ..memory.amounts import Device, Memory
-from ..results import Finding, Result
+from ..results import Finding, Result, Start
 from ..table.capabilities import Runtime
 
 DECODE_ERRORS = (zstandard.ZstdError, ValueError, LookupError, TypeError, MemoryError, OverflowError)
@@ -75,16 +75,18 @@ def unpack_result(data: bytes, summary: Summary) -> Result:
     """Undo `pack_result`."""
     fields = json.loads(decompress(data))
     result = Result(**{name: _lists_to_tuples(value) for name, value in fields.items()})
-    memory = None
-    if result.memory:
-        memory = Memory(*result.memory)
-        memory = memory._replace(devices=tuple(Device(*device) for device in memory.devices))
     return result._replace(
         model=summary,
         runtime=Runtime(*result.runtime),
         findings=tuple(Finding(*finding) for finding in result.findings),
-        memory=memory,
+        memory=result.memory and _unpack_memory(result.memory),
+        start=result.start and Start(_unpack_memory(result.start[0]), *result.start[1:]),
     )
+
+
+def _unpack_memory(fields: Any) -> Memory:
+    memory = Memory(*fields)
+    return memory._replace(devices=tuple(Device(*device) for device in memory.devices))
 
 
 def _lists_to_tuples(value: Any) -> Any:

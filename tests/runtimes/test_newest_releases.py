@@ -37,7 +37,7 @@ def test_a_model_card_has_a_row_for_each_runtime(write, run, recipes):
     files = [write(name, **recipes["smollm3"]) for name in ("a.gguf", "b.gguf")]
     card = run(*files, "-r", "b9222", "-r", "llamafile", "-r", "ollama", "--format", "markdown").stdout
     rows = [line.strip("| ").split(" | ")[:4] for line in card.splitlines() if line.startswith("| ")]
-    assert rows[1:] == [
+    assert rows[1:4] == [
         ["llama.cpp", "b5847", "b9222", "✅ ok"],
         ["llamafile", "none known", "0.9.3", "❔ unknown"],
         ["ollama", "0.11.5", "0.32.15", "✅ ok"],

@@ -53,7 +53,7 @@ def test_each_cell_is_what_a_check_gives(plan):
     assert (len(results), results[1].flags) == (16, {"parallel": 1, "ctx-size": 1000000, "threads": 3})
     for cell in results:
         (alone,) = ggufcheck.check(cell.model.ref, cell.runtime_name, flags=cell.args, ram="256MiB").results
-        assert cell._replace(args=(), flags={}) == alone._replace(args=(), flags={})
+        assert cell._replace(args=(), flags={}) == alone._replace(args=(), flags={}, start=None)
 
 
 def test_cells_that_fail_for_one_reason_are_one_cause(plan, run, db):

@@ -16,6 +16,7 @@ from ...util.memo import memoize
 from ..base import RuleContext
 from ..doubt import on_later_release
 from ..file.tensor_table import type_ids
+from ..fit import Estimate, estimate_of
 from ..keys import with_repair_commands
 from ..layout.outline import prepare_layouts
 from ..requests.outcomes import Builds, statuses
@@ -201,6 +202,14 @@ class Evaluator:
         """The findings on one runtime, without advice, which would take a check of every build."""
         context = self._on_backend_of(target)._context_for(target)
         return tuple(self._findings(target, context, self._results(target, context)))
+
+    def estimate(self, target: Target) -> Estimate | None:
+        """The memory on one runtime, with what it was worked out with. None if it is not modelled."""
+        if not target.builds:
+            return None
+        timeline = target.timeline or self._upstream
+        context = self._on_backend_of(target)._context_for(target)
+        return estimate_of(context, timeline, bracket_of(timeline, *target.builds).below)
 
     def _on_backend_of(self, target: Target) -> "Evaluator":
         """This evaluator, with the back end that the user named, or else the runtime's, or the machine's."""
