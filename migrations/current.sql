@@ -21,7 +21,7 @@ CREATE TABLE model (
     block_count BIGINT,
     context_length BIGINT,
     mtp_layers BIGINT,
-    vocab_size BIGINT, name TEXT, origin TEXT, superseded_at TEXT, identity TEXT, seen TEXT, extractor TEXT, surveyor TEXT, shards TEXT, expert_count BIGINT, bits_per_weight DOUBLE, companion INTEGER, vocabulary_assumed INTEGER, summary BLOB,
+    vocab_size BIGINT, name TEXT, origin TEXT, superseded_at TEXT, identity TEXT, seen TEXT, extractor TEXT, surveyor TEXT, shards TEXT, expert_count BIGINT, bits_per_weight DOUBLE, companion INTEGER, vocabulary_assumed INTEGER, summary BLOB, sha256 TEXT, vocab_digest TEXT, template_digest TEXT, active_parameters BIGINT,
     PRIMARY KEY (id),
     CONSTRAINT model_ref UNIQUE (ref)
 );
@@ -81,7 +81,7 @@ CREATE TABLE model_span (
     model_id INTEGER NOT NULL,
     first_build INTEGER NOT NULL,
     first_build_without INTEGER,
-    outcome TEXT NOT NULL,
+    outcome TEXT NOT NULL, code TEXT,
     PRIMARY KEY (model_id, first_build),
     FOREIGN KEY(model_id) REFERENCES model (id) ON DELETE CASCADE
 );
@@ -108,13 +108,8 @@ CREATE TABLE support_source (
     surveyor TEXT NOT NULL,
     PRIMARY KEY (runtime)
 );
-CREATE VIEW models AS SELECT ref, repo, file, revision, architecture, quant, size_bytes, parameters, block_count,
-        context_length, mtp_layers, tokenizer_model, pre_tokenizer, vocab_size, kind, read_at, name,
-        expert_count, bits_per_weight, companion, vocabulary_assumed, superseded_at FROM model;
 CREATE VIEW metadata AS SELECT m.ref, k.key, coalesce(k.value, t.value) AS value
         FROM model_key k JOIN model m ON m.id = k.model_id LEFT JOIN shared_text t ON t.digest = k.digest;
-CREATE VIEW model_builds AS SELECT m.ref, s.outcome, s.first_build, s.first_build_without
-        FROM model_span s JOIN model m ON m.id = s.model_id;
 CREATE VIEW runtime_support AS SELECT runtime, kind, name, first_build, first_build_without, first_release,
         first_release_without FROM support;
 CREATE VIEW errors AS SELECT ref, code, message, fix, failed_at FROM failure;
@@ -151,7 +146,7 @@ CREATE TABLE run (
     code TEXT,
     build INTEGER,
     exit_status BIGINT,
-    incidental INTEGER NOT NULL,
+    incidental INTEGER NOT NULL, command TEXT, host TEXT, sweep TEXT, seconds DOUBLE,
     PRIMARY KEY (digest)
 );
 CREATE INDEX run_identity ON run (identity);
@@ -160,8 +155,65 @@ CREATE VIEW checks AS SELECT m.ref, v.runtime, v.verdict, v.checked_at, v.build,
 CREATE VIEW findings AS SELECT m.ref, v.runtime, f.code, f.effect, f.message, f.prints, f.fix, v.flags, f.position,
         v.program FROM verdict_finding f JOIN verdict v ON v.id = f.verdict_id
         JOIN model m ON m.id = v.model_id;
+CREATE TABLE measurement (
+    run TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    test TEXT NOT NULL,
+    prompt_tokens BIGINT,
+    generated_tokens BIGINT,
+    tokens_per_second DOUBLE,
+    stddev DOUBLE,
+    PRIMARY KEY (run, position),
+    FOREIGN KEY(run) REFERENCES run (digest) ON DELETE CASCADE
+);
+CREATE TABLE model_tensor (
+    model_id INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    prefix TEXT NOT NULL,
+    suffix TEXT NOT NULL,
+    type TEXT NOT NULL,
+    shape TEXT NOT NULL,
+    first_layer INTEGER,
+    layers BIGINT NOT NULL,
+    bytes BIGINT,
+    PRIMARY KEY (model_id, position),
+    FOREIGN KEY(model_id) REFERENCES model (id) ON DELETE CASCADE
+)
+ WITHOUT ROWID
+
+;
+CREATE TABLE build (
+    build INTEGER NOT NULL,
+    commit_id TEXT,
+    date TEXT,
+    release TEXT,
+    PRIMARY KEY (build)
+);
+CREATE TABLE advisory (
+    id TEXT NOT NULL,
+    runtime TEXT NOT NULL,
+    effect TEXT NOT NULL,
+    summary TEXT NOT NULL,
+    first_build INTEGER,
+    first_build_without INTEGER
+);
 CREATE VIEW runs AS SELECT coalesce(
             (SELECT min(m.ref) FROM model m WHERE m.origin = r.origin AND m.identity = r.identity), r.origin
         ) AS ref, r.runtime, r.flags, r.predicted, r.outcome, r.code, r.exit_status, r.recorded_at, r.build,
-        r.backend, r.program, r.settings, r.incidental FROM run r;
-INSERT INTO alembic_version VALUES ('0003');
+        r.backend, r.program, r.settings, r.incidental, r.digest AS id, r.command, r.host, r.sweep, r.seconds
+        FROM run r;
+CREATE VIEW models AS SELECT ref, repo, file, revision, architecture, quant, size_bytes, parameters, block_count,
+        context_length, mtp_layers, tokenizer_model, pre_tokenizer, vocab_size, kind, read_at, name,
+        expert_count, bits_per_weight, companion, vocabulary_assumed, superseded_at, sha256, vocab_digest,
+        template_digest, active_parameters FROM model;
+CREATE VIEW model_builds AS SELECT m.ref, s.outcome, s.first_build, s.first_build_without, s.code
+        FROM model_span s JOIN model m ON m.id = s.model_id;
+CREATE VIEW measurements AS SELECT run, test, prompt_tokens, generated_tokens, tokens_per_second, stddev
+        FROM measurement;
+CREATE VIEW tensors AS WITH RECURSIVE place(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM place WHERE n < 62)
+        SELECT m.ref, t.prefix || coalesce(CAST(t.first_layer + p.n AS TEXT), '') || t.suffix AS name,
+        t.type, t.shape, t.bytes FROM model m JOIN model_tensor t ON t.model_id = m.id
+        JOIN place p ON ((t.layers >> p.n) & 1) = 1;
+CREATE VIEW builds AS SELECT build, commit_id, date, release FROM build;
+CREATE VIEW advisories AS SELECT id, runtime, first_build, first_build_without, effect, summary FROM advisory;
+INSERT INTO alembic_version VALUES ('0004');

@@ -144,7 +144,14 @@ def _merge_source(source: Location, target: Location, merged: Merged, progress: 
             progress(done, revision_counts.total())
 
     for batch in batches(run_digests, _BATCH):
-        added["runs"] += _copy_later(source, target, schema.run.c.digest, batch, time_column="recorded_at")
+        added["runs"] += _copy_later(
+            source,
+            target,
+            schema.run.c.digest,
+            batch,
+            time_column="recorded_at",
+            details=schema.measurement.c.run,
+        )
     for batch in batches(failed_refs, _BATCH):
         _copy_later(source, target, schema.failure.c.ref, batch, time_column="failed_at")
     _delete_outdated_failures(target)
@@ -180,16 +187,29 @@ def _merge_contents(source: Location, target: Location, content_ids: Sequence[st
 
 
 def _copy_later(
-    source: Location, target: Location, key: Column[str], values: Sequence[str], *, time_column: str
+    source: Location,
+    target: Location,
+    key: Column[str],
+    values: Sequence[str],
+    *,
+    time_column: str,
+    details: Column[str] | None = None,
 ) -> int:
-    """Copy the rows with these keys, and return how many were new. Of two with one key, the later stays."""
+    """Copy the rows with these keys, and return how many were new. Of two with one key, the later stays.
+
+    `details` is the column by which another table's rows belong to these, and are copied with them.
+    """
     with engines.transaction(source) as reader:
         incoming = read_rows(reader, key, values)
+        detail_rows = [] if details is None else read_rows(reader, details, values)
     with engines.transaction(target, write=True) as writer:
         times = {row[key.name]: row[time_column] for row in read_rows(writer, key, values)}
         later = [row for row in incoming if row[time_column] > times.get(row[key.name], "")]
-        delete_rows(writer, key, [row[key.name] for row in later])
+        copied = {row[key.name] for row in later}
+        delete_rows(writer, key, list(copied))
         insert_rows(writer, key.table, later)
+        if details is not None:
+            insert_rows(writer, details.table, [row for row in detail_rows if row[details.name] in copied])
     return sum(row[key.name] not in times for row in later)
 
 

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 from sqlalchemy import Column, ColumnElement, Connection, Table, bindparam
 
 from ..store.models import Replaced, pinned_refs
-from ..store.schema import model, model_key, model_span, model_type, verdict, verdict_finding
+from ..store.schema import model, model_key, model_span, model_tensor, model_type, verdict, verdict_finding
 
 T = TypeVar("T")
 Row = dict[str, Any]
 """A row of any table, by column name."""
 _MOST_PARAMETERS = 900  # an older SQLite allows 999 in a statement
 
-_DETAIL_TABLES = (model_type, model_key, model_span)
+_DETAIL_TABLES = (model_type, model_tensor, model_key, model_span)
 
 
 def batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:

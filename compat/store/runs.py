@@ -1,19 +1,22 @@
 """The recorded runs: what became of launches that were really started."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
+from ..util.formatting import command_line
 from ..util.secrets import masked
 from .database import Database, OnConflict, Transaction
 
 RunOutcome = Literal["worked", "failed", "skipped", "unknown"]
 
-
-_FIRST_FORMAT = "0003"
+_FORMAT_WITH_RUNS = "0003"
+_FORMAT_WITH_SWEEPS = "0004"
+_SAYS_ONLY_THAT_IT_FAILED = (None, "runtime-refused", "front-end-only")
 
 
 class Prediction(NamedTuple):
-    """A launch, and what ggufcheck expected of it. The fields are columns of the table `run`."""
+    """A launch, and what ggufcheck expected of it. The fields before `cause` are columns of the table `run`."""
 
     origin: str
     """The ref that the model was read by."""
@@ -33,6 +36,8 @@ class Prediction(NamedTuple):
     build: int | None = None
     """The build of llama.cpp, if the runtime is one."""
     backend: str | None = None
+    cause: str | None = None
+    """The code of the finding by which it fails, if that is the verdict."""
 
 
 class Ending(NamedTuple):
@@ -49,56 +54,123 @@ class Observation(NamedTuple):
 
     outcome: RunOutcome
     code: str | None = None
-    """The diagnosed cause of a failure."""
+    """The cause of a failure, if the run itself shows one."""
     exit_status: int | None = None
     """As a shell reports it. None for a log, and for a command that was not started or has not ended."""
     incidental: bool = False
     """Whether it failed for a reason that is not in its settings, such as a port that was taken."""
 
 
+class Measurement(NamedTuple):
+    """One speed that a run measured. The fields are columns of the table `measurement`."""
+
+    test: Literal["pp", "tg", "pp+tg"]
+    """Prompt processing, text generation, or both together."""
+    prompt_tokens: int
+    generated_tokens: int
+    tokens_per_second: float
+    stddev: float | None = None
+    """The standard deviation of the speed, or None if it was measured once."""
+
+
+class Execution(NamedTuple):
+    """What is known of a run that this machine started or skipped, and not of one that a log shows."""
+
+    command: Sequence[str]
+    """Its words, as typed. Their secrets are masked when they are stored."""
+    sweep: str | None = None
+    """The name of the sweep that it belongs to."""
+    seconds: float | None = None
+    """How long it ran. None if it was not started, or has not ended."""
+    measurements: Sequence[Measurement] = ()
+
+
 class Run(NamedTuple):
     """A recorded run."""
 
+    id: str
     prediction: Prediction
     observation: Observation
     recorded_at: str
 
 
+_PREDICTION_COLUMNS = Prediction._fields[: Prediction._fields.index("cause")]
+
+
 def save(
     transaction: Transaction,
     digest: str,
-    prediction: "Prediction",
-    observation: "Observation",
+    prediction: Prediction,
+    observation: Observation,
+    execution: Execution | None = None,
     *,
     on_conflict: OnConflict,
 ) -> None:
-    """Store a run. `digest` tells it from all others, in any database."""
+    """Store a run. `digest` tells it from all others, in any database, and is its `id` in the view `runs`."""
     # Many runs may end within a second, and their order decides which is the last.
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    row = {"digest": digest, "recorded_at": now} | masked(prediction)._asdict() | observation._asdict()
+    row = dict(zip(_PREDICTION_COLUMNS, masked(prediction), strict=False)) | observation._asdict()
+    row |= {"digest": digest, "recorded_at": now, "code": cause_of(prediction, observation)}
+    measurements = []
+    if execution:
+        import socket  # a check does not need it
+
+        row |= {
+            "command": command_line(masked(list(execution.command))),
+            "host": socket.gethostname(),
+            "sweep": masked(execution.sweep),
+            "seconds": execution.seconds,
+        }
+        for position, measurement in enumerate(execution.measurements):
+            measurements.append({"run": digest, "position": position} | measurement._asdict())
     transaction.insert("run", row, on_conflict)
+    transaction.insert_all("measurement", measurements, on_conflict)
+
+
+def cause_of(prediction: Prediction, observation: Observation) -> str | None:
+    """Return why a run failed or was skipped: the log's cause, or the check's if the log names none."""
+    is_unexplained = observation.code in _SAYS_ONLY_THAT_IT_FAILED and not observation.incidental
+    if is_unexplained and observation.outcome in ("failed", "skipped"):
+        return prediction.cause or observation.code
+    return observation.code
 
 
 def has_failures(database: Database) -> bool:
     """Tell whether any run has failed."""
-    if not database.has_format(_FIRST_FORMAT):
+    if not database.has_format(_FORMAT_WITH_RUNS):
         return False
     return bool(database.rows("SELECT 1 FROM run WHERE outcome = 'failed' LIMIT 1"))
 
 
-def conclusive(database: Database, identity: str) -> list["Run"]:
+def conclusive(database: Database, identity: str) -> list[Run]:
     """Return a model's runs that show whether their settings work, the latest first."""
+    return _select(database, "identity = ? AND outcome IN ('worked', 'failed') AND NOT incidental", identity)
 
-    columns = ", ".join((*Prediction._fields, *Observation._fields))
-    query = f"""SELECT recorded_at, {columns} FROM run
-        WHERE identity = ? AND outcome IN ('worked', 'failed') AND NOT incidental
-        ORDER BY recorded_at DESC, rowid DESC"""
-    split = len(Prediction._fields)
+
+def of_sweep(database: Database, sweep: str) -> list[Run]:
+    """Return the runs of the sweep with this name, the latest first."""
+    if not database.has_format(_FORMAT_WITH_SWEEPS):
+        return []
+    return _select(database, "sweep = ?", masked(sweep))
+
+
+def measurements_of(database: Database, run: Run) -> list[Measurement]:
+    """Return the speeds of a sweep's run, in the order in which they were measured."""
+    query = f"SELECT {', '.join(Measurement._fields)} FROM measurement WHERE run = ? ORDER BY position"
+    return [Measurement(*values) for values in database.rows(query, run.id)]
+
+
+def _select(database: Database, condition: str, value: str) -> list[Run]:
+    columns = ", ".join((*_PREDICTION_COLUMNS, *Observation._fields))
+    query = f"""SELECT digest, recorded_at, {columns} FROM run
+        WHERE {condition} ORDER BY recorded_at DESC, rowid DESC"""
+    split = len(_PREDICTION_COLUMNS)
     return [
         Run(
+            id=digest,
             prediction=Prediction(*values[:split]),
             observation=Observation(*values[split:]),
             recorded_at=recorded_at,
         )
-        for recorded_at, *values in database.rows(query, identity)
+        for digest, recorded_at, *values in database.rows(query, value)
     ]

@@ -56,6 +56,10 @@ model = Table(
     Column("surveyor", Text),  # the cache version of its build ranges
     Column("shards", Text),  # JSON: a list of StoredShard
     Column("summary", LargeBinary),  # see packing.py
+    Column("sha256", Text),
+    Column("vocab_digest", Text),
+    Column("template_digest", Text),
+    Column("active_parameters", BigInteger),
     UniqueConstraint("ref", name="model_ref"),
     Index("model_origin", "origin"),
 )
@@ -67,6 +71,21 @@ model_type = Table(
     Column("type", Text, primary_key=True),
     Column("tensors", BigInteger, nullable=False),
     Column("bytes", BigInteger),
+)
+# The tensors of a model that differ only in the number of their layer; see tensors.py.
+model_tensor = Table(
+    "model_tensor",
+    metadata,
+    _parent_key("model"),
+    Column("position", Integer, primary_key=True),
+    Column("prefix", Text, nullable=False),
+    Column("suffix", Text, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("shape", Text, nullable=False),
+    Column("first_layer", Integer),
+    Column("layers", BigInteger, nullable=False),
+    Column("bytes", BigInteger),
+    sqlite_with_rowid=False,
 )
 # A model's metadata.
 model_key = Table(
@@ -85,6 +104,7 @@ model_span = Table(
     Column("first_build", Integer, primary_key=True),
     Column("first_build_without", Integer),
     Column("outcome", Text, nullable=False),
+    Column("code", Text),  # why it fails
 )
 # One check of a model.
 verdict = Table(
@@ -115,7 +135,7 @@ verdict_finding = Table(
     Column("prints", Text),
     Column("fix", Text),
 )
-# One real start of a launch; model/runs.py describes the columns. Its model may be one that was never read.
+# One real start of a launch; runs.py describes the columns. Its model may be one that was never read.
 run = Table(
     "run",
     metadata,
@@ -135,7 +155,22 @@ run = Table(
     Column("exit_status", BigInteger),
     Column("incidental", Integer, nullable=False),
     Column("recorded_at", Text, nullable=False),
+    Column("command", Text),
+    Column("host", Text),
+    Column("sweep", Text),
+    Column("seconds", Double),
     Index("run_identity", "identity"),
+)
+measurement = Table(
+    "measurement",
+    metadata,
+    Column("run", Text, ForeignKey("run.digest", ondelete="CASCADE"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("test", Text, nullable=False),
+    Column("prompt_tokens", BigInteger),
+    Column("generated_tokens", BigInteger),
+    Column("tokens_per_second", Double),
+    Column("stddev", Double),
 )
 # Leads from a file's content id to its header. headers.py describes this table and the next two.
 content = Table(
@@ -177,7 +212,7 @@ failure = Table(
     Column("fix", Text),
     Column("seen", Text),  # a hash of the content key and cache version, if the file itself is at fault
 )
-# A copy of the support table for SQL users. Checks never read it.
+# A copy of the support table for SQL users, in this table and the next two. Checks never read it.
 support = Table(
     "support",
     metadata,
@@ -188,6 +223,24 @@ support = Table(
     Column("first_build_without", Integer),
     Column("first_release", Text),
     Column("first_release_without", Text),
+)
+build = Table(
+    "build",
+    metadata,
+    Column("build", Integer, primary_key=True, autoincrement=False),
+    Column("commit_id", Text),
+    Column("date", Text),
+    Column("release", Text),
+)
+advisory = Table(
+    "advisory",
+    metadata,
+    Column("id", Text, nullable=False),
+    Column("runtime", Text, nullable=False),
+    Column("effect", Text, nullable=False),
+    Column("summary", Text, nullable=False),
+    Column("first_build", Integer),
+    Column("first_build_without", Integer),
 )
 support_source = Table(
     "support_source",
