@@ -77,16 +77,22 @@ def as_table(page: Page, columns: Sequence[str], rows: Sequence[Sequence[Any]]) 
     page.table([columns, *([*map(cell, row)] for row in rows)])
 
 
-def of_report(report: Report) -> str:
-    """Return a report as CSV: a row for each result, with the finding that decided it, then the errors."""
+def of_report(report: Report, more: Sequence[Sequence[Mapping[str, object]]] = ()) -> str:
+    """Return a report as CSV: a row for each result, with the finding that decided it, then the errors.
+
+    With `more`, a result has one row for each of its mappings there, which add columns or replace values.
+    """
     columns = _RESULT_COLUMNS.split()
     if any(result.entry for result in report.results):
         columns.append("entry")
+    if more:
+        columns = list(dict.fromkeys([*columns, *more[0][0]]))
     axes = list(report.axes or ())
     rows: list[Sequence[object]] = []
-    for result in report.results:
-        values = _result_values(result)
-        rows.append([values.get(column) for column in columns] + [result.flags.get(axis) for axis in axes])
+    for index, result in enumerate(report.results):
+        for added in more[index] if more else [{}]:
+            values = {**_result_values(result), **added}
+            rows.append([*map(values.get, columns), *map(result.flags.get, axes)])
     for error in report.errors:
         known = _error_values(error)
         rows.append([known.get(column) for column in columns] + [None] * len(axes))

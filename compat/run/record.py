@@ -1,7 +1,8 @@
 """`run --record`: keeps a command's output, and stores the outcome with the launches that it belongs to."""
 
+import time
 import uuid
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -19,15 +20,19 @@ from ..sources.text_files import decode_leniently
 from ..store import runs
 from ..store.access import CHECK_LOCK_WAIT, StoreError
 from ..store.database import Database
-from ..store.runs import Ending, Observation, Prediction
+from ..store.runs import Ending, Execution, Measurement, Observation, Prediction
 from ..util.concurrency import BackgroundTask
 from ..util.formatting import command_line
 from ..util.secrets import mask_secrets
+from . import speeds
+from .bench_command import BenchCell, cells_of
 from .check import CheckedCommand, read_command, will_fail
 
 _START_BYTES = 1 << 20  # for the loading of the model
 _END_BYTES = 1 << 18  # for whatever ended the run
 _LONGEST_LINE = 1 << 16
+_STDOUT = 1
+_STDOUT_BYTES = 32 << 20  # for the results of llama-bench
 
 
 class Transcript:
@@ -36,6 +41,7 @@ class Transcript:
     def __init__(self) -> None:
         self._start = bytearray()
         self._end = bytearray()
+        self._stdout = bytearray()
         self._unfinished_lines: defaultdict[int, bytes] = defaultdict(bytes)
         self._lock = Lock()
         self.shows_ready = False
@@ -44,6 +50,8 @@ class Transcript:
     def add(self, stream: int, chunk: bytes) -> None:
         """Add output of the stream with this descriptor. The lines of two streams are never mixed up."""
         with self._lock:
+            if stream == _STDOUT and len(self._stdout) < _STDOUT_BYTES:
+                self._stdout += chunk
             output = self._unfinished_lines[stream] + chunk
             if not self.shows_ready:
                 self.shows_ready = shows_ready(output.decode("utf-8", "replace"))
@@ -58,6 +66,11 @@ class Transcript:
         with self._lock:
             return decode_leniently(b"\n".join([self._start + self._end, *self._unfinished_lines.values()]))
 
+    def stdout(self) -> str:
+        """What was written to stdout, with stderr if the two lead to one place."""
+        with self._lock:
+            return self._stdout.decode("utf-8", "replace")
+
     def _keep(self, lines: bytes) -> None:
         if len(self._start) < _START_BYTES:
             self._start += lines
@@ -66,17 +79,59 @@ class Transcript:
             del self._end[:-_END_BYTES]
 
 
-class RunRecorder:
-    """Records one command, with a run for each of its launches. A database's fault costs only a warning.
+class RunWriter:
+    """Stores runs. A database's fault costs only a warning, and the runs are kept for the next try."""
 
-    Unless `is_attributable`, the command's outcome says nothing of its launches, and theirs is unknown.
-    """
-
-    def __init__(self, database: Path, predictions: Sequence[Prediction], *, is_attributable: bool) -> None:
+    def __init__(self, database: Path) -> None:
         self._database = database
+        self._pending: dict[str, tuple[Prediction, Observation, Execution]] = {}
+
+    def add(
+        self, digest: str, prediction: Prediction, observation: Observation, execution: Execution
+    ) -> None:
+        """Take a run, which replaces any other with this digest."""
+        self._pending[digest] = (prediction, observation, execution)
+
+    def flush(self) -> list[str]:
+        """Store the runs that were added, and return any warnings."""
+        if not self._pending:
+            return []
+        database = Database(self._database, lock_wait=CHECK_LOCK_WAIT)
+        try:
+            with closing(database), database.transaction() as transaction:
+                for digest, run in self._pending.items():
+                    runs.save(transaction, digest, *run, on_conflict="REPLACE")
+        except StoreError as error:
+            return [f"The outcome was not recorded in {error.ref}: {error.cause}. {error.fix}"]
+        self._pending.clear()
+        return []
+
+
+class RunRecorder:
+    """Records one command that has been checked, with a run for each of its launches."""
+
+    def __init__(
+        self, command: Sequence[str], runtime: str | None, checked: CheckedCommand, database: Path
+    ) -> None:
+        self._call = Command(program=command[0], kind="unknown")
+        self._command = command[:1]  # nobody knows which words are secret in a command that cannot be read
+        with suppress(InputError):
+            self._call = read_command(command)
+            self._command = command
+        report = checked.report
+        self._cells = cells_of(self._call) if self._call.kind == "bench" else []
+        predictions = predictions_of(self._cells, self._call, runtime, checked) or checked.predictions
+        # A router is ready without any of its models, and a model that was not checked may be what fails.
+        is_router = any(result.entry for result in report.results)
+        self._is_attributable = not checked.predictions or not (is_router or report.errors)
+        if not predictions:
+            predictions = [
+                _unchecked_launch(self._call, runtime, report, next(iter(self._call.models), None))
+            ]
         self._predictions = {uuid.uuid4().hex: prediction for prediction in predictions}
-        self._is_attributable = is_attributable
+        self._writer = RunWriter(database)
         self._transcript = Transcript()
+        self._started = time.monotonic()
         self._saving_ready: BackgroundTask[list[str]] | None = None
         self._lock = Lock()
 
@@ -96,64 +151,89 @@ class RunRecorder:
 
     def finish(self, ending: Ending) -> list[str]:
         """Record how the command ended, and return any warnings."""
+        seconds = round(time.monotonic() - self._started, 3)
         if self._saving_ready:
             self._saving_ready.result()
-        observation = recording.of_command(
-            ending, self._transcript.text(), was_ready=self._transcript.shows_ready
-        )
+        log = self._transcript.text()
+        observation = recording.of_command(ending, log, was_ready=self._transcript.shows_ready)
         # The output of llama-bench does not tell which of its launches failed.
         ran_all = self._is_attributable and observation.outcome == "worked" and not ending.was_stopped
         if not self._is_one_launch and not ran_all:
             observation = observation._replace(outcome="unknown")
-        return self._save(observation)
+        measured: list[list[Measurement]] = []
+        if self._cells:
+            measured = speeds.of_bench_cells(
+                self._transcript.stdout(), self._cells, is_whole=ending.status == 0
+            )
+        elif self._is_one_launch:
+            measured = [speeds.of_log(log)]
+        return self._save(observation, seconds, measured)
 
     @property
     def _is_one_launch(self) -> bool:
         return len(self._predictions) == 1 and self._is_attributable
 
-    def _save(self, observation: Observation) -> list[str]:
-        database = Database(self._database, lock_wait=CHECK_LOCK_WAIT)
-        try:
-            with closing(database), database.transaction() as transaction:
-                for digest, prediction in self._predictions.items():
-                    runs.save(transaction, digest, prediction, observation, on_conflict="REPLACE")
-        except StoreError as error:
-            return [f"The outcome was not recorded in {error.ref}: {error.cause}. {error.fix}"]
-        return []
+    def _save(
+        self,
+        observation: Observation,
+        seconds: float | None = None,
+        measured: Sequence[Sequence[Measurement]] = (),
+    ) -> list[str]:
+        by_digest = dict(zip(self._predictions, measured, strict=False))
+        for digest, prediction in self._predictions.items():
+            execution = Execution(
+                command=self._command, seconds=seconds, measurements=by_digest.get(digest, ())
+            )
+            self._writer.add(digest, prediction, observation, execution)
+        return self._writer.flush()
 
 
-def recorder(
-    command: Sequence[str], runtime: str | None, checked: CheckedCommand, database: Path
-) -> RunRecorder:
-    """Make what records the outcome of a command that has been checked."""
-    report = checked.report
-    if not checked.predictions:
-        return RunRecorder(database, [_unchecked_launch(command, runtime, report)], is_attributable=True)
-    # A router is ready without any of its models, and a model that could not be checked may be what fails.
-    is_router = any(result.entry for result in report.results)
-    return RunRecorder(database, checked.predictions, is_attributable=not is_router and not report.errors)
+def is_skipped(verdict: str | None, strict: bool) -> bool:
+    """Tell whether a cell with this verdict is left out of a benchmark."""
+    return verdict != "ok" if strict else verdict == "fails"
 
 
-def _unchecked_launch(command: Sequence[str], runtime: str | None, report: Report) -> Prediction:
-    """Describe a command that gave no result, as when its model is missing.
+def predictions_of(
+    cells: Sequence[BenchCell], call: Command, runtime: str | None, checked: CheckedCommand
+) -> list[Prediction]:
+    """Find what was expected of each cell of llama-bench. The check has those of the models that it read."""
+    count = len(call.launches)
+    of_read = deque(
+        checked.predictions[start:][:count] for start in range(0, len(checked.predictions), count)
+    )
+    were_all_read = len(of_read) == len(call.models)
+    by_model = {}
+    for model in call.models:
+        origin = of_read[0][0].origin if of_read else ""
+        if were_all_read or origin == _model_ref(model, call.files) or origin.startswith(f"hf:{model.repo}/"):
+            by_model[model] = of_read.popleft()
+    return [
+        by_model[cell.model][cell.launch]
+        if cell.model in by_model
+        else _unchecked_launch(call, runtime, checked.report, cell.model, cell.launch)
+        for cell in cells
+    ]
 
-    The words of a command that cannot be read are left out, since nobody knows which of them are secret.
-    """
-    call = Command(program=command[0], kind="unknown")
-    with suppress(InputError):
-        call = read_command(command)
+
+def _unchecked_launch(
+    call: Command, runtime: str | None, report: Report, model: ModelArgument | None, launch: int = 0
+) -> Prediction:
+    """Describe a launch that gave no result, as when its model is missing."""
     origin = flags = ""
-    if call.models:
-        origin = _model_ref(call.models[0], call.files)
-        flags = command_line(mask_secrets(call.launches[0]))
-    program = call.image.name if call.image else call.program
+    if model:
+        origin = _model_ref(model, call.files)
+        flags = command_line(mask_secrets(call.launches[launch]))
+    if call.models[1:]:
+        report = Report(errors=tuple(error for error in report.errors if error.ref == origin))
+    fails = will_fail(report)
     return Prediction(
         origin=origin,
-        runtime=runtime or program,
+        runtime=runtime or (call.image.name if call.image else call.program),
         flags=flags,
         settings=settings_of(flags),
         program=call.kind,
-        predicted="fails" if will_fail(report) else "unknown",
+        predicted="fails" if fails else "unknown",
+        cause=report.errors[0].code if fails and report.errors else None,
     )
 
 

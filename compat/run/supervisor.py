@@ -1,5 +1,7 @@
 """Runs a command as a child process that behaves as if it had replaced ggufcheck: in output and in signals.
 
+A benchmark's cell is `Contained` instead: it is ours to stop, and leaves no process behind.
+
 Neither a handler nor the kernel says whether a signal went to one process, to its process group, or, as
 from systemd, to every process of a service. So an idle shell runs beside the command. What reaches that has
 reached the command.
@@ -12,13 +14,13 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from threading import Thread
 from types import FrameType
-from typing import NoReturn
+from typing import NoReturn, Self
 
 from ..store.runs import Ending
 from ..util import process
@@ -36,15 +38,19 @@ _LOOP = 'echo; while signalled=; read line && echo || [ "$signalled" ]; do :; do
 _STDIN, _STDOUT, _STDERR = range(3)
 _PATIENCE_SECONDS = 2  # for the last output of a command that was stopped, which nobody may be reading
 _PR_SET_PDEATHSIG = 1
+_SECONDS_TO_STOP = 5
+# It kills its process group when its input ends, which it does however we end.
+_WATCHDOG = "trap '' TERM; echo; read line; kill -KILL 0"
 
 
 class Relay:
-    """Copies what a child writes to `child_end` to our own descriptor `stream`."""
+    """Copies what a child writes to `child_end` to our own descriptor `stream`, or only observes it."""
 
-    def __init__(self, stream: int, observe: Observer) -> None:
+    def __init__(self, stream: int, observe: Observer, *, is_shown: bool = True) -> None:
+        self._is_shown = is_shown
         self._stream = stream
         self._observe = observe
-        self._our_end, self.child_end = _channel_like(stream)
+        self._our_end, self.child_end = _channel_like(stream) if is_shown else os.pipe()
         self._child_ended, self._tell_child_ended = os.pipe()
         self._thread = Thread(target=self._copy, daemon=True)
 
@@ -65,7 +71,8 @@ class Relay:
     def _copy(self) -> None:
         for chunk in iter(self._read, b""):
             try:
-                _write_all(self._stream, chunk)
+                if self._is_shown:
+                    _write_all(self._stream, chunk)
             except BrokenPipeError:
                 break  # the child finds its own pipe broken, as it would without us
             except OSError:
@@ -73,6 +80,7 @@ class Relay:
             finally:
                 self._observe(self._stream, chunk)
         os.close(self._our_end)
+        os.close(self._child_ended)
 
     def _read(self) -> bytes:
         if sys.platform != "win32":  # which cannot select a pipe
@@ -197,9 +205,7 @@ class Child:
             relay.child_has_ended()
             while not relay.wait(_PATIENCE_SECONDS) and not self._was_stopped:
                 continue
-        if status < 0:
-            status = process.signal_status(-status)
-        return Ending(status=status, was_stopped=self._was_stopped or status in _STOPPED_STATUSES)
+        return _ending(status, was_stopped=self._was_stopped)
 
     def exit_alike(self) -> NoReturn:
         """End this process as the command ended: with its exit status, or by its signal."""
@@ -226,6 +232,104 @@ class Child:
             return number in _FROM_KEYS  # a console of Windows sends them to all its processes
         is_in_our_group = os.getpgid(self._process.pid) == os.getpgrp()
         return self._witness.has_seen(number, received_at) and is_in_our_group
+
+
+class Contained:
+    """A context manager that runs a command in a process group of its own, and ends that whole group.
+
+    It gets no input and none of our signals. Its output is only observed, unless `shows_log` shows stderr.
+    """
+
+    ending: Ending
+    """How the command ended, once the block has."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        observe: Observer,
+        environment: Mapping[str, str],
+        *,
+        shows_log: bool = False,
+    ) -> None:
+        self._watchdog = _start_watchdog()
+        stdout = Relay(_STDOUT, observe, is_shown=False)
+        stderr = Relay(_STDERR, observe, is_shown=shows_log)
+        self._relays = (stdout, stderr)
+        try:
+            self._process = subprocess.Popen(
+                command,
+                executable=shutil.which(command[0]),
+                stdin=subprocess.DEVNULL,
+                stdout=stdout.child_end,
+                stderr=stderr.child_end,
+                env=environment,
+                process_group=self._watchdog and self._watchdog.pid,
+            )
+        except BaseException:
+            self._release()
+            raise
+        finally:
+            for relay in self._relays:
+                relay.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self._terminate()
+            self.wait(_SECONDS_TO_STOP)
+        finally:  # a second Ctrl-C does not wait
+            self._process.kill()
+            self.ending = _ending(self._process.wait())
+            self._release()
+        for relay in self._relays:
+            relay.wait(_PATIENCE_SECONDS)
+
+    def is_running(self) -> bool:
+        """Tell whether the command has not ended yet."""
+        return self._process.poll() is None
+
+    def wait(self, seconds: float | None) -> Ending | None:
+        """Wait for the command to end. None if it still runs after so many seconds."""
+        with suppress(subprocess.TimeoutExpired):
+            return _ending(self._process.wait(seconds))
+        return None
+
+    def _terminate(self) -> None:
+        if not self._watchdog:
+            self._process.terminate()
+            return
+        groups = {self._watchdog.pid}
+        with suppress(OSError):
+            if self.is_running():  # a wrapper such as `timeout` makes a group of its own
+                groups.add(os.getpgid(self._process.pid))
+            for group in groups - {os.getpgrp()}:
+                os.killpg(group, signal.SIGTERM)
+
+    def _release(self) -> None:
+        if self._watchdog:
+            with self._watchdog, suppress(OSError):
+                os.killpg(self._watchdog.pid, signal.SIGKILL)
+        for relay in self._relays:
+            relay.child_has_ended()
+
+
+def _start_watchdog() -> "subprocess.Popen[bytes] | None":
+    """Start a process group that ends when we do, even if we are killed. None where there is no shell."""
+    if sys.platform == "win32" or not shutil.which("/bin/sh"):
+        return None
+    shell = subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHDOG], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={}, process_group=0
+    )
+    assert shell.stdout
+    shell.stdout.readline()  # its trap is set
+    return shell
+
+
+def _ending(returncode: int, *, was_stopped: bool = False) -> Ending:
+    status = process.signal_status(-returncode) if returncode < 0 else returncode
+    return Ending(status=status, was_stopped=was_stopped or status in _STOPPED_STATUSES)
 
 
 def _die_with_parent() -> Callable[[], object] | None:

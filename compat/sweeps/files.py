@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
-from ..launch.flag_uses import FlagSet
 from ..sources import choose
 from ..sources.text_files import read_text
 from ..table.current import current_table
@@ -31,7 +30,7 @@ class PlannedRef(NamedTuple):
 
 def read_plan(path: str) -> Plan:
     """Read and parse a plan. Raises InputError for any mistake in it."""
-    return parse(read_text(path, "plan", MAX_PLAN_BYTES), FlagSet.of_any_build(current_table().timeline))
+    return parse(read_text(path, "plan", MAX_PLAN_BYTES), current_table().timeline)
 
 
 def resolve_path(folder: Path, text: str) -> str:

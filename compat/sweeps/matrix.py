@@ -11,10 +11,13 @@ from typing import NamedTuple
 from .. import arguments
 from ..arguments import PathArgument
 from ..cells.checker import Cell, Subject
+from ..cells.entries import EntryCells
 from ..cells.launches import LoadConfig, Options
 from ..cells.models import ModelHandle
 from ..cells.session import Session
 from ..errors import InputError
+from ..launch import llama
+from ..launch.command import Command, model_args
 from ..launch.flags import takes_path
 from ..memory.machine import machine
 from ..results import Report, Result
@@ -25,8 +28,8 @@ from ..util.formatting import format_list, quote
 from ..util.secrets import masked
 from .files import PlannedRef, planned_refs, read_plan, resolve_path
 from .plan import Exclusion, Plan, PlanModel, all_axes
+from .plan_flags import BENCH, Value
 from .plan_flags import Cell as Flags
-from .plan_flags import Value
 
 
 class _CellLaunch(NamedTuple):
@@ -39,10 +42,20 @@ class _CellLaunch(NamedTuple):
 class Matrix:
     """A plan's cells. A mistake in the plan raises InputError at once, before any model is read.
 
-    `path` is the plan's. `extra_flags` are added to every cell.
+    `path` is the plan's. `extra_flags` are added to every cell. With `is_trusted`, the user has agreed
+    to run the plan's programs, wherever they lie.
     """
 
-    def __init__(self, session: Session, plan: Plan, path: str, extra_flags: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        session: Session,
+        plan: Plan,
+        path: str,
+        extra_flags: Sequence[str] = (),
+        *,
+        is_trusted: bool = False,
+    ) -> None:
+        self._is_trusted = is_trusted
         self._session = session
         self._plan = plan
         self._path = path
@@ -77,6 +90,22 @@ class Matrix:
             fix = "Its exclusions leave none, or its globs find only companions."
             raise InputError("bad-plan", "It has no cell to check.", fix)
 
+    def programs(self) -> dict[str, Path]:
+        """Find the plan's program in each runtime. Raises InputError for a runtime that does not have it."""
+        plan = self._plan
+        programs = {}
+        for given in plan.runtimes:
+            for name in self._runtime_names(given):
+                install = self._session.runtimes.install(name)
+                if not install or plan.program not in install.programs:
+                    message = f"{quote(name)} has no {plan.program} to run."
+                    if not registry.is_on_disk(name):
+                        message = f"{quote(name)} only names a build, and --run needs a program."
+                    fix = f'List the folder that holds {plan.program}, as in runtimes = ["./build/bin"].'
+                    raise plan.toml.mistake("runtimes", message, fix, about=given)
+                programs[name] = install.programs[plan.program]
+        return programs
+
     def _cells(
         self,
         model: ModelHandle,
@@ -88,7 +117,7 @@ class Matrix:
     ) -> list[Cell]:
         cells = []
         for flags in combinations[present]:
-            launch = self._launch(runtime, flags, mmproj, backend)
+            launch = self._launch(runtime, flags, mmproj, backend, model)
             annotate = partial(Result._replace, args=launch.words, flags=flags)
             cells.append(Cell(model=model, runtime=runtime, config=launch.config, annotate=annotate))
         return cells
@@ -156,7 +185,8 @@ class Matrix:
             name = resolve_path(self._folder, given) if re.search(r"[./\\]", given) else given
             names = registry.expand(name)
             for name in names:
-                self._session.runtimes.restrict(name, [self._path], runs_scripts=True)
+                if not self._is_trusted:
+                    self._session.runtimes.restrict(name, [self._path], runs_scripts=True)
                 self._session.runtimes.resolve(name)
         except InputError as error:
             raise self._plan.toml.mistake("runtimes", error.message, error.fix, about=given) from None
@@ -183,9 +213,34 @@ class Matrix:
         defaults, _ = target.timeline.features_at("default", oldest_build)
         return defaults.get("flash_attn") != "auto"
 
-    def _launch(self, runtime: str, flags: Flags, mmproj: str | None, backend: str | None) -> _CellLaunch:
-        bare_flash = self._takes_bare_flash(runtime)
-        return self._resolved(tuple(flags.items()), mmproj, self._plan.backend or backend, bare_flash)
+    def _launch(
+        self,
+        runtime: str,
+        flags: Flags,
+        mmproj: str | None,
+        backend: str | None,
+        model: ModelHandle | None = None,
+    ) -> _CellLaunch:
+        backend = self._plan.backend or backend
+        if self._plan.program == BENCH:
+            return self._bench_launch(runtime, flags, backend, model)
+        return self._resolved(tuple(flags.items()), mmproj, backend, self._takes_bare_flash(runtime))
+
+    def _bench_launch(
+        self, runtime: str, flags: Flags, backend: str | None, model: ModelHandle | None
+    ) -> _CellLaunch:
+        """Read a cell as `run` reads a command. The model is part of it, since older builds have no -hf."""
+        words = (*self._plan.syntax.words(flags), *self._extra_flags)
+        naming_model = model_args(model.summary) if model else None
+        command = llama.read_bench(Command(program=BENCH, kind="bench"), [*(naming_model or ()), *words])
+        config, *others = EntryCells(self._session, self._options(backend)).configs(command, runtime)
+        if others:
+            raise InputError("invalid-flags", "A flag has several values.", "List them in the plan.")
+        return _CellLaunch(words=words, config=config)
+
+    def _options(self, backend: str | None) -> Options:
+        plan = self._plan
+        return Options(ram=plan.ram, vram=plan.vram, unified=plan.unified, backend=backend)
 
     def _resolve(
         self, flags: tuple[tuple[str, Value], ...], mmproj: str | None, backend: str | None, bare_flash: bool
@@ -198,14 +253,24 @@ class Matrix:
         words = [*plan.syntax.words(resolved, bare_flash), *self._extra_flags]
         if mmproj:
             words = ["--mmproj", resolve_path(self._folder, mmproj), *words]
-        options = Options(ram=plan.ram, vram=plan.vram, unified=plan.unified, backend=backend)
-        config = self._session.launches.resolve(words, options, runtimes=self._runtimes)
+        config = self._session.launches.resolve(words, self._options(backend), runtimes=self._runtimes)
         return _CellLaunch(words=tuple(words), config=config)
 
 
 def _is_path(flag: str, value: str) -> bool:
     """Whether a flag's value is a file. For a fork's flag, only the value's ending can tell."""
     return takes_path(flag) or value.lower().endswith((".gguf", ".jinja"))
+
+
+def open_plan(path: str, *, unified: str | None, backend: str | None) -> Plan:
+    """Read a plan, with these options in place of its own, and the latest build if it names no runtime."""
+    backend = parse_backend(backend)
+    machine(ram=None, vram=None, unified=unified)  # A bad size is not the plan's fault.
+    try:
+        plan = read_plan(path).with_machine(unified=unified, backend=backend)
+    except InputError as error:
+        raise error.about(path) from None
+    return plan._replace(runtimes=plan.runtimes or ["latest"])
 
 
 def sweep(
@@ -226,15 +291,12 @@ def sweep(
     The other arguments are those of `check`.
     """
     path = arguments.file_path(plan, "plan")
-    backend = parse_backend(backend)
-    machine(ram=None, vram=None, unified=unified)  # A bad size is not the plan's fault.
+    parsed = open_plan(path, unified=unified, backend=backend)
     with Session(
         arguments.database_path(database), offline=offline, exact=exact, progress=progress
     ) as session:
         session.checker.ignore(arguments.advisory_ids(ignore))
         try:
-            parsed = read_plan(path).with_machine(unified=unified, backend=backend)
-            parsed = parsed._replace(runtimes=parsed.runtimes or ["latest"])
             session.check(Matrix(session, parsed, path).subjects())
         except InputError as error:
             raise error.about(path) from None

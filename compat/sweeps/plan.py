@@ -9,8 +9,21 @@ from typing import NamedTuple
 from ..errors import InputError
 from ..launch.flag_uses import FlagSet
 from ..table.backends import parse_backend
+from ..table.capabilities import Timeline
 from ..util.formatting import closest_match, format_list, quote
-from .plan_flags import MACHINE_KEYS, Axes, Cell, PlanSyntax, Value, flag_name, flag_values, read_axes
+from .plan_flags import (
+    BENCH,
+    MACHINE_KEYS,
+    PROGRAM_KINDS,
+    SERVER,
+    Axes,
+    Cell,
+    PlanSyntax,
+    Value,
+    flag_name,
+    flag_values,
+    read_axes,
+)
 from .plan_toml import Table, load_toml
 
 _OWN_KEYS = ("model", "runtime")
@@ -18,9 +31,11 @@ _OWN_KEYS = ("model", "runtime")
 MAX_CELLS = 200_000
 MAX_TABLES = 1000
 """The most tables in `models`, and in `exclude`."""
-_TOP_LEVEL_KEYS = ("models", "runtimes", "mmproj", "together", "machine", "flags", "exclude")
+DEFAULT_TIME_LIMIT = 600
+_LONGEST_TIME_LIMIT = 1_000_000
+_EASILY_MISPLACED = ("program", "models", "runtimes", "together", "time-limit")
+_TOP_LEVEL_KEYS = (*_EASILY_MISPLACED, "mmproj", "machine", "flags", "exclude")
 _MODEL_KEYS = ("model", "mmproj", "flags")
-_EASILY_MISPLACED = ("models", "runtimes", "together")
 
 
 class Exclusion(NamedTuple):
@@ -137,6 +152,13 @@ class Plan(NamedTuple):
     together: list[list[str]]
     """The groups of flags whose values are taken in step."""
     exclusions: list[Exclusion]
+    time_limit: float
+    """The most seconds for which a cell may run."""
+
+    @property
+    def program(self) -> str:
+        """llama-server or llama-bench."""
+        return self.syntax.program
 
     def cells(self, model: PlanModel) -> Iterator[Cell]:
         """Generate every combination of the values of a model's flags."""
@@ -198,11 +220,12 @@ def all_axes(models: Sequence[PlanModel]) -> Axes:
     return axes
 
 
-def parse(text: str, known: FlagSet) -> Plan:
-    """Parse a plan. `known` are the flags that any build has. Raises InputError for any mistake."""
+def parse(text: str, timeline: Timeline) -> Plan:
+    """Parse a plan. `timeline` tells which flags there are. Raises InputError for any mistake."""
     toml = load_toml(text)
     _check_layout(toml)
-    syntax = PlanSyntax(known)
+    program = _read_program(toml)
+    syntax = PlanSyntax(known=FlagSet.of_any_build(timeline, PROGRAM_KINDS[program]), program=program)
     machine = toml.table("machine")
     models = _read_models(toml, syntax)
     axes = all_axes(models)
@@ -217,6 +240,7 @@ def parse(text: str, known: FlagSet) -> Plan:
         backend=_read_backend(machine),
         together=_read_groups(toml, axes, syntax),
         exclusions=read_exclusions(toml, axes, syntax),
+        time_limit=_read_time_limit(toml),
     )
     _check_group_lengths(plan)
     plan.check_size(models, runtime_count=len(plan.runtimes) or 1)
@@ -238,6 +262,32 @@ def _check_layout(toml: Table) -> None:
             raise toml.mistake(key, f"It has more than the limit of {MAX_TABLES:,} tables.", "Use globs.")
 
 
+def _read_program(toml: Table) -> str:
+    program = (toml.optional_string("program") or SERVER).strip().lower()
+    if program not in PROGRAM_KINDS:
+        fix = f"Write {quote(SERVER)} or {quote(BENCH)}. The folder that holds it goes into `runtimes`."
+        raise toml.mistake("program", f"A plan cannot run {quote(program)}.", fix)
+    return program
+
+
+def _read_time_limit(toml: Table) -> float:
+    seconds = toml.values.get("time-limit", DEFAULT_TIME_LIMIT)
+    if (
+        isinstance(seconds, bool)
+        or not isinstance(seconds, int | float)
+        or not 0 < seconds <= _LONGEST_TIME_LIMIT
+    ):
+        message = f"It must be a number of seconds, above 0 and up to {_LONGEST_TIME_LIMIT:,}."
+        raise toml.mistake("time-limit", message, "Write it without a unit, as in time-limit = 900.")
+    return seconds
+
+
+def _read_mmproj(table: Table, syntax: PlanSyntax) -> str | None:
+    if syntax.program == BENCH and "mmproj" in table.values:
+        raise table.mistake("mmproj", f"{BENCH} loads no projector.", "Remove it.")
+    return table.optional_string("mmproj")
+
+
 def _read_backend(machine: Table) -> str | None:
     name = machine.optional_string("backend")
     try:
@@ -247,9 +297,7 @@ def _read_backend(machine: Table) -> str | None:
 
 
 def _read_models(toml: Table, syntax: PlanSyntax) -> list[PlanModel]:
-    shared = PlanModel(
-        ref="", mmproj=toml.optional_string("mmproj"), axes=read_axes(toml.table("flags"), syntax)
-    )
+    shared = PlanModel(ref="", mmproj=_read_mmproj(toml, syntax), axes=read_axes(toml.table("flags"), syntax))
     models = []
     plain_refs = set()
     for index, item in enumerate(toml.items("models")):
@@ -276,7 +324,7 @@ def _read_model(table: Table, shared: PlanModel, syntax: PlanSyntax) -> PlanMode
     axes = dict(shared.axes)
     for name, values in read_axes(table.table("flags"), syntax).items():
         axes[syntax.name_among(name, axes)] = values
-    return PlanModel(ref=ref, mmproj=table.optional_string("mmproj") or shared.mmproj, axes=axes)
+    return PlanModel(ref=ref, mmproj=_read_mmproj(table, syntax) or shared.mmproj, axes=axes)
 
 
 def _read_groups(toml: Table, axes: Axes, syntax: PlanSyntax) -> list[list[str]]:

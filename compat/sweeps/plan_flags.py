@@ -1,6 +1,7 @@
 """The flags of a plan: their values, the mistakes in them, and how a runtime's arguments spell them."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ from ..launch.flags import normalize_flag, parse_flags
 from ..util.formatting import closest_match, quote
 from .plan_toml import Table
 
+SERVER, BENCH = "llama-server", "llama-bench"
+PROGRAM_KINDS = {SERVER: "server", BENCH: "bench"}
+"""The programs that a plan may name, and what the support table calls each."""
 MACHINE_KEYS = ("ram", "vram", "unified", "backend")
 _SECRETS = ("hf-token", "hft", "api-key")
 _MODEL_SOURCES = ("path", "url", "repo", "file")
@@ -31,6 +35,10 @@ _OTHER_NAMES = {
     "use-mlock": "mlock",
 }
 _MISSPELLING_LIKENESS = 0.8
+# Commas separate llama-bench's values, so these flags have another sign where the server has a comma.
+_BENCH_SEPARATORS = {"--tensor-split": "/", "--device": "/", "--override-tensor": ";"}
+_BENCH_PAIR = "-pg"
+_BENCH_LIST_OR_RANGE = r".*,.*|-?\d+-\d+(?:[+*]\d+)?"
 
 Value = bool | int | float | str
 Cell = dict[str, Value]
@@ -43,7 +51,8 @@ class PlanSyntax(NamedTuple):
     """Turns a plan's names and values into a runtime's words."""
 
     known: FlagSet
-    """The flags that any build has."""
+    """The flags that the program has on any build."""
+    program: str = SERVER
 
     def name_among(self, name: str, axes: Axes) -> str:
         """Return the name that `axes` have for the same flag, such as ngl for n-gpu-layers; else `name`."""
@@ -68,7 +77,9 @@ class PlanSyntax(NamedTuple):
         for name, value in cell.items():
             flag = self.flag(name)
             is_on = self._on_or_off(flag, value)
-            if is_on is None:
+            if self.program == BENCH and not self.is_switch(flag):
+                words += [flag, self._bench_value(name, value)]
+            elif is_on is None:
                 words += [flag, str(value)]
             elif _takes_on_off(flag, bare_flash):
                 words += [flag, "on" if is_on else "off"]
@@ -77,6 +88,14 @@ class PlanSyntax(NamedTuple):
             else:
                 words += self._turning_off(flag)
         return words
+
+    def _bench_value(self, name: str, value: Value) -> str:
+        """Only 1 and 0 mean on and off to every build of llama-bench."""
+        text = str(int(value) if isinstance(value, bool) else value)
+        flag = self._main_name(name)
+        if _takes_on_off(flag, bare_flash=False):
+            return {"on": "1", "off": "0"}.get(ON_OFF.get(text, ""), text)
+        return text.replace(",", _BENCH_SEPARATORS.get(flag, ","))
 
     def is_switch(self, flag: str) -> bool:
         """Tell whether a flag takes a value on no build."""
@@ -147,7 +166,9 @@ def _check_name(table: Table, key: str, syntax: PlanSyntax) -> None:
         raise table.mistake(key, "It describes the machine, and is no flag.", "Move it under [machine].")
     # A name that is like none of llama.cpp's may be a fork's, and is passed on.
     long_names = (known.removeprefix("--") for known in syntax.known.names if known.startswith("--"))
-    close = _OTHER_NAMES.get(name) or closest_match(name, long_names, _MISSPELLING_LIKENESS)
+    close = closest_match(name, long_names, _MISSPELLING_LIKENESS)
+    if syntax.known.forms(f"--{_OTHER_NAMES.get(name)}"):
+        close = _OTHER_NAMES[name]
     if close:
         raise table.mistake(key, f"No build has the flag {quote(name)}.", f"Did you mean {close}?")
 
@@ -161,6 +182,15 @@ def _check_values(table: Table, key: str, syntax: PlanSyntax) -> None:
         words = syntax.words({name: value})
         if len(words) > 1 and syntax.is_switch(syntax.flag(name)):
             raise table.mistake(key, "It is a switch, and takes no value.", "Write true or false, or 1 or 0.")
+        if syntax.program == BENCH:
+            _check_single_value(table, key, words)
+            continue
         for flag, text in parse_flags(words).unread:
             form = FLAGS_BY_NAME[normalize_flag(flag)].syntax or "it as llama-server --help shows"
             raise table.mistake(key, f"{flag} {quote(text)} is malformed.", f"Write {form}.")
+
+
+def _check_single_value(table: Table, key: str, words: list[str]) -> None:
+    """A list or range of llama-bench's own would put several launches into one cell."""
+    if words[1:] and words[0] != _BENCH_PAIR and re.fullmatch(_BENCH_LIST_OR_RANGE, words[1]):
+        raise table.mistake(key, f"{quote(words[1])} is several values.", "List each, as in [256, 512].")

@@ -1,11 +1,9 @@
 import pytest
 
 from ggufcheck.errors import InputError
-from ggufcheck.launch.flag_uses import FlagSet
 from ggufcheck.sweeps.plan import parse
 from support.facts import TABLE
 
-FLAGS = FlagSet.of_any_build(TABLE.timeline)
 MODELS = 'models = ["a.gguf"]\n'
 
 
@@ -29,12 +27,12 @@ MODELS = 'models = ["a.gguf"]\n'
 )
 def test_an_empty_value_is_refused(text, message):
     with pytest.raises(InputError) as raised:
-        parse(text, FLAGS)
+        parse(text, TABLE.timeline)
     assert raised.value.message == message
 
 
 def words_of(text):
-    plan = parse(text, FLAGS)
+    plan = parse(text, TABLE.timeline)
     return [plan.syntax.words(cell) for model in plan.models for cell in plan.cells(model)]
 
 
@@ -75,7 +73,7 @@ def test_0_and_1_turn_a_switch_off_and_on(line, cells):
 )
 def test_what_is_no_flag_is_named(line, fix):
     with pytest.raises(InputError) as raised:
-        parse(f"{MODELS}[flags]\n{line}", FLAGS)
+        parse(f"{MODELS}[flags]\n{line}", TABLE.timeline)
     assert (raised.value.message[:14], raised.value.fix) == ("Line 3, flags.", fix)
 
 
@@ -151,6 +149,34 @@ AXES = "[flags]\nctx-size = [1, 2]\nparallel = [1, 2, 3]\n"
 )
 def test_a_mistake_is_named_with_its_line(text, start, fix):
     with pytest.raises(InputError) as raised:
-        parse(text, FLAGS)
+        parse(text, TABLE.timeline)
     assert raised.value.message.startswith(start)
     assert fix in raised.value.fix
+
+
+BENCH = f'program = "llama-bench"\n{MODELS}'
+
+
+def test_a_plan_for_llama_bench_is_written_in_its_words():
+    flags = 'fa = "on"\nmmap = false\nno-warmup = true\nprogress = false\nts = [[3, 1]]\npg = [[512, 128]]'
+    plan = parse(f"{BENCH}[flags]\n{flags}", TABLE.timeline)
+    (cell,) = plan.cells(plan.models[0])
+    assert " ".join(plan.syntax.words(cell)) == "-fa 1 --mmap 0 --no-warmup -ts 3/1 -pg 512,128"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f'program = "llama-cli"\n{MODELS}', "A plan cannot run 'llama-cli'"),
+        (f'{MODELS}[flags]\nprogram = "llama-bench"', "It is inside"),
+        (f'{MODELS}time-limit = "5m"', "a number of seconds"),
+        (f"{MODELS}time-limit = nan", "a number of seconds"),
+        (f'{BENCH}mmproj = "p.gguf"', "loads no projector"),
+        (f'{BENCH}[flags]\nthreads = "1,2"', "is several values"),
+        (f'{BENCH}[flags]\nubatch-size = "64-512*2"', "is several values"),
+        (f"{BENCH}[flags]\nn-promt = 8", "No build has the flag"),
+    ],
+)
+def test_mistakes_about_running(text, message):
+    with pytest.raises(InputError, match=message):
+        parse(text, TABLE.timeline)
