@@ -95,7 +95,7 @@ def _sections(outcomes: Outcomes) -> dict[str, list[Cause]]:
 
 
 def _summary(outcomes: Outcomes) -> str:
-    counts = Counter(run.observation.outcome for run in outcomes.runs)
+    counts = Counter[str](run.observation.outcome for run in outcomes.runs)
     parts = [f"{counts[outcome]:,} {words}" for outcome, words in _OUTCOMES.items() if counts[outcome]]
     return f"{plural(len(outcomes.runs), 'cell')}: {', '.join(parts) or 'none was run'}."
 

@@ -263,7 +263,7 @@ class Contained:
                 stdout=stdout.child_end,
                 stderr=stderr.child_end,
                 env=environment,
-                process_group=self._watchdog and self._watchdog.pid,
+                process_group=self._watchdog.pid if self._watchdog else None,
             )
         except BaseException:
             self._release()

@@ -30,7 +30,7 @@ def record(write, db, tmp_path, monkeypatch):
     def record(words, status, *, log="", runtime="b9222", backend=None):
         command = words.split()
         checked = run_api.check_command(command, runtime, backend=backend, database=db)
-        recorder = run_record.recorder(command, runtime, checked, db)
+        recorder = run_record.RunRecorder(command, runtime, checked, db)
         if status is None:
             assert recorder.skip() == []
             return
