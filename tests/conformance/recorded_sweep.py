@@ -1,4 +1,4 @@
-"""Runs a sweep on two real builds with `run --record`, and compares the record with what the servers did.
+"""Runs sweeps on two real builds, with `run --record` and `sweep --run`, and compares the record with them.
 
 Usage: python -m conformance.recorded_sweep, from tests/.
 """
@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 from support.outside import GGUFCHECK, queries_of, rows
@@ -25,7 +26,15 @@ runtimes = ["b{OLD}", "b{NEW}"]
 [flags]
 ctx-size = [256, 512]
 """
-MEASURES = ("outcome recorded", "cause recorded", "failure remembered", "log recorded", "queries right")
+BENCHMARK_FLAGS = {"llama-server": "ctx-size = 256", "llama-bench": "n-prompt = 128\nn-gen = 64"}
+MEASURES = (
+    "outcome recorded",
+    "cause recorded",
+    "failure remembered",
+    "log recorded",
+    "queries right",
+    "speeds recorded",
+)
 
 
 class Bench:
@@ -103,10 +112,32 @@ def try_sweep(bench):
         yield Measurement("queries right", not left, f"{query}: {left}")
 
 
+def try_benchmarks(bench):
+    """Run a plan with each program, and llama-bench's own lists in each of its formats."""
+    folders = [str(real.install(real.FOLDER, build)) for build in (OLD, NEW)]
+    tests = "FROM runs LEFT JOIN measurements ON run = id AND tokens_per_second > 0"
+    for program, flags in BENCHMARK_FLAGS.items():
+        plan = f"program = '{program}'\nmodels = {list(MODELS)}\nruntimes = {folders}\n[flags]\nthreads = 1\n"
+        (bench.work / "run.toml").write_text(plan + flags)
+        bench.ask("sweep", "run.toml", "--run")
+        query = f"""SELECT outcome, code, sum(prompt_tokens), sum(generated_tokens) {tests}
+            WHERE sweep = (SELECT max(sweep) FROM runs) GROUP BY id ORDER BY outcome"""
+        found = rows(bench.database, query)
+        expected = [("skipped", "unknown-architecture", None, None), *[("worked", None, 128, 64)] * 3]
+        yield Measurement("speeds recorded", found == expected, f"{program}: {found}")
+    for folder, output in product(folders, ("md", "json", "jsonl", "csv", "sql")):
+        command = f"{folder}/llama-bench -m plain.gguf -ngl 0,1 -fa 0,1 -p 8 -n 2 -r 2 -t 1 -o {output}"
+        bench.ask("run", "--record", "--", *command.split())
+        found = rows(bench.database, f"SELECT count(test) {tests} WHERE command = '{command}' GROUP BY id")
+        yield Measurement("speeds recorded", found == [(2,)] * 4, f"{command}: {found}")
+
+
 def main():
     score = Score(dict.fromkeys(MEASURES, 1.0))
     with tempfile.TemporaryDirectory() as folder:
-        score.add_all(try_sweep(Bench(Path(folder))))
+        bench = Bench(Path(folder))
+        score.add_all(try_sweep(bench))
+        score.add_all(try_benchmarks(bench))
     return score.finish()
 
 
