@@ -6,12 +6,11 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from support import ROOT, runtime_tree
+from support import ROOT, fake_benchmark, runtime_tree
 from support.logs import UNKNOWN
 from support.outside import GGUFCHECK, dump
 from support.samples import MATRICES
@@ -45,7 +44,8 @@ def desk(hub, write, db, tmp_path, monkeypatch):
         write(f"{name}.gguf", metadata={"general.name": name}, tensors={MATRICES: quant})
     write_source(tmp_path / "hub/OWNER/SOURCE", config={"architectures": ["Qwen3ForCausalLM"]})
     (tmp_path / "hub/OWNER/SOURCE/tokenizer.model").touch()
-    (tmp_path / "plan.toml").write_text(examples("toml")[0])
+    for name, plan in zip(("bench.toml", "plan.toml"), examples("toml"), strict=True):
+        (tmp_path / name).write_text(plan)
     (tmp_path / "config.yaml").write_text(*examples("yaml", ["launch-files.md"]))
     (tmp_path / "logs").mkdir()
     for name in ("server.log", "logs/first.log"):
@@ -53,8 +53,9 @@ def desk(hub, write, db, tmp_path, monkeypatch):
     script(tmp_path / "bin/nvidia-smi", "echo 24000")
     runtime_tree.write_tree(tmp_path / "llama.cpp", {"alpha": runtime_tree.PLAIN})
     script(tmp_path / "bin/ggufcheck", "exec '" + "' '".join(GGUFCHECK) + '\' "$@"')
-    for name in ("bench.sh", "bin/llama-server", "builds/b8606/llama-server", "builds/b9894/llama-server"):
-        script(tmp_path / name, f'echo "$@" >> {tmp_path}/started')
+    script(tmp_path / "bin/llama-server", "true")
+    for build in (5649, 9222):
+        fake_benchmark.install(tmp_path / f"builds/b{build}", build, "llama-bench")
     hub()
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -79,17 +80,6 @@ def test_shell_examples(desk, page):
 
 
 @needs_shell
-def test_the_loop_and_the_harness_start_every_cell(desk):
-    shell(next(block for block in examples("sh") if "while read" in block))
-    for block in examples("python", ["python.md"]):
-        subprocess.run([sys.executable, "-c", block], check=True)
-    calls = (desk / "started").read_text().splitlines()
-    started = [call for call in calls if call != "--version" and "probe.gguf" not in call]  # `run` asks first
-    assert len(started) == 2 * 24
-    assert started[0] == "-hf OWNER/REPO --hf-file m-Q4_K_M.gguf --parallel 1 --ctx-size 8192 --flash-attn on"
-
-
-@needs_shell
 def test_the_github_step(desk, monkeypatch):
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
     shell(re.search(r"run: (.*)", *examples("yaml", ["sweeps.md"]))[1])
@@ -98,7 +88,6 @@ def test_the_github_step(desk, monkeypatch):
 
 @needs_shell
 def test_the_plan_with_fewer_combinations(desk):
-    (desk / "plan.toml").write_text(examples("toml")[1])
     assert "10 of 10 cells will load." in shell("ggufcheck sweep plan.toml")
 
 

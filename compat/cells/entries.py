@@ -104,6 +104,10 @@ class EntryCells:
 
         self._session.check(self.subjects(entries, runtimes_of))
 
+    def configs(self, entry: Command, runtime: str) -> list[LoadConfig]:
+        """Resolve each launch of an entry, for a caller that opens the models itself."""
+        return [config for config, _ in self._launches(entry, runtime, backend=None)]
+
     def _without_idle(self, entries: Sequence[Command]) -> Iterator[Command]:
         """Leave out the entries that are not started. If a file has no others, they are what was meant."""
         in_use = {entry.named_in[:1] for entry in entries if not _why_idle(entry)}

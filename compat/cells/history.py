@@ -65,6 +65,7 @@ def _prediction(model: ModelHandle, config: LoadConfig, result: Result) -> "Pred
     from ..store.runs import Prediction
 
     companions = [_identity(companion) for companion in config.companions.files if companion]
+    deciding = result.deciding_finding
     return Prediction(
         origin=model.file.ref,
         runtime=result.runtime_name,
@@ -76,6 +77,7 @@ def _prediction(model: ModelHandle, config: LoadConfig, result: Result) -> "Pred
         companions=fingerprint(companions, config.template),
         build=upstream_build(result),
         backend=result.backend,
+        cause=deciding.code if deciding and deciding.effect == "fails" else None,
     )
 
 

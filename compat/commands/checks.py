@@ -237,6 +237,12 @@ def convertible(ref: str, runtimes: tuple[str, ...], offline: bool) -> None:
 @click.command()
 @click.argument("plan", type=options.PATH)
 @click.option(
+    "--run",
+    is_flag=True,
+    help="Run each cell that does not fail on the plan's programs, and record its speeds.",
+)
+@click.option("--resume", is_flag=True, help="With --run, keep the cells that the plan's last run finished.")
+@click.option(
     "--runnable",
     is_flag=True,
     help="Print the cells that do not fail as JSON Lines, and the report on stderr.",
@@ -254,6 +260,8 @@ def convertible(ref: str, runtimes: tuple[str, ...], offline: bool) -> None:
 @options.verbose
 def sweep(
     plan: str,
+    run: bool,
+    resume: bool,
     runnable: bool,
     strict: bool,
     unified: str | None,
@@ -270,16 +278,34 @@ def sweep(
     \b
     PLAN is a TOML file (- for stdin):
       models = ["hf:OWNER/REPO:Q4_K_M", "models/local.gguf"]
-      runtimes = ["b8606", "b9894"]
+      runtimes = ["b8606", "b9894"]   # for --run, folders of programs
+      program = "llama-server"        # the default; or llama-bench
+      time-limit = 600                # for --run, in seconds for each cell
       [machine]            # optional
       vram = "24GiB"
       backend = "cuda"
-      [flags]              # llama-server's long names; each listed value is tried
+      [flags]              # the program's long names; each listed value is tried
       ctx-size = [8192, 32768]
 
     \b
-      ggufcheck sweep plan.toml --format html > report.html
+      ggufcheck sweep plan.toml --run --format html > report.html
     """
+    if (resume and not run) or (run and runnable):
+        raise click.UsageError("--resume needs --run, and --runnable does not go with it.")
+    if run:
+        from . import benchmarks
+
+        benchmarks.run_plan(
+            plan,
+            options.sqlite(db),
+            resume=resume,
+            strict=strict,
+            unified=unified,
+            backend=backend,
+            ignore=ignore,
+            offline=offline,
+            exact=exact,
+        )
     from ..report import verdicts
     from ..sweeps import matrix as sweep_api
 

@@ -32,6 +32,9 @@ _WILL_FAIL = 1
 @click.option("--dry-run", is_flag=True, help="Print the result as `check` does, and start nothing.")
 @click.option("--force", is_flag=True, help="Start the command whatever the check says.")
 @click.option("--record", is_flag=True, help="Stay as the command's parent, and store its outcome.")
+@click.option(
+    "--skip-failing", is_flag=True, help="Run only the cells of llama-bench that do not fail, and record all."
+)
 @options.offline
 @options.db
 @options.formats(*options.REPORT_FORMATS)
@@ -50,6 +53,7 @@ def run(
     dry_run: bool,
     force: bool,
     record: bool,
+    skip_failing: bool,
     offline: bool,
     db: str | None,
 ) -> None:
@@ -69,6 +73,10 @@ def run(
     _require_program(command[0], dry_run=dry_run, has_runtime=bool(runtime))
     if check.loads_nothing(command) and not dry_run:
         process.replace_with(command)
+    if skip_failing:
+        from . import benchmarks
+
+        benchmarks.require_cells(command, force=force)
     database = options.sqlite(db)
     with console.progress("Reading headers") as progress:
         checked = check.check_command(
@@ -96,11 +104,13 @@ def run(
     if report.verdict != "ok":
         with console.page(err=True) as page:
             _write(page, report)
+    if skip_failing:
+        benchmarks.run_good_cells(command, runtime, checked, database, strict=strict)
     recorder = None
-    if record:
+    if record or skip_failing:
         from ..run import record as run_record  # only now, since it brings all that diagnoses a log
 
-        recorder = run_record.recorder(command, runtime, checked, database)
+        recorder = run_record.RunRecorder(command, runtime, checked, database)
     is_refused = will_fail or (strict and status != 0)
     if is_refused and not force:
         console.print_problems(report.warnings, report.errors)

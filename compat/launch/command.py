@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ..errors import InputError
+from ..header.facts import Summary
 from .conditions import Conditions
 from .launch import Preset
 from .path_maps import HUB_PREFIX, PathMap, mapped
@@ -122,6 +123,18 @@ class Command(NamedTuple):
     """For a model that llama-server's router starts: what the router adds to the flags."""
     conditions: tuple[Conditions, ...] = ()
     """What each of the files that lead to it says besides the command, the outermost first."""
+
+
+def model_args(model: Summary) -> list[str] | None:
+    """Return llama.cpp's arguments for a model, or None where it has none, as for a repo's revision."""
+    repo_prefix = f"hf:{model.repo}/"
+    if model.repo and model.ref.startswith(repo_prefix):
+        return ["-hf", model.repo, "--hf-file", model.ref.removeprefix(repo_prefix)]
+    if model.ref.startswith(("hf:", "ollama:")):
+        return None
+    if model.ref.startswith(("http://", "https://")):
+        return ["-mu", model.ref]
+    return ["-m", model.ref]
 
 
 def is_url(text: str) -> bool:

@@ -160,9 +160,14 @@ def _launches(arguments: Arguments) -> tuple[tuple[str, ...], ...]:
 
 def _axis(spec: FlagSpec, values: list[str]) -> list[tuple[str, ...]]:
     """Translate each distinct value of a flag into llama-server's words."""
+    return [_server_words(spec, value) for value in bench_values(spec, values)]
+
+
+def bench_values(spec: FlagSpec, values: list[str]) -> list[str]:
+    """Return the distinct values in a list of llama-bench's, with its ranges expanded."""
     if spec.bench_ranges:
         values = [str(number) for number in _numbers(values)]
-    return [_server_words(spec, value) for value in dict.fromkeys(values)]
+    return list(dict.fromkeys(values))
 
 
 def _server_words(spec: FlagSpec, value: str) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..header.facts import Summary
+from ..launch.command import model_args
 from ..results import Finding, Report, Result, worst
 from ..table.capabilities import BuildRange, Runtime
 from ..util.formatting import command_line, format_list, format_size
@@ -61,18 +62,6 @@ def relevant_ranges(ranges: Sequence[BuildRange], results: Iterable[Result]) -> 
         return ranges[-1:]
     begun = [first for first, _ in ranges if first <= min(builds)]
     return ranges[max(len(begun) - 1, 0) :]
-
-
-def model_args(model: Summary) -> list[str] | None:
-    """Return llama.cpp's arguments for a model, or None where it has none, as for a repo's revision."""
-    repo_prefix = f"hf:{model.repo}/"
-    if model.repo and model.ref.startswith(repo_prefix):
-        return ["-hf", model.repo, "--hf-file", model.ref.removeprefix(repo_prefix)]
-    if model.ref.startswith(("hf:", "ollama:")):
-        return None
-    if model.ref.startswith(("http://", "https://")):
-        return ["-mu", model.ref]
-    return ["-m", model.ref]
 
 
 class Cause(NamedTuple):

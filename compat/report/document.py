@@ -8,12 +8,13 @@ from typing import Any
 
 from ..errors import InputError
 from ..header.facts import Summary
+from ..launch.command import model_args
 from ..launch.settings import flags_by_name
 from ..memory.amounts import PARTS, Device, Memory
 from ..results import Comparison, Finding, Report, Result
 from ..table.capabilities import Runtime
 from ..table.fetched import describe_table
-from .causes import best_ref, model_args
+from .causes import best_ref
 
 SCHEMA = 1
 _SIZES = (*PARTS, "total")

@@ -1,7 +1,7 @@
 """A report as one page that needs no script and fetches nothing."""
 
 from importlib import resources
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 
@@ -13,6 +13,9 @@ from .causes import shown_size
 from .findings import describe_fit, is_about_fit
 from .fit_table import fit_table, is_in_table
 from .terminal import safe
+
+if TYPE_CHECKING:
+    from .speed_chart import Chart
 
 _CELLS_IN_FULL = 64
 _MARGIN = 0.08
@@ -42,9 +45,10 @@ class _Axis(NamedTuple):
         return range(first_multiple or step, self.last - step // 3, step)
 
 
-def of_report(report: Report) -> str:
-    """Return the report as an HTML page."""
+def of_report(report: Report, chart: "Chart | None" = None) -> str:
+    """Return the report as an HTML page. A sweep that was run has a `chart`."""
     environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(lambda name: (resources.files(__package__) / name).read_text("utf-8")),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -57,13 +61,16 @@ def of_report(report: Report) -> str:
     environment.filters.update(
         shown_size=shown_size, shares=_shares, describe_fit=describe_fit, worst=causes.worst_verdict
     )
-    template = environment.from_string((resources.files(__package__) / "page.html").read_text("utf-8"))
+    template = environment.get_template("page.html")
     fit = None
     found = causes.causes(report)
     if report.axes is None and is_about_fit(report.results):
         fit = fit_table(report)
         found = [cause for cause in found if cause.finding.effect != "note" or not is_in_table(cause.finding)]
+    if chart:  # which has the causes of its own
+        found = []
     return template.render(
+        chart=chart,
         fit=fit,
         report=report,
         rows=causes.rows(report),

@@ -1,7 +1,8 @@
 """A report for a model card or a CI summary."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from ..results import Comparison, Report, Result
 from ..util.formatting import command_line, format_build_ranges, format_list
@@ -9,6 +10,9 @@ from ..util.secrets import FILL_IN_SECRETS, MASK
 from . import causes, upgrade
 from .causes import relevant_ranges, shown_size
 from .terminal import safe
+
+if TYPE_CHECKING:
+    from .speed_table import SpeedTable
 
 _MARKS = {"ok": "✅", "warns": "⚠️", "unknown": "❔", "fails": "❌"}
 # An underscore inside a word is plain text. What could become a link or a mention is broken up too.
@@ -98,17 +102,34 @@ def _lines(report: Report) -> Iterator[str]:
     found = causes.causes(report)
     if found:
         yield ""
+    yield from _cause_lines(found, with_scope=len(report.results) > 1)
+    yield from _errors(report)
+    if report.unchecked:
+        yield f"\nNot checked: {_text(' '.join(report.unchecked))}"
+
+
+def _cause_lines(found: Iterable[causes.Cause], with_scope: bool = True) -> Iterator[str]:
     for finding, _, scope in found:
         yield f"- **{finding.code}** ({finding.effect}): {_text(finding.message)}"
-        if len(report.results) > 1:
+        if with_scope:
             yield f"  - Affects: {_prose(scope)}"
         if finding.prints:
             yield f"  - It prints: {_text(finding.prints)}"
         if finding.fix:
             yield f"  - Fix: {_prose(finding.fix)}"
-    yield from _errors(report)
-    if report.unchecked:
-        yield f"\nNot checked: {_text(' '.join(report.unchecked))}"
+
+
+def of_speeds(
+    report: Report, table: "SpeedTable", sections: Mapping[str, list[causes.Cause]], summary: str
+) -> str:
+    """Return a sweep that was run as Markdown: its speeds, and the causes under their headings."""
+    lines = []
+    if table.rows:
+        heading, *rows = (f"| {' | '.join(map(_text, row))} |" for row in table.as_text())
+        lines += [heading, "|" + "---|" * len(table.axes) + "--:|" * len(table.tests), *rows, ""]
+    for heading, found in sections.items():
+        lines += [f"**{heading}**\n", *_cause_lines(found), ""]
+    return "\n".join([*lines, summary, *_errors(report)])
 
 
 def _errors(report: Report) -> Iterator[str]:

@@ -91,6 +91,7 @@ class Run(NamedTuple):
     prediction: Prediction
     observation: Observation
     recorded_at: str
+    seconds: float | None = None
 
 
 _PREDICTION_COLUMNS = Prediction._fields[: Prediction._fields.index("cause")]
@@ -146,6 +147,14 @@ def of_sweep(database: Database, sweep: str) -> list[Run]:
     return _select(database, "sweep = ?", masked(sweep))
 
 
+def last_sweep(database: Database, ending: str) -> str | None:
+    """Return the name of the sweep that ran last, among those whose names end like this."""
+    if not database.has_format(_FORMAT_WITH_SWEEPS):
+        return None
+    query = "SELECT sweep FROM run WHERE substr(sweep, -length(?)) = ? ORDER BY recorded_at DESC LIMIT 1"
+    return next((name for (name,) in database.rows(query, *masked((ending, ending)))), None)
+
+
 def measurements_of(database: Database, run: Run) -> list[Measurement]:
     """Return the speeds of a sweep's run, in the order in which they were measured."""
     query = f"SELECT {', '.join(Measurement._fields)} FROM measurement WHERE run = ? ORDER BY position"
@@ -154,7 +163,8 @@ def measurements_of(database: Database, run: Run) -> list[Measurement]:
 
 def _select(database: Database, condition: str, value: str) -> list[Run]:
     columns = ", ".join((*_PREDICTION_COLUMNS, *Observation._fields))
-    query = f"""SELECT digest, recorded_at, {columns} FROM run
+    seconds = "seconds" if database.has_format(_FORMAT_WITH_SWEEPS) else "NULL"
+    query = f"""SELECT digest, recorded_at, {seconds}, {columns} FROM run
         WHERE {condition} ORDER BY recorded_at DESC, rowid DESC"""
     split = len(_PREDICTION_COLUMNS)
     return [
@@ -163,6 +173,7 @@ def _select(database: Database, condition: str, value: str) -> list[Run]:
             prediction=Prediction(*values[:split]),
             observation=Observation(*values[split:]),
             recorded_at=recorded_at,
+            seconds=duration,
         )
-        for digest, recorded_at, *values in database.rows(query, value)
+        for digest, recorded_at, duration, *values in database.rows(query, value)
     ]
