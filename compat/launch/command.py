@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ..errors import InputError
+from ..header.facts import Summary
 from .conditions import Conditions
 from .launch import Preset
 from .path_maps import HUB_PREFIX, PathMap, mapped
@@ -128,6 +129,18 @@ class Command(NamedTuple):
     """What each of the files that lead to it says besides the command, the outermost first."""
     doubt: InputError | None = None
     """Why it cannot be told what is started, if so. The entry's verdict is then `unknown`."""
+
+
+def model_args(model: Summary, repo_flag: str = "-hf") -> list[str] | None:
+    """Return llama.cpp's arguments for a model, or None where it has none, as for a repo's revision."""
+    repo_prefix = f"hf:{model.repo}/"
+    if model.repo and model.ref.startswith(repo_prefix):
+        return [repo_flag, model.repo, "--hf-file", model.ref.removeprefix(repo_prefix)]
+    if model.ref.startswith(("hf:", "ollama:")):
+        return None
+    if model.ref.startswith(("http://", "https://")):
+        return ["-mu", model.ref]
+    return ["-m", model.ref]
 
 
 def is_url(text: str) -> bool:

@@ -7,10 +7,11 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from ..header.facts import Summary
+from ..launch.command import model_args
 from ..results import Result, Start
 from ..util.formatting import command_line, format_size, plural
 from ..util.secrets import FILL_IN_SECRETS, MASK
-from .causes import file_name, model_args, shown_size
+from .causes import file_name, shown_size
 
 _GOOD_BITS = 4
 _FEWEST_BITS_OF_DENSE = 3

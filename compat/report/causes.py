@@ -59,18 +59,6 @@ def relevant_ranges(ranges: Sequence[BuildRange], results: Iterable[Result]) -> 
     return ranges[max(len(begun) - 1, 0) :]
 
 
-def model_args(model: Summary, repo_flag: str = "-hf") -> list[str] | None:
-    """Return llama.cpp's arguments for a model, or None where it has none, as for a repo's revision."""
-    repo_prefix = f"hf:{model.repo}/"
-    if model.repo and model.ref.startswith(repo_prefix):
-        return [repo_flag, model.repo, "--hf-file", model.ref.removeprefix(repo_prefix)]
-    if model.ref.startswith(("hf:", "ollama:")):
-        return None
-    if model.ref.startswith(("http://", "https://")):
-        return ["-mu", model.ref]
-    return ["-m", model.ref]
-
-
 class Cause(NamedTuple):
     """A finding that one or more cells share."""
 

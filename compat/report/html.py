@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib import resources
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 
@@ -18,6 +18,9 @@ from .causes import shown_size
 from .findings import describe_fit, is_about_fit
 from .fit_table import fit_table, is_in_table
 from .terminal import safe
+
+if TYPE_CHECKING:
+    from .speed_chart import Chart
 
 _CELLS_IN_FULL = 64
 _MOST_COLUMNS = 2
@@ -59,9 +62,10 @@ class _Outcome(NamedTuple):
     codes: str
 
 
-def of_report(report: Report) -> str:
-    """Return the report as an HTML page."""
+def of_report(report: Report, chart: "Chart | None" = None) -> str:
+    """Return the report as an HTML page. A sweep that was run has a `chart`."""
     environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(lambda name: (resources.files(__package__) / name).read_text("utf-8")),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -72,15 +76,18 @@ def of_report(report: Report) -> str:
         size=format_size, builds=format_build_ranges, tally=causes.tally, setting=causes.setting
     )
     environment.filters.update(shown_size=shown_size, shares=_shares, describe_fit=describe_fit, worst=_worst)
-    template = environment.from_string((resources.files(__package__) / "page.html").read_text("utf-8"))
+    template = environment.get_template("page.html")
     fit = None
     found = causes.causes(report)
     if report.axes is None and is_about_fit(report.results):
         fit = fit_table(report)
         found = [cause for cause in found if cause.finding.effect != "note" or not is_in_table(cause.finding)]
+    if chart:  # which has the causes of its own
+        found = []
     rows = causes.rows(report)
     runtimes = causes.runtimes(report)
     return template.render(
+        chart=chart,
         version=__version__,
         today=datetime.now(UTC).date(),
         machines=_machines(report.results),
