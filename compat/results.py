@@ -87,9 +87,24 @@ class Finding(NamedTuple):
         return self.effect in ("fails", "unknown")
 
     @property
+    def rank(self) -> int:
+        """Its place when findings are sorted with the worst first."""
+        return get_args(Effect).index(self.effect)
+
+    @property
     def lacks_name(self) -> bool:
         """Whether the build does not know a name in the file, such as its architecture."""
         return self.code in _UNKNOWN_NAME_CODES
+
+    @property
+    def is_harmless_line(self) -> bool:
+        """Whether it only explains a line of the runtime's log that looks alarming."""
+        return self.effect == "note" and bool(self.prints)
+
+    @property
+    def is_minor_bug(self) -> bool:
+        """Whether it is an advisory that leaves the verdict alone."""
+        return self.effect == "note" and self.code == "known-issue"
 
     def has_cause_of(self, other: "Finding") -> bool:
         """Whether another build's finding is about the same thing."""
@@ -154,6 +169,8 @@ class Result(NamedTuple):
     """True for a runtime of `all` that could not be judged, which the report's verdict leaves out."""
     requests: Mapping[str, str] = {}
     """For each kind of request, and each file under its stem: "works", "ignored", "fails" or "unknown"."""
+    fine_print: tuple[str, ...] = ()
+    """Those of `unchecked` that hold for any such launch, or that the user can do nothing about."""
 
     @property
     def verdict(self) -> str:
@@ -228,6 +245,12 @@ class Report:
         """What its verdicts do not cover, each once. A failure stands whatever was left out."""
         open_results = (result for result in self.results if result.verdict != "fails")
         return tuple(dict.fromkeys(reason for result in open_results for reason in result.unchecked))
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """Those of `unchecked` that the user can act on."""
+        fine_print = {reason for result in self.results for reason in result.fine_print}
+        return tuple(reason for reason in self.unchecked if reason not in fine_print)
 
     def settled(self, keep_going: bool) -> "Report":
         """Raise the first error, unless `keep_going`; otherwise return this report."""

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 FORMAT_KEY = "ggufcheck.format"
 """Where click's `Context.meta` holds the output format."""
+VERBOSE_KEY = "ggufcheck.verbose"
+"""Where it holds whether --verbose was given."""
 _SECONDS_BEFORE_BAR = 0.4  # quicker work is not worth the import of a progress bar
 _DEFAULT_COLUMNS = 80
 
@@ -53,7 +55,12 @@ def page(err: bool = False) -> "Iterator[Page]":
 
     stream = sys.stderr if err else sys.stdout
     encoding = stream.encoding or ""
-    written = Page(terminal_width=_terminal_width(stream), unicode="utf" in encoding.lower())
+    context = click.get_current_context(silent=True)
+    written = Page(
+        terminal_width=_terminal_width(stream),
+        unicode="utf" in encoding.lower(),
+        verbose=bool(context and context.meta.get(VERBOSE_KEY)),
+    )
     yield written
     if written.lines:
         click.echo(str(written), stream, color=_colour())

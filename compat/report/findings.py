@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from ..memory.amounts import PARTS, Device, Memory
@@ -36,6 +37,24 @@ class _Variant(NamedTuple):
     files_by_runtime: dict[str, list[str]]
 
 
+def shown(page: Page, findings: Iterable[Finding]) -> list[Finding]:
+    """Return the findings to write out, the worst first. `write_minor` counts the others."""
+    kept = (item for item in findings if page.verbose or not (item.is_harmless_line or item.is_minor_bug))
+    return sorted(kept, key=attrgetter("rank"))
+
+
+def write_minor(page: Page, results: Iterable[Result]) -> None:
+    """Count in one line what `shown` leaves out. Beside a failure it is of no interest."""
+    found = [item for result in results if result.starts for item in result.findings]
+    counts = {
+        "harmless log line": len({item.prints for item in found if item.is_harmless_line}),
+        "minor known bug": len({item.subjects for item in found if item.is_minor_bug}),
+    }
+    parts = [plural(count, noun) for noun, count in counts.items() if count]
+    if parts and not page.verbose:
+        page.line(f"{format_list(parts)}; see --verbose", "  notes:    ", dim=True)
+
+
 def write_finding(page: Page, finding: Finding, affects: str = "", names: Iterable[str] = ()) -> None:
     """Write one finding in full. `names` are those of the files in `affects`."""
     page.line(_message(finding), f"  {finding.code}  ", COLOURS[finding.effect])
@@ -56,8 +75,11 @@ def write_grouped(
     runtimes: Sequence[str],
     noun: str = "files",
 ) -> None:
-    """Write one block for each code. `files`, called `noun`, and `runtimes` are all that were checked."""
-    for variants in _group_by_code(occurrences):
+    """Write one block for each code, the worst first.
+
+    `files`, called `noun`, and `runtimes` are all that were checked.
+    """
+    for variants in _group_by_code(sorted(occurrences, key=attrgetter("finding.rank"))):
         scopes = [_scope(variant, files, runtimes, noun) for variant in variants]
         findings = [variant.finding for variant in variants]
         if len(variants) == 1:
@@ -67,7 +89,7 @@ def write_grouped(
 
 
 def _message(finding: Finding) -> str:
-    if finding.effect == "note" and finding.prints:
+    if finding.is_harmless_line:
         return f"{finding.message} (harmless)"
     return finding.message
 
@@ -177,7 +199,7 @@ def write_memory(page: Page, memory: Memory, notes: Sequence[str] = ()) -> None:
         if device.capacity:
             page.line(_bar(device, device.capacity), f"    {device.name:<7} ", wrap=False)
     if memory.fits:
-        page.line(" ".join([describe_fit(memory), *notes]), "  fits:     ")
+        page.line(describe_fit(memory, notes), "  fits:     ")
 
 
 def is_about_fit(results: Sequence[Result]) -> bool:
@@ -194,15 +216,15 @@ def tone(result: Result) -> str:
     return result.verdict
 
 
-def describe_fit(memory: Memory) -> str:
-    """Say in a sentence or two how a launch fits its machine."""
+def describe_fit(memory: Memory, notes: Sequence[str] = ()) -> str:
+    """Say how a launch fits its machine. `notes` tell what the runtime changes for that."""
     sentences = {
         "gpu": "All on the GPU.",
         "partly": f"Partly; layers on the GPU: {describe_gpu_layers(memory)}.",
         "cpu": "In RAM.",
         "no": "No.",
     }
-    text = sentences.get(memory.fits or "", "")
+    text = " ".join([sentences.get(memory.fits or "", ""), *notes])
     if not memory.max_context:
         return text
     if memory.fits in ("gpu", "cpu") or len(memory.devices) == 1:

@@ -33,11 +33,15 @@ def _escape(match: re.Match[str]) -> str:
 class Page:
     """Text that is being put together for a person to read."""
 
-    def __init__(self, terminal_width: int | None = None, unicode: bool = True) -> None:
+    def __init__(
+        self, terminal_width: int | None = None, unicode: bool = True, verbose: bool = False
+    ) -> None:
         self.terminal_width = terminal_width
         """None in a pipe or a file, where prose is still wrapped but no name is shortened."""
         self.unicode = unicode
         """Whether the output can show marks such as ✓."""
+        self.verbose = verbose
+        """Whether the reader wants everything, and not only what there is to act on."""
         self.lines: list[str] = []
 
     def mark(self, verdict: str) -> str:

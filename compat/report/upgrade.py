@@ -125,7 +125,7 @@ def write(page: Page, report: Report) -> None:
     _write_request_changes(page, report.comparisons)
     advisories.write_changes(page, report.comparisons, _names(report.comparisons))
     for note in runtime_notes(report):
-        page.line(note, "  runtime: ")
+        page.line(note, "  runtime:  ")
     page.line(summary(report.comparisons))
     on_new_runtime = tuple(comparison.after for comparison in report.comparisons)
     verdicts.write_footer(page, replace(report, results=on_new_runtime))

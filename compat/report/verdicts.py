@@ -1,6 +1,7 @@
 """The text of `check`, `sweep` and `diagnose`: the verdict, its cause and the fix."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 
 from ..chat.requests import describe
 from ..results import Finding, Report, Result
@@ -28,6 +29,7 @@ _EVIDENCE = {
     "source": "Checked against its source code.",
 }
 _MOST_RUNTIMES_IN_FULL = 4
+_RUNTIME = "  runtime:  "
 _LOADS_ON = "  loads on: "
 _WORKS_WITH = "  works with: "
 
@@ -47,9 +49,11 @@ def write(page: Page, report: Report) -> None:
     else:
         for index, result in enumerate(report.results):
             _write_in_full(page, result, earlier=report.results[:index])
+        findings.write_minor(page, report.results)
         write_footer(page, report)
         return
     _write_served(page, report.results)
+    findings.write_minor(page, report.results)
     write_footer(page, report)
 
 
@@ -70,7 +74,7 @@ def write_diagnosis(page: Page, report: Report) -> None:
             headline += f" on {runtime_name(result.runtime)}"
         _write_headline(page, result, headline)
         _write_runtime_notes(page, result)
-        for finding in result.findings:
+        for finding in sorted(result.findings, key=attrgetter("rank")):
             write_finding(page, finding)
         if result.args:
             page.line(command_line(result.args), "  flags:    ", wrap=False)
@@ -79,13 +83,15 @@ def write_diagnosis(page: Page, report: Report) -> None:
 
 
 def write_footer(page: Page, report: Report) -> None:
-    """Write the report's notes, the companions, what was not checked, and how much was read."""
+    """Write the report's notes, the companions, and what was not checked. With --verbose, how much was read."""
     for note in report.notes:
         page.line(note, "Note: ", "yellow", wrap=page.terminal_width is not None)
     write_companions(page, report)
     runtime_notes = {note for result in report.results for note in result.runtime.notes}
-    write_unchecked(page, [reason for reason in report.unchecked if reason not in runtime_notes])
-    write_traffic(page, report)
+    reasons = report.unchecked if page.verbose else report.caveats
+    write_unchecked(page, [reason for reason in reasons if reason not in runtime_notes])
+    if page.verbose:
+        write_traffic(page, report)
 
 
 def write_companions(page: Page, report: Report) -> None:
@@ -142,16 +148,9 @@ def _write_in_full(page: Page, result: Result, earlier: Sequence[Result]) -> Non
     _write_headline(page, result, headline)
     _write_runtime_notes(page, result)
     fit_notes = [finding for finding in result.findings if result.memory and _is_fit_note(finding)]
-    for finding in result.findings:
-        if finding in fit_notes:
-            continue
-        said_for = _first_with(finding, earlier)
-        if said_for:
-            page.line(
-                f"The same as on {said_for.runtime_name}.", f"  {finding.code}  ", COLOURS[finding.effect]
-            )
-        else:
-            write_finding(page, finding)
+    for finding in findings.shown(page, result.findings):
+        if finding not in fit_notes:
+            write_finding(page, _without_repeats(finding, earlier))
     if result.working_flags is not None:
         _write_flags_to_paste(page, result.working_flags)
     loads_on = _describe_loads_on(result)
@@ -167,14 +166,16 @@ def _write_in_full(page: Page, result: Result, earlier: Sequence[Result]) -> Non
 def _write_served(page: Page, results: Sequence[Result]) -> None:
     """Write what the launches that start serve: once for all that serve the same."""
     served: dict[str, list[str]] = {}
+    several_launches = len(set(map(launch_name, results))) > 1
     several_runtimes = len({result.runtime_name for result in results}) > 1
     for result in results:
         if result.starts and set(result.requests.values()) - {"unknown"}:
-            name = launch_name(result) + (f" on {result.runtime_name}" if several_runtimes else "")
+            parts = [launch_name(result)] * several_launches + [result.runtime_name] * several_runtimes
+            name = " on ".join(parts) or launch_name(result)
             served.setdefault(describe(result.requests), []).append(name)
     for line, names in served.items():
         page.line(line or "nothing", "  serves:   ")
-        if len(served) > 1:
+        if len(names) < sum(result.starts for result in results):
             page.line(format_list(names), "    for:    ", keep_whole=names)
 
 
@@ -206,8 +207,18 @@ def write_working_flags(page: Page, named_results: Iterable[tuple[str, Result]])
         page.line(format_list(launches), "    for:        ", keep_whole=launches)
 
 
-def _first_with(finding: Finding, results: Iterable[Result]) -> Result | None:
-    return next((result for result in results if finding in result.findings), None)
+def _without_repeats(finding: Finding, earlier: Iterable[Result]) -> Finding:
+    """Refer to the first of the `earlier` results that has the finding, and keep only what differs."""
+    for result in earlier:
+        for said in result.findings:
+            if (said.code, said.effect, said.message) == (finding.code, finding.effect, finding.message):
+                return finding._replace(
+                    message=f"The same as on {result.runtime_name}.",
+                    prints=None if finding.prints == said.prints else finding.prints,
+                    fix=None if finding.fix == said.fix else finding.fix,
+                    repairs=() if finding.repairs == said.repairs else finding.repairs,
+                )
+    return finding
 
 
 def _describe_loads_on(result: Result) -> str:
@@ -233,8 +244,9 @@ def _runtime_notes(result: Result) -> list[str]:
 
 
 def _write_runtime_notes(page: Page, result: Result) -> None:
-    for note in _runtime_notes(result):
-        page.line(note, "  runtime: ", keep_whole=[result.runtime.version])
+    notes = _runtime_notes(result)
+    if notes:
+        page.line(" ".join(notes), _RUNTIME, keep_whole=[result.runtime.version])
 
 
 def _write_runtimes_table(page: Page, results: Sequence[Result]) -> None:
@@ -257,10 +269,13 @@ def _write_runtimes_table(page: Page, results: Sequence[Result]) -> None:
         Occurrence(finding=finding, file=name, runtime=result.runtime_name)
         for result in results
         for finding in result.findings
-        if finding.effect != "note" and not result.is_set_aside
+        if page.verbose or (finding.effect != "note" and not result.is_set_aside)
     ]
+    for result in results if page.verbose else ():
+        _write_runtime_summary(page, [result])
     write_grouped(page, occurrences, files=[name], runtimes=[result.runtime_name for result in results])
     _write_working_flags(page, results)
+    page.line(_upstream_ranges(results), _LOADS_ON)
 
 
 def _write_models_table(page: Page, report: Report) -> None:
@@ -294,7 +309,7 @@ def _write_models_table(page: Page, report: Report) -> None:
 
     for runtime in runtimes:
         _write_runtime_summary(page, [result for row in rows for result in row.cells.get(runtime, [])])
-    write_grouped(page, _occurrences(rows), files=[row.name for row in rows], runtimes=runtimes)
+    write_grouped(page, _occurrences(page, rows), files=[row.name for row in rows], runtimes=runtimes)
     _write_working_flags(page, report.results)
     if not ranges_differ:
         page.line(ranges[0], _LOADS_ON)
@@ -309,7 +324,7 @@ def _write_fit_table(page: Page, report: Report) -> None:
     fit_table.write(page, report)
     for runtime in runtimes:
         _write_runtime_summary(page, [result for row in rows for result in row.cells.get(runtime, [])])
-    others = [item for item in _occurrences(rows) if not fit_table.is_in_table(item.finding)]
+    others = [item for item in _occurrences(page, rows) if not fit_table.is_in_table(item.finding)]
     write_grouped(page, others, files=[row.name for row in rows], runtimes=runtimes)
     _write_working_flags(page, [r for r in report.results if main_finding_code(r) != "out-of-memory"])
     ranges = {_upstream_ranges(row.results) for row in rows}
@@ -339,16 +354,20 @@ def _write_entries(page: Page, report: Report) -> None:
     rows = causes.rows(report)
     write_table(page, rows)
     for note in dict.fromkeys(note for result in report.results for note in _runtime_notes(result)):
-        page.line(note, "  runtime: ")
+        page.line(note, _RUNTIME)
     names = [row.name for row in rows]
-    write_grouped(page, _occurrences(rows), files=names, runtimes=causes.runtimes(report), noun="entries")
+    write_grouped(
+        page, _occurrences(page, rows), files=names, runtimes=causes.runtimes(report), noun="entries"
+    )
     _write_working_flags(page, report.results)
 
 
-def _occurrences(rows: Iterable[causes.Row]) -> Iterator[Occurrence]:
+def _occurrences(page: Page, rows: Iterable[causes.Row]) -> Iterator[Occurrence]:
     for row in rows:
         for result in row.results:
-            for finding in () if result.is_set_aside else result.findings:
+            for finding in (
+                () if result.is_set_aside and not page.verbose else findings.shown(page, result.findings)
+            ):
                 yield Occurrence(finding=finding, file=row.name, runtime=result.runtime_name)
 
 
@@ -357,7 +376,7 @@ def _write_runtime_summary(page: Page, results: Sequence[Result]) -> None:
     runtime = runtime_name(results[0].runtime)
     notes = _runtime_notes(results[0])
     if notes:
-        page.line(f"{runtime}: {' '.join(notes)}", "  runtime: ", keep_whole=[runtime])
+        page.line(f"{runtime}: {' '.join(notes)}", _RUNTIME, keep_whole=[runtime])
 
 
 def _is_short_of_memory(result: Result) -> bool:
@@ -406,10 +425,12 @@ def write_matrix(page: Page, report: Report) -> None:
     page.table(table, colours, name_column=1)
 
     for note in dict.fromkeys(note for result in report.results for note in result.runtime.notes):
-        page.line(note, "  runtime: ")
+        page.line(note, _RUNTIME)
     names = [row.name for row in rows]
     for cause in causes.causes(report):
-        write_finding(page, cause.finding, affects=cause.scope, names=names)
+        if findings.shown(page, [cause.finding]):
+            write_finding(page, cause.finding, affects=cause.scope, names=names)
+    findings.write_minor(page, report.results)
     loading = [result for result in report.results if result.loads]
     page.line(f"{len(loading):,} of {plural(len(report.results), 'cell')} will load.")
     write_footer(page, report)

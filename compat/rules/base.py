@@ -91,6 +91,8 @@ class Unchecked(NamedTuple):
     """Something that the verdict does not cover, and why."""
 
     reason: str
+    is_actionable: bool = True
+    """False if it holds for any such launch, or the user can do nothing about it. Text then leaves it out."""
 
 
 Findings = Iterator[Finding | Unchecked]

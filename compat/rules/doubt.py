@@ -66,7 +66,7 @@ def _agreed_by_alternative(
         elif item.blocks:
             agreed.append(item.doubted(caveat))
         else:
-            agreed.append(Unchecked(f"{item.message} {caveat}"))
+            agreed.append(Unchecked(f"{item.message} {caveat}", is_actionable=item.effect == "warns"))
     for item in other_items:
         if isinstance(item, Finding) and item.blocks and _cause(item) not in causes:
             agreed.append(item.doubted(caveat))
@@ -120,7 +120,8 @@ def doubting_unmined(items: Findings, build: Capabilities) -> Findings:
         families = sorted({family_of(label.split()[0]) for label in unmined})
         yield Unchecked(
             f"The support table lacks some facts of this build ({format_list(families, shown=6)}), "
-            "so another build's were used."
+            "so another build's were used.",
+            is_actionable=False,
         )
 
 

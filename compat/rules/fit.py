@@ -162,7 +162,7 @@ def _not_modelled(context: RuleContext, build: Capabilities) -> Findings:
     """Say that there is no estimate. That warns a user who asked whether the model fits."""
     reasons = format_list(dict.fromkeys(context.launch.unmodelled_memory))
     reasons = reasons or "this kind of cache, split mode or runtime"
-    yield Unchecked(f"Memory: it is not modelled for {reasons}.")
+    yield Unchecked(f"Memory: it is not modelled for {reasons}.", is_actionable=False)
     machine = context.machine
     if not machine or not machine.is_known or not _may_load(context, build):
         return
@@ -276,9 +276,12 @@ def _ram_in_use(estimate: Estimate) -> Findings:
 
 def _left_out(context: RuleContext, estimate: Estimate) -> Findings:
     if context.projector:
-        yield Unchecked("The projector's compute buffer.")
+        yield Unchecked("The projector's compute buffer.", is_actionable=False)
     if context.launch.has_own_front_end:
-        yield Unchecked("Settings of the runtime's own, such as its environment: memory is for its defaults.")
+        yield Unchecked(
+            "Settings of the runtime's own, such as its environment: memory is for its defaults.",
+            is_actionable=False,
+        )
     pool = estimate.memory.unified
     gpu = estimate.memory.devices[0]
     if pool and gpu.capacity == pool and not context.launch.backend and gpu.total > metal_share(pool):

@@ -251,7 +251,7 @@ class _Faults:
     def undecided(self) -> Finding | Unchecked:
         doubt = f"{self._gpu.title} has flash attention for these heads and cache types on your card"
         if not is_quantised(self._cache.v) or self._attention.is_forced(self._cache):
-            return Unchecked(f"Whether {doubt}.")
+            return Unchecked(f"Whether {doubt}.", is_actionable=False)
         message = f"A quantised V cache needs flash attention, and it is not known whether {doubt}."
         finding = self._failure("invalid-flags", message, prints=self._build.get(LOADER, "quantised-v"))
         return finding.doubted()

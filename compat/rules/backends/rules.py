@@ -58,7 +58,9 @@ def weight_types(gpu: Gpu) -> Findings:
     for product, names in _products(gpu.context, gpu.build).items():
         is_refused = _refuses(gpu, product)
         if is_refused is None:
-            yield Unchecked(f"Whether {gpu.title} computes with weights of type {product.type_name}.")
+            yield Unchecked(
+                f"Whether {gpu.title} computes with weights of type {product.type_name}.", is_actionable=False
+            )
         elif is_refused or gpu.aborts("MUL_MAT", type=product.type_name).refused:
             offloaded = list(_offloaded(names, gpu))
             if offloaded and is_refused:
@@ -286,12 +288,15 @@ def _computing_on(gpu: Gpu) -> Findings:
     if gpu.layers_asked_for == 0:
         return
     if not gpu.is_mined:
-        yield Unchecked(f"What this build's {gpu.title} back end can compute: the support table lacks that.")
+        yield Unchecked(
+            f"What this build's {gpu.title} back end can compute: the support table lacks that.",
+            is_actionable=False,
+        )
         return
     yield from weight_types(gpu)
     yield from attention_findings(gpu)
     if gpu.context.draft:
-        yield Unchecked(f"What the {gpu.title} back end can compute of the draft model.")
+        yield Unchecked(f"What the {gpu.title} back end can compute of the draft model.", is_actionable=False)
 
 
 def named_devices(context: RuleContext, build: Capabilities) -> Findings:

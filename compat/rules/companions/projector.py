@@ -164,7 +164,10 @@ def _check_projector(context: RuleContext, mmproj: Facts, build: Capabilities) -
             message="It declares no kind of encoder that this build knows.",
             fix=RECONVERT,
         )
-    yield Unchecked("Most values of the projector's keys, and the shapes that are particular to its type.")
+    yield Unchecked(
+        "Most values of the projector's keys, and the shapes that are particular to its type.",
+        is_actionable=False,
+    )
     for encoder in encoders:
         type_finding = _type_finding(mmproj, encoder, build)
         if type_finding:

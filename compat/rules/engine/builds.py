@@ -170,7 +170,10 @@ def _between(
                 )
                 yield finding.doubted(reason, seen_on=here)
             else:
-                yield Unchecked(f"{finding.code} holds on {here} but not on {there}: {finding.message}")
+                reason = (
+                    f"Whether your build is like {here}, where this holds, or like {there}: {finding.message}"
+                )
+                yield Unchecked(reason, is_actionable=finding.effect == "warns")
 
 
 def _update_hint(timeline: Timeline, below: int) -> str:

@@ -1,7 +1,7 @@
 """Makes a runtime's Result from the rules' findings, the runtime's own trial if any, and advice on a fix."""
 
 import shlex
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from ...table.capabilities import BuildRange, Timeline, covers
 from ...table.target import ArchitectureList, Target, Trial
 from ...util.formatting import format_build_ranges, format_list, quote
 from ...util.memo import memoize
-from ..base import RuleContext
+from ..base import RuleContext, Unchecked
 from ..doubt import on_later_release
 from ..file.tensor_table import type_ids
 from ..keys import with_repair_commands
@@ -232,11 +232,13 @@ class Evaluator:
         for finding in self._findings(target, context, results):
             repairable = with_repair_commands(finding, context.facts)
             findings.append(repairable._replace(fix=adviser.fix(repairable)))
+        unchecked = dict.fromkeys(self._unchecked(target, results))
         return Result(
             model=context.facts.summary,
             runtime=target.runtime,
             findings=tuple(findings),
-            unchecked=self._unchecked(target, results),
+            unchecked=tuple(item.reason for item in unchecked),
+            fine_print=tuple(item.reason for item in unchecked if not item.is_actionable),
             loads_on=upstream.loads_on,
             stop_tokens=results.stop_tokens,
             mtp_drafting=results.mtp_drafting if target.is_llama_server else None,
@@ -294,23 +296,21 @@ class Evaluator:
         newest = self._upstream.newest
         return results_of(self._context, self._upstream, newest, newest).findings
 
-    def _unchecked(self, target: Target, results: RuleResults) -> tuple[str, ...]:
-        reasons = []
+    def _unchecked(self, target: Target, results: RuleResults) -> Iterator[Unchecked]:
         if target.trial and target.trial.loads is None:
-            reasons.append(
+            yield Unchecked(
                 f"The runtime was not tried on this model, since {target.trial.message}; "
                 "the verdict comes from the rules alone."
             )
-        reasons += target.runtime.notes
-        reasons += results.unchecked
+        yield from map(Unchecked, target.runtime.notes)
+        yield from results.unchecked
         if not target.is_llama_server:
-            reasons.append(_OWN_SERVER)
+            yield Unchecked(_OWN_SERVER, is_actionable=False)
             if self._context.launch.flags and self._context.launch.as_typed:
-                reasons.append(_OWN_FLAGS)
+                yield Unchecked(_OWN_FLAGS)
         if self._context.facts.header.assumed:
-            reasons.append(_ASSUMED)
-        reasons.append(_ALWAYS_UNCHECKED)
-        return tuple(dict.fromkeys(reasons))
+            yield Unchecked(_ASSUMED)
+        yield Unchecked(_ALWAYS_UNCHECKED, is_actionable=False)
 
     def _context_for(self, target: Target) -> RuleContext:
         """The context without what holds only for upstream's llama-server."""

@@ -37,9 +37,9 @@ class RuleResults(NamedTuple):
         return [item for item in self.items if isinstance(item, Finding)]
 
     @property
-    def unchecked(self) -> list[str]:
+    def unchecked(self) -> list[Unchecked]:
         """What they do not cover."""
-        return [item.reason for item in self.items if isinstance(item, Unchecked)]
+        return [item for item in self.items if isinstance(item, Unchecked)]
 
 
 def ranges_of(context: RuleContext, timeline: Timeline) -> BuildRanges:
@@ -58,7 +58,7 @@ def results_of(context: RuleContext, timeline: Timeline, low: int, high: int) ->
         outdated = Finding(
             code="table-older-than-build",
             effect="note",
-            message="This build is newer than any in the support table, "
+            message="This build is newer than any that ggufcheck knows, "
             f"so the verdict rests on {timeline.label(below)}, of {date}.",
             fix="Run `ggufcheck runtimes update`.",
         )
@@ -67,8 +67,9 @@ def results_of(context: RuleContext, timeline: Timeline, low: int, high: int) ->
 
     newer = _rules_on(context.peers, timeline, above).results(context)
     not_analysed = Unchecked(
-        "This build was not analysed; "
-        f"the verdict rests on {timeline.label(below)} and {timeline.label(above)}."
+        f"This very build: the verdict rests on its neighbours {timeline.label(below)} and "
+        f"{timeline.label(above)}, since it was not analysed.",
+        is_actionable=False,
     )
     items = within(bracket, timeline, {below: older.items, above: newer.items}.__getitem__)
     return RuleResults(

@@ -64,7 +64,9 @@ def translation(context: RuleContext, build: Capabilities) -> Findings:
     if not is_translated(context, build):
         return
     if rewritten(context.facts).tensors.keys() != context.facts.tensors.keys():
-        yield Unchecked("The vision encoder in the file, which the runtime loads as a projector.")
+        yield Unchecked(
+            "The vision encoder in the file, which the runtime loads as a projector.", is_actionable=False
+        )
     if build.has("architecture", architecture):
         return
     from .failures import first_hit
@@ -104,7 +106,9 @@ def own_engine(context: RuleContext, build: Capabilities) -> Findings:
     if not outcome.is_known:
         yield failures.needs_not_known(facts)
     if any(name.startswith(("v.", "a.")) for name in facts.tensors):
-        yield Unchecked("The shapes of the vision encoder's tensors, and any audio encoder.")
+        yield Unchecked(
+            "The shapes of the vision encoder's tensors, and any audio encoder.", is_actionable=False
+        )
     refusal = printed(build, "engine-refuses-adapters")
     if context.adapters and refusal:
         yield Finding(

@@ -418,5 +418,6 @@ def expert_cache(context: RuleContext, build: Capabilities) -> Findings:
             )
             return
     yield Unchecked(
-        f"Whether a GPU holds the cache of {_EXPERT_CACHE}, and that the experts of one token fit in it."
+        f"Whether a GPU holds the cache of {_EXPERT_CACHE}, and that the experts of one token fit in it.",
+        is_actionable=False,
     )

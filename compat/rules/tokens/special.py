@@ -125,7 +125,8 @@ def special(context: RuleContext, build: Capabilities) -> Findings:
         texts = describe(facts, sorted(tokens.possible_stops))
         yield Unchecked(
             f"Whether this build also stops on {format_list(map(quote, texts))}: "
-            "it picks one of several candidates, in an unpredictable order."
+            "it picks one of several candidates, in an unpredictable order.",
+            is_actionable=False,
         )
     if build.has("behaviour", "special-token-count"):
         yield from _special_token_count(facts, build)

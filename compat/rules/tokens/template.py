@@ -296,7 +296,10 @@ def conversation(context: RuleContext, build: Capabilities) -> Findings:
         return
     rendering = context.render()
     if rendering.prompt is None:
-        yield Unchecked(f"What the chat template produces: {rendering.problem or 'it cannot be rendered'}.")
+        yield Unchecked(
+            f"What the chat template produces: {rendering.problem or 'it cannot be rendered'}.",
+            is_actionable=False,
+        )
         return
     turn_ends = _turn_ends(context.facts, rendering)
     if turn_ends and (special.stops | special.possible_stops).isdisjoint(turn_ends):
