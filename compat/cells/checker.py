@@ -38,8 +38,8 @@ _MODEL_ALONE = LoadConfig(launch=Launch(mmproj_auto=False))
 _VOCABULARY_ASSUMED = Finding(
     code="vocabulary-assumed",
     effect="unknown",
-    message="The database has this file's header with the vocabulary of another file in its repo.",
-    fix="Check it without --offline, which reads its own. Or accept that with --no-exact.",
+    message="This file's vocabulary was never read: a check with --no-exact took another file's.",
+    fix="Check it without --offline, so that it is read. Or add --no-exact to accept that.",
     blame="file",
 )
 _MAX_FLAG_SEARCHES = 12

@@ -28,7 +28,7 @@ def beyond_this_machine(results: Sequence[Result]) -> Iterator[str]:
     memory = "RAM and GPU memory" if vram else "RAM"
     yield (
         f"{format_list(names)} would need {amount}, and this machine has {format_size(ram + vram)} of "
-        f"{memory}. Describe another with --ram and --vram."
+        f"{memory}. To check for another machine, give --ram and --vram."
     )
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -43,6 +44,14 @@ def shown(page: Page, findings: Iterable[Finding]) -> list[Finding]:
     return sorted(kept, key=attrgetter("rank"))
 
 
+def with_each_fix_once(findings: Sequence[Finding]) -> list[Finding]:
+    """Leave a fix that consecutive findings share to the last of them."""
+    return [
+        finding._replace(fix=None) if following and following.fix == finding.fix else finding
+        for finding, following in zip_longest(findings, findings[1:])
+    ]
+
+
 def write_minor(page: Page, results: Iterable[Result]) -> None:
     """Count in one line what `shown` leaves out. Beside a failure it is of no interest."""
     found = [item for result in results if result.starts for item in result.findings]
@@ -52,7 +61,7 @@ def write_minor(page: Page, results: Iterable[Result]) -> None:
     }
     parts = [plural(count, noun) for noun, count in counts.items() if count]
     if parts and not page.verbose:
-        page.line(f"{format_list(parts)}; see --verbose", "  notes:    ", dim=True)
+        page.line(f"{format_list(parts)}; add --verbose.", "Not shown: ", dim=True)
 
 
 def write_finding(page: Page, finding: Finding, affects: str = "", names: Iterable[str] = ()) -> None:
@@ -79,10 +88,13 @@ def write_grouped(
 
     `files`, called `noun`, and `runtimes` are all that were checked.
     """
-    for variants in _group_by_code(sorted(occurrences, key=attrgetter("finding.rank"))):
+    groups = _group_by_code(sorted(occurrences, key=attrgetter("finding.rank")))
+    for variants, following in zip_longest(groups, groups[1:], fillvalue=list[_Variant]()):
         scopes = [_scope(variant, files, runtimes, noun) for variant in variants]
         findings = [variant.finding for variant in variants]
         if len(variants) == 1:
+            if [other.files_by_runtime for other in following] == [variants[0].files_by_runtime]:
+                findings = with_each_fix_once([*findings, following[0].finding])
             write_finding(page, findings[0], scopes[0], files)
         else:
             _write_variants(page, findings, scopes, files)

@@ -83,7 +83,7 @@ def write_diagnosis(page: Page, report: Report) -> None:
 
 
 def write_footer(page: Page, report: Report) -> None:
-    """Write the report's notes, the companions, and what was not checked. With --verbose, how much was read."""
+    """Write the report's notes, the companions, what was not checked and, if verbose, how much was read."""
     for note in report.notes:
         page.line(note, "Note: ", "yellow", wrap=page.terminal_width is not None)
     write_companions(page, report)
@@ -148,9 +148,9 @@ def _write_in_full(page: Page, result: Result, earlier: Sequence[Result]) -> Non
     _write_headline(page, result, headline)
     _write_runtime_notes(page, result)
     fit_notes = [finding for finding in result.findings if result.memory and _is_fit_note(finding)]
-    for finding in findings.shown(page, result.findings):
-        if finding not in fit_notes:
-            write_finding(page, _without_repeats(finding, earlier))
+    shown = [finding for finding in findings.shown(page, result.findings) if finding not in fit_notes]
+    for finding in findings.with_each_fix_once([_without_repeats(finding, earlier) for finding in shown]):
+        write_finding(page, finding)
     if result.working_flags is not None:
         _write_flags_to_paste(page, result.working_flags)
     loads_on = _describe_loads_on(result)
@@ -159,7 +159,8 @@ def _write_in_full(page: Page, result: Result, earlier: Sequence[Result]) -> Non
     _write_served(page, [result])
     if result.memory:
         findings.write_memory(page, result.memory, [finding.message for finding in fit_notes])
-    if model.mtp_layers and result.mtp_drafting and result.loads:
+    drafts_already = any("draft-mtp" in word for word in result.args)
+    if model.mtp_layers and result.mtp_drafting and result.loads and not drafts_already:
         page.line("this build can draft with the model's MTP block (`--spec-type draft-mtp`)", "  drafting: ")
 
 

@@ -14,7 +14,7 @@ from ..util.formatting import format_list, quote
 from ..util.memo import memoize
 from .base import Findings, Items, RuleContext, Unchecked
 
-_UNMINED = "That rests on facts that were taken from another build, not mined from this one."
+_UNMINED = "That is not certain: ggufcheck could not read this part of the build's source."
 
 
 def doubting(check: Callable[[Capabilities], Findings], build: Capabilities) -> Items:
@@ -31,9 +31,7 @@ def doubting(check: Callable[[Capabilities], Findings], build: Capabilities) -> 
     reason = build.timeline.history(DOUBTED_VERDICTS) and build.get(DOUBTED_VERDICTS, "fails")
     if not reason:
         return items
-    return [
-        _unless_file_is_at_fault(item, f"But such failures cannot be trusted. {reason}") for item in items
-    ]
+    return [_unless_file_is_at_fault(item, f"That is not certain. {reason}") for item in items]
 
 
 @memoize
@@ -56,7 +54,7 @@ def _agreed_by_alternative(
         build.unchanged_since(kind)  # the result holds only while those facts do, too
 
     names = format_list([quote(label) for label in consulted], 2)
-    caveat = f"That may not be so: the miner is unsure of {names} in this build's source."
+    caveat = f"That is not certain: ggufcheck may have misread {names} in this build's source."
     causes = {_cause(item) for item in items}
     other_causes = {_cause(item) for item in other_items}
     agreed: Items = []
@@ -117,10 +115,9 @@ def doubting_unmined(items: Findings, build: Capabilities) -> Findings:
             yield item
     unmined = build.timeline.features_at(UNMINED, build.build).features
     if not unmined.keys().isdisjoint(_asked_labels(build)):
-        families = sorted({family_of(label.split()[0]) for label in unmined})
         yield Unchecked(
-            f"The support table lacks some facts of this build ({format_list(families, shown=6)}), "
-            "so another build's were used.",
+            "Parts of this build's source that ggufcheck could not read: "
+            "they are assumed to be as in another build.",
             is_actionable=False,
         )
 
@@ -147,7 +144,7 @@ def misread_source(context: RuleContext, build: Capabilities) -> Findings:
         yield Finding(
             code="source-not-understood",
             effect="unknown",
-            message=f"This build's source is not fully understood. {reason}",
+            message=f"ggufcheck could not read all of this build's source. {reason}",
             fix="Give the built program as the runtime, or update ggufcheck.",
             blame="fork",
         )
@@ -164,5 +161,5 @@ def on_later_release(
         return finding
     may_be_added = finding.lacks_name and not loads_upstream
     if may_be_added or not any(map(finding.has_cause_of, on_newest)):
-        return finding.doubted("The support table has no later release.", seen_on=release)
+        return finding.doubted("ggufcheck knows no later release, and one may load it.", seen_on=release)
     return finding

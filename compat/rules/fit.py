@@ -161,8 +161,8 @@ def memory(context: RuleContext, build: Capabilities) -> Findings:
 def _not_modelled(context: RuleContext, build: Capabilities) -> Findings:
     """Say that there is no estimate. That warns a user who asked whether the model fits."""
     reasons = format_list(dict.fromkeys(context.launch.unmodelled_memory))
-    reasons = reasons or "this kind of cache, split mode or runtime"
-    yield Unchecked(f"Memory: it is not modelled for {reasons}.", is_actionable=False)
+    reasons = reasons or "this model on this runtime"
+    yield Unchecked(f"Memory: ggufcheck has no estimate for {reasons}.", is_actionable=False)
     machine = context.machine
     if not machine or not machine.is_known or not _may_load(context, build):
         return
@@ -170,7 +170,7 @@ def _not_modelled(context: RuleContext, build: Capabilities) -> Findings:
     if shortage:
         yield shortage
     elif not machine.detected.is_unasked:
-        message = f"Whether it fits is not known: memory is not modelled for {reasons}."
+        message = f"Whether it fits is not known: ggufcheck has no memory estimate for {reasons}."
         size = context.facts.summary.size_bytes
         if size:
             message += f" The model's files alone are {format_size(size)}."
@@ -189,14 +189,18 @@ def _weights_alone(context: RuleContext, machine: Machine) -> Finding | None:
     layers = _LOADED_SHARE * sum(size for name, size in weights.sizes.items() if name.startswith("blk."))
     wants_all_on_gpus = (launch.gpu_layers or 0) > (context.facts.summary.block_count or 0)
     may_move_weights = launch.placements or launch.unmodelled_memory or launch.devices == ()
+    if may_move_weights and machine.vram and not machine.ram and not machine.unified:
+        return None  # the flags may keep weights in RAM, of which nothing is known
     if machine.vram and wants_all_on_gpus and not may_move_weights:
         fails = layers > sum(idle.vram)
     else:
         is_mapped = launch.mmap and not launch.mlock
         fails = bool(idle.ram) and not is_mapped and layers > (idle.ram or 0) + sum(idle.vram)
-    message = f"The weights alone need {format_size(weights.total)}, of {format_size(capacity)} in all."
+    message = f"The weights alone need {format_size(weights.total)}, and there is {format_size(capacity)}."
     if not fails:
-        message += " It can run only by paging, which is slow." if machine.ram else " The rest needs RAM."
+        message += (
+            " It can run only by paging from disk, which is slow." if machine.ram else " The rest needs RAM."
+        )
     return Finding(
         code="out-of-memory",
         effect="fails" if fails else "warns",
@@ -269,17 +273,19 @@ def _ram_in_use(estimate: Estimate) -> Findings:
             effect="warns",
             message=f"{_describe_needs(ram)} Other programs hold {format_size(in_use)} of it now.",
             subjects=(ram.name,),
-            fix="Stop them first, or it will page, which is slow.",
+            fix="Stop them first, or the weights will be read from disk again and again, which is slow.",
             blame="launch",
         )
 
 
 def _left_out(context: RuleContext, estimate: Estimate) -> Findings:
     if context.projector:
-        yield Unchecked("The projector's compute buffer.", is_actionable=False)
+        yield Unchecked(
+            "The memory that the projector needs while it reads an image or a sound.", is_actionable=False
+        )
     if context.launch.has_own_front_end:
         yield Unchecked(
-            "Settings of the runtime's own, such as its environment: memory is for its defaults.",
+            "The runtime's own settings and variables: the memory shown is for its defaults.",
             is_actionable=False,
         )
     pool = estimate.memory.unified
@@ -323,7 +329,7 @@ def _too_large_to_offload(estimate: Estimate) -> Findings:
         yield Finding(
             code="out-of-memory",
             effect="note",
-            message=f"It fits only because the runtime offloads no layer by default. It needs {needed}.",
+            message=f"By default this runtime leaves the GPU unused. To run on the GPU, it needs {needed}.",
             subjects=("layers",),
         )
 

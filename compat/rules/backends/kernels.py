@@ -71,7 +71,7 @@ def kernel_types(context: RuleContext, build: Capabilities) -> Findings:
             yield _on_backend(_wrong_type(used, refusal, build), refusal, context, build)
         elif loaded:
             finding = _wrong_type(loaded, refusal, build)
-            yield finding.doubted("Whether this model's graph uses it at all is not known.")
+            yield finding.doubted("It is not known whether this model ever uses it.")
 
 
 def _is_surely_used(name: str, evaluated: Evaluated, facts: Facts) -> bool:
@@ -200,7 +200,7 @@ def projections(context: RuleContext, build: Capabilities) -> Findings:
             code="missing-tensor",
             effect="fails",
             message=f"The file lacks {format_list(map(quote, lacking), 2)}. "
-            "This build loads it all the same, and crashes when it builds the graph.",
+            "This build loads it all the same, and crashes when it prepares to compute.",
             subjects=tuple(lacking),
             fix=RECONVERT,
             blame="file",

@@ -127,11 +127,11 @@ def _aborts(gpu: Gpu, tensors: dict[_Product, list[str]]) -> Finding:
 
 def _left_to_cpu(gpu: Gpu, tensors: dict[_Product, list[str]]) -> Finding:
     names = [name for group in tensors.values() for name in group]
-    fix = "Take a quant of other types."
+    fix = "Take another quant."
     others = [Gpu(backend, gpu.context, gpu.build) for backend in BACKEND_TITLES if backend != CPU]
     able = [other.title for other in others if all(_computes(other, product) for product in tensors)]
     if able:
-        fix = f"Take a quant of other types, or a build for {' or '.join(able)}."
+        fix = f"Take another quant, or a build for {' or '.join(able)}."
     return Finding(
         code="cpu-fallback",
         effect="warns",
@@ -289,7 +289,7 @@ def _computing_on(gpu: Gpu) -> Findings:
         return
     if not gpu.is_mined:
         yield Unchecked(
-            f"What this build's {gpu.title} back end can compute: the support table lacks that.",
+            f"What this build's {gpu.title} back end can compute: ggufcheck has no record of that.",
             is_actionable=False,
         )
         return
@@ -332,10 +332,14 @@ def any_backend(context: RuleContext, build: Capabilities) -> Findings:
         titles = format_list(backends, shown=len(backends))
         outcome = "fails" if first.effect == "fails" else "leaves work to the CPU"
         if has_gpu:
-            message = f"On {titles} this launch {outcome}; --backend says which you have. {first.message}"
+            message = (
+                f"On {titles} this launch {outcome}. {first.message} Name your kind of GPU with --backend."
+            )
             yield first._replace(effect="warns", message=message, blame="launch")
         else:
-            yield Unchecked(f"The back end, which --backend names: on {titles} this launch {outcome}.")
+            yield Unchecked(
+                f"Your kind of GPU: on {titles} this launch {outcome}. Name yours with --backend."
+            )
 
 
 def _findings_by_backend(context: RuleContext, build: Capabilities) -> list[tuple[Finding, list[str]]]:

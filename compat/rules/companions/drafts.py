@@ -113,7 +113,7 @@ def _for_recurrent_model(context: RuleContext, build: Capabilities) -> Findings:
     outcome = build.get(SERVER, "recurrent-model")
     if outcome == "drafts" or not _is_recurrent(context, build):
         return
-    cause = "This build cannot take rejected tokens back out of the model's recurrent state"
+    cause = "This build cannot undo a wrongly drafted token in a recurrent model"
     if outcome == "turned-off":
         yield _unused(f"{cause}, so it runs without drafting.", fix="Update the runtime.")
     else:

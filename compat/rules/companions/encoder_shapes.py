@@ -40,7 +40,11 @@ def size_findings(projector: Facts) -> list[Finding]:
     message = f"The shape of {format_list(map(quote, wrong), 2)} does not suit the encoder's other sizes."
     finding = _fault("tensor-shape", message, wrong)
     if len(wrong) > len(tests) // 4:
-        return [finding.doubted("So many differ that it may be an encoder of another design.")]
+        return [
+            finding.doubted(
+                "But so many shapes differ that it may be a design which ggufcheck does not know."
+            )
+        ]
     return [finding]
 
 

@@ -80,7 +80,9 @@ def check(adapter: Facts, context: RuleContext, build: Capabilities) -> Findings
     yield from _pair_findings(adapter, context, build)
     unmodelled = build.get(FACTS, "unmodelled")
     if unmodelled:
-        yield unsettled(f"This build has a check on adapters that is not modelled: {quote(unmodelled)}.")
+        yield unsettled(
+            f"This build may refuse an adapter for a reason that ggufcheck cannot test: {quote(unmodelled)}."
+        )
     is_rotated = any(key.startswith(_ROTATION_KEYS) for key in context.facts.header.metadata)
     if is_rotated and build.has(FACTS, "rotated-weights"):
         yield unsettled("The model has rotated weights, and this build refuses to adapt some of those.")
@@ -258,7 +260,7 @@ def graph_size(context: RuleContext, build: Capabilities) -> Findings:
     yield Finding(
         code="adapter-unsupported",
         effect="fails" if added + _LEAST_NODES_PER_TENSOR * tensor_count > room else "unknown",
-        message=f"This build's graph holds {room:,} operations, whatever the adapters. They add {added:,} "
+        message=f"This build has room for {room:,} operations in one step. The adapters add {added:,} "
         "to the model's own, and the runtime crashes if there are too many.",
         fix=MERGE,
     )

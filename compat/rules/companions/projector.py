@@ -177,7 +177,7 @@ def _check_projector(context: RuleContext, mmproj: Facts, build: Capabilities) -
         if not faults and encoder.modality == "vision":
             faults += size_findings(mmproj)
         if faults and build.all("translated_architecture"):
-            faults = [unsettled("It is not as llama.cpp needs it, but the runtime may rewrite it.")]
+            faults = [unsettled("llama.cpp would refuse it, but this runtime may convert it while loading.")]
         yield from faults
         yield from _check_width(context, mmproj, encoder, build, is_complete=not faults)
 
@@ -200,7 +200,7 @@ def _type_finding(mmproj: Facts, encoder: Encoder, build: Capabilities) -> Findi
         return Finding(
             code="unknown-projector",
             effect="fails",
-            message="The file states its type in a per-modality key that this build does not read.",
+            message="The file states its type separately for vision and audio, which this build cannot read.",
             subjects=(stated,),
             fix="Get another conversion of the projector.",
         )
@@ -252,7 +252,9 @@ def _check_width(
         # Converters also state the width in this key, but the runtime reads it only for some types.
         stated = mmproj.header.integer(f"clip.{encoder.modality}.projection_dim")
         if is_complete and (output or stated not in model_widths):
-            yield unsettled("The header does not show that its output width is the model's input width.")
+            yield unsettled(
+                "The header does not tell whether it fits this model: their widths cannot be compared."
+            )
         return
     width = extent(tensor, axis=output["axis"])
     if width not in model_widths:

@@ -75,7 +75,9 @@ class KnownBugs:
                 finding = finding_of(advisory, takes_flags=target.is_llama_server)
                 _, first_without = advisory.builds
                 if finding.blocks and first_without is None and pin > upstream.newest:
-                    finding = finding.doubted("Your build is newer than the support table, and may be fixed.")
+                    finding = finding.doubted(
+                        "Your build is newer than any that ggufcheck knows, and may have a fix."
+                    )
                 findings.append(finding)
         return findings
 

@@ -179,7 +179,4 @@ def _between(
 def _update_hint(timeline: Timeline, below: int) -> str:
     if not 0 < timeline.history_end <= below:
         return ""
-    return (
-        f" The support table has every build up to {timeline.date}; "
-        "`ggufcheck runtimes update` adds later ones."
-    )
+    return f" ggufcheck knows every build up to {timeline.date}; `ggufcheck runtimes update` adds later ones."

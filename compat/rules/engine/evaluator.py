@@ -35,8 +35,8 @@ _COMMON_KINDS = (
 )
 _ALWAYS_UNCHECKED = "The weights themselves: only the header is read."
 _OWN_SERVER = "The chat template and drafting: this runtime handles them itself, not as llama-server does."
-_OWN_FLAGS = "Whether this runtime has these flags: they are read as llama-server's."
-_ASSUMED = "The tokens and merges: with --no-exact they are assumed to be those of another file in the repo."
+_OWN_FLAGS = "Whether a runtime other than llama-server has these flags: they are read as llama-server's."
+_ASSUMED = "The vocabulary: with --no-exact it is assumed to be that of another file in the repo."
 _NO_ADVISORIES = Advisories()
 _FAILS_ON_ANY_RUNTIME = ("truncated-file", "missing-shard", "not-a-model")
 
@@ -95,7 +95,7 @@ class Adviser(NamedTuple):
         may_load = finding.code == "not-modelled"
         if not releases.loads_on and not may_load:
             newest = releases.timeline.label(releases.timeline.newest)
-            fix = f"No release up to {newest}, the newest in the support table, loads it; a later one may."
+            fix = f"No release up to {newest}, the newest that ggufcheck knows, loads it; a later one may."
         return f"{fix} llama.cpp loads the file as it is, on {format_build_ranges(on_upstream)}."
 
 
@@ -300,7 +300,7 @@ class Evaluator:
         if target.trial and target.trial.loads is None:
             yield Unchecked(
                 f"The runtime was not tried on this model, since {target.trial.message}; "
-                "the verdict comes from the rules alone."
+                "the verdict is a prediction."
             )
         yield from map(Unchecked, target.runtime.notes)
         yield from results.unchecked

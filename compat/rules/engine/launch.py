@@ -67,8 +67,8 @@ def results_of(context: RuleContext, timeline: Timeline, low: int, high: int) ->
 
     newer = _rules_on(context.peers, timeline, above).results(context)
     not_analysed = Unchecked(
-        f"This very build: the verdict rests on its neighbours {timeline.label(below)} and "
-        f"{timeline.label(above)}, since it was not analysed.",
+        "This build was not analysed; "
+        f"the verdict rests on {timeline.label(below)} and {timeline.label(above)}.",
         is_actionable=False,
     )
     items = within(bracket, timeline, {below: older.items, above: newer.items}.__getitem__)

@@ -17,7 +17,7 @@ def past_the_table(
     if target.based_on and not any(finding.blocks for finding in findings):
         return [*findings, *_later_refusals(context, target, target.based_on, upstream)]
     if target.may_be_newer:
-        reason = "The support table ends with builds like this one, and a later build may differ."
+        reason = "Your build may be newer than any that ggufcheck knows, and may then load it."
         return [
             finding.doubted(reason) if _may_be_cured(finding, target) else finding for finding in findings
         ]

@@ -63,7 +63,7 @@ def epsilon(context: RuleContext, build: Capabilities) -> Findings:
             continue
         if value == 0 and ">=" in line:
             continue
-        finding = _invalid(f"{name} is {value:g}, with which no norm is computed.", key=name, prints=line)
+        finding = _invalid(f"{name} is {value:g}, a value that this build refuses.", key=name, prints=line)
         if value < 0:
             finding = finding._replace(flags=keys.override_flags(name, "f32", f"{-value:g}"))
         yield finding
@@ -90,8 +90,8 @@ def rope(context: RuleContext, build: Capabilities) -> Findings:
         yield finding
     elif rotated == 0 and build.has(CHECKS, "skips-empty-rope"):
         message = (
-            f"{key} is 0, so this build leaves rope out. Most graphs then have no use for the positions, "
-            "and abort when those are set."
+            f"{key} is 0, so this build does not encode the tokens' positions. "
+            "Most models then abort on the first token."
         )
         yield _invalid(message, key=key, prints="tensor buffer not set").doubted()
     elif has_sections != "never" and header.reads(_ROPE_SECTIONS):

@@ -110,7 +110,7 @@ def tensors(context: RuleContext, build: Capabilities) -> Findings:
     if not evaluated:
         if context.facts.summary.kind == "model" and context.facts.whole and architecture_of(context, build):
             yield _not_modelled(
-                "The keys and tensors that this build needs for the architecture are not known."
+                "ggufcheck does not know which keys and tensors this build needs for the architecture."
             )
         return
     outcome = evaluated.outcome
@@ -125,7 +125,7 @@ def tensors(context: RuleContext, build: Capabilities) -> Findings:
     yield from findings
     if outcome.unmodelled and outcome.loads and context.facts.whole:
         parts = format_list(dict.fromkeys(outcome.unmodelled), 2)
-        yield _not_modelled(f"The file reaches a part of this build's loader that is not modelled: {parts}.")
+        yield _not_modelled(f"Loading this file runs code whose outcome ggufcheck cannot predict: {parts}.")
 
 
 def _not_modelled(message: str) -> Finding:
@@ -133,7 +133,7 @@ def _not_modelled(message: str) -> Finding:
         code="not-modelled",
         effect="unknown",
         message=message,
-        fix="Give the path of the runtime's program as the runtime, and it is tried on the header.",
+        fix="To settle it, let the program itself try the header: `--runtime PATH/TO/llama-server`.",
     )
 
 
@@ -174,7 +174,7 @@ def _unused(names: list[str], facts: Facts, build: Capabilities) -> _LayerFindin
     finding = Finding(
         code="unused-tensor",
         effect="fails",
-        message=f"This build has no use for {format_list(map(quote, names), 2)}.",
+        message=f"The file has {format_list(map(quote, names), 2)}, which this build does not expect.",
         subjects=tuple(names),
         prints=printed(build, "tensor-count", total, total - len(names)),
         fix="The file is at fault, or was made for another runtime: get a conversion made for llama.cpp.",
@@ -186,7 +186,9 @@ def _wrong_shape(mismatches: list[ShapeMismatch], facts: Facts, build: Capabilit
     first = min(mismatches, key=_BY_LAYER)
     names = _names_by_layer(mismatches)
     shape = facts.tensors[first.name].shape
-    message = f"{quote(first.name)} is {list(shape)}, but this build expects {list(first.expected)}"
+    message = (
+        f"{quote(first.name)} has the shape {list(shape)}, but this build expects {list(first.expected)}"
+    )
     if len(names) > 1:
         message += f" ({plural(len(names) - 1, 'more tensor')} likewise)"
     expected, found = _format_shape(first.expected, build), _format_shape(four_axes(shape), build)
@@ -199,7 +201,7 @@ def _wrong_shape(mismatches: list[ShapeMismatch], facts: Facts, build: Capabilit
         fix=RECONVERT,
     )
     if first.by_vocabulary:
-        message = f"The tokens and the embedding differ in number: {finding.message}"
+        message = f"The vocabulary's size does not match the weights: {finding.message}"
         finding = finding._replace(code="vocab-size-mismatch", message=message, blame="file")
     return _LayerFinding(first.layer, finding)
 

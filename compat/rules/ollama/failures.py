@@ -293,7 +293,7 @@ def needs_not_known(facts: Facts) -> Finding:
         code="engine-needs-unknown",
         effect="unknown",
         message=f"The runtime loads {quote(architecture)} with its own engine, "
-        "and the support table does not tell which keys and tensors that needs.",
+        "and ggufcheck does not know which keys and tensors that needs.",
         subjects=(architecture,),
         fix="Try the file on the runtime.",
     )

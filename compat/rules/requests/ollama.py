@@ -10,9 +10,9 @@ from ...util.formatting import quote
 from ..base import Findings, RuleContext, Unchecked
 
 _CODE = "ollama-template"
-_NONE = "so that it is sent each message as bare text, takes no tools, and may never stop"
+_NONE = "so it is sent each message as bare text, takes no tools, and may never stop"
 _FIX = "Take the model from Ollama's library, or give it a TEMPLATE or RENDERER in a Modelfile."
-_FROM_HUB = " A pull from hf.co gets the template that the hub chooses, and no renderer or parser."
+_FROM_HUB = " Pulled from hf.co, it gets a template that the hub chooses, and no built-in format."
 
 
 def prompt_format(context: RuleContext, build: Capabilities) -> Findings:
@@ -25,7 +25,7 @@ def prompt_format(context: RuleContext, build: Capabilities) -> Findings:
     if given:
         yield _note(f"Ollama makes its prompts with {given}.")
     elif not facts or (given is None and summary.ref.startswith("ollama:")):
-        yield Unchecked("Which template or renderer Ollama gives it.")
+        yield Unchecked("Which chat template Ollama gives it: `ollama show --modelfile` tells.")
     elif given is None:
         finding = _imported(context, build)
         if summary.repo:  # it may be pulled, and not imported
@@ -34,7 +34,7 @@ def prompt_format(context: RuleContext, build: Capabilities) -> Findings:
     elif facts["runs-jinja"]:
         yield _note("Ollama makes its prompts with the file's own chat template.")
     else:
-        yield _warning(f"Its manifest has no template and no renderer, {_NONE}.")
+        yield _warning(f"Its manifest has no chat template, {_NONE}.")
 
 
 def _imported(context: RuleContext, build: Capabilities) -> Finding:
@@ -42,7 +42,7 @@ def _imported(context: RuleContext, build: Capabilities) -> Finding:
     summary = context.facts.summary
     renderer = facts["renderers"].get(summary.architecture)
     if renderer:
-        return _note(f"Imported into Ollama, it gets the renderer {quote(renderer)}.")
+        return _note(f"Imported into Ollama, it gets Ollama's built-in chat format {quote(renderer)}.")
     template = summary.chat_template or ""
     characters = Counter(template)
     limit = facts["distance"]
@@ -55,10 +55,12 @@ def _imported(context: RuleContext, build: Capabilities) -> Finding:
             return _note(f"Imported into Ollama, it gets Ollama's template {quote(name)}.")
         otherwise = "the file's own" if facts["runs-jinja"] else "none"
         message = f"Imported into Ollama, it gets a similar template of Ollama's, or else {otherwise}."
-        return _note(message)._replace(fix="`ollama show --template` tells. `{{ .Prompt }}` stands for none.")
+        return _note(message)._replace(
+            fix="See which with `ollama show --template`; `{{ .Prompt }}` means none."
+        )
     if facts["runs-jinja"]:
         return _note("Imported into Ollama, it keeps the file's own chat template.")
-    return _warning(f"Imported into Ollama, it gets no template and no renderer, {_NONE}.")
+    return _warning(f"Imported into Ollama, it gets no chat template, {_NONE}.")
 
 
 def _note(message: str) -> Finding:

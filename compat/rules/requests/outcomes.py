@@ -36,7 +36,7 @@ _TOOL_TEMPLATE = "tokenizer.chat_template.tool_use"
 _CHATML = "chatml"
 _CHARACTERS_PER_TOKEN = 3  # code and JSON have about as many, and prose more
 _SERVERS = ("server", "unknown")
-_NO_FACTS = Outcome("unknown", "the support table lacks this build's facts on requests")
+_NO_FACTS = Outcome("unknown", "ggufcheck does not know how this build handles requests")
 _OF_TEMPLATE = {
     "unknown": Outcome("unknown", "it is not known whether this build runs the chat template"),
     "fails": Outcome("fails", "this build cannot use the chat template", needs="template"),
@@ -189,10 +189,19 @@ class _Server:
             status: Status = "fails" if prints else "unknown"
             return Outcome(status, "the server is not started for embeddings", prints=prints, needs="flags")
         if pooling is None or ranks:
-            return Outcome("unknown", "it is not known whether the model pools them", needs="flags")
+            return Outcome(
+                "unknown",
+                "it is not known whether the model has pooling, which makes one vector of a text",
+                needs="flags",
+            )
         prints = self._trial.startup.answer("no-pooling")
         if pooling == POOLING_TYPES["none"] and prints:
-            return Outcome("fails", "nothing pools the tokens' embeddings", prints=prints, needs="flags")
+            return Outcome(
+                "fails",
+                "the model has no pooling, which makes one vector of a text",
+                prints=prints,
+                needs="flags",
+            )
         return WORKS
 
     def _refusal(self, body: Json, conversation: Conversation) -> Outcome | None:
@@ -240,7 +249,7 @@ class _Server:
         context = self._context
         if not context.render:
             if context.launch.template_file or context.launch.template or context.facts.summary.chat_template:
-                return Outcome("unknown", "the chat template is out of reach", needs="flags")
+                return Outcome("unknown", "the chat template could not be read", needs="flags")
             return _CHATML
         used = fate(context, self._build)
         return _OF_TEMPLATE.get(used) or (_CHATML if used == "chatml" else context.render().source)

@@ -182,7 +182,7 @@ def _pooling(trial: Trial) -> Findings:
     if not error or trial.context.launch.reranking or trial.value("pooling_type") != POOLING_TYPES["none"]:
         return
     yield _advice(
-        "Nothing pools the tokens' embeddings, so /v1/embeddings refuses every request. "
+        "No pooling is set to make one vector of a text, so /v1/embeddings refuses every request. "
         "Only /embeddings answers, with a vector for each token.",
         subject="--pooling",
         flags=("--pooling", _suitable_pooling(trial)),

@@ -288,7 +288,9 @@ def _judge(trial: Trial, tests: list[Clause], cache_flags: CacheFlags) -> Findin
             yield _refused(trial, refusal, tests, cache_flags)
             return
         if _NEEDS_GPU in refusal.clause.when:
-            yield Unchecked("Whether the machine has the GPU that this split mode needs.")
+            yield Unchecked(
+                "Whether you have the GPU that this split mode needs. Name its kind with --backend."
+            )
         elif trial.given_to(refusal.clause):
             doubts.append(refusal)
     if doubts and trial.model.loads:
@@ -331,7 +333,7 @@ def _undecided(trial: Trial, doubt: Refusal, cache_flags: CacheFlags) -> Finding
     return Finding(
         code="invalid-flags",
         effect="unknown",
-        message=f"This build refuses {format_list(subjects)} under a condition that is not understood.",
+        message=f"This build refuses {format_list(subjects)} for some models, perhaps also for this one.",
         subjects=subjects,
         prints=render(trial.build, doubt.clause.subject) or None,
         fix="Start it once to see.",
@@ -359,7 +361,7 @@ def _impossible_sizes(trial: Trial) -> Findings:
     if launch.slots == 0:  # it divides the context by them
         yield _bad_size("The server needs at least one slot.", flag="--parallel", better_value="1")
     elif launch.context is not None and launch.context < 0 and trial.model.attends(0):
-        message = "A negative context is read as one of four billion tokens. The model's own length is 0."
+        message = "A negative context is read as four billion tokens. For the model's own length, give 0."
         yield _bad_size(message, flag="--ctx-size", better_value="0")
 
 
