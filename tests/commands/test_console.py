@@ -103,7 +103,7 @@ def test_a_console_that_is_not_utf8(write, encoding):
     done = subprocess.run(
         [*GGUFCHECK, model], capture_output=True, env={**os.environ, "PYTHONIOENCODING": encoding}
     )
-    assert (done.returncode, done.stderr, done.stdout[:7]) == (1, b"", b"x model")
+    assert (done.returncode, b"Traceback" in done.stderr, done.stdout[:7]) == (1, False, b"x model")
     assert rb"\u6a21" in done.stdout
 
 

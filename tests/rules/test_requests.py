@@ -243,7 +243,7 @@ def test_a_logged_answer_that_refuses_is_no_failure_of_the_run(tmp_path):
 def test_the_line_leaves_out_what_goes_without_saying():
     statuses = {"chat": "works", "system": "works", "late-system": "fails", "tools": "ignored"}
     statuses |= {"tool-results": "fails", "json-schema": "works", "images": "fails"}
-    assert describe(statuses) == "chat, JSON schema; not a late system message, tools"
+    assert describe(statuses) == "chat, JSON schema; not a late system message or tools"
 
 
 def test_what_ollama_gives_a_model(model, judge, tmp_path):

@@ -83,7 +83,7 @@ def test_flags_are_certain_only_where_the_shipped_table_has_them(format1, write,
     ]
     passing = judge(write(), OWN_BUILD, "--threads", "4")
     assert passing.verdict == "ok"
-    assert any("another build's were used" in reason for reason in passing.unchecked)
+    assert any("as in another build" in reason for reason in passing.unchecked)
 
 
 def test_the_shipped_facts_hold_on_the_shipped_builds(format1):
