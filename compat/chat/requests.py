@@ -74,7 +74,9 @@ def describe(statuses: Mapping[str, str]) -> str:
             continue
         title = TITLES.get(name, name)
         titles[lead].append(title if lead else title.removeprefix("a "))
-    return "; ".join(lead + ", ".join(names) for lead, names in titles.items() if names)
+    return "; ".join(
+        lead + (" or " if lead == "not " else ", ").join(names) for lead, names in titles.items() if names
+    )
 
 
 def _message(role: str, content: object = "Text", **others: object) -> Json:

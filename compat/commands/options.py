@@ -13,7 +13,7 @@ import click
 from ..errors import InputError
 from ..table.backends import BACKEND_TITLES
 from ..util.files import default_database
-from .console import FORMAT_KEY
+from .console import FORMAT_KEY, VERBOSE_KEY
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -35,7 +35,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Keys of click's `Context.meta`, which a command shares with its parents.
 _FLAGS = "ggufcheck.flags"
-_VERBOSE = "ggufcheck.verbose"
 
 REPORT_FORMATS = ("markdown", "junit", "csv", "html", "github")
 RUNTIME_HELP = (
@@ -188,11 +187,11 @@ def _remember_json(context: click.Context, _: click.Parameter, asked: bool) -> N
 
 
 def _start_logging(context: click.Context, _: click.Parameter, asked: bool) -> None:
-    if not asked or context.resilient_parsing or context.meta.get(_VERBOSE):
+    if not asked or context.resilient_parsing or context.meta.get(VERBOSE_KEY):
         return
     from .verbose import log_to_stderr
 
-    context.meta[_VERBOSE] = True
+    context.meta[VERBOSE_KEY] = True
     context.find_root().with_resource(log_to_stderr())
 
 
@@ -303,5 +302,5 @@ verbose = click.option(
     is_eager=True,
     expose_value=False,
     callback=_start_logging,
-    help="Log requests, cache use and programs run, on stderr.",
+    help="Show every note and caveat. Log requests, cache use and programs run, on stderr.",
 )

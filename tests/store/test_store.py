@@ -228,7 +228,7 @@ def test_another_cache_version_checks_again_from_the_stored_header(write, run, d
     run(model := write())
     rows(db, "UPDATE verdict SET verdict = 'fails'")
     monkeypatch.setattr("ggufcheck.store.cache.cache_version", lambda: "later")
-    assert "Read nothing" in run(model).stdout
+    assert "Read nothing" in run(model, "--verbose").stdout
     assert rows(db, "SELECT verdict FROM checks") == [("ok",)]
 
 
