@@ -58,7 +58,9 @@ def weight_types(gpu: Gpu) -> Findings:
     for product, names in _products(gpu.context, gpu.build).items():
         is_refused = _refuses(gpu, product)
         if is_refused is None:
-            yield Unchecked(f"Whether {gpu.title} computes with weights of type {product.type_name}.")
+            yield Unchecked(
+                f"Whether {gpu.title} computes with weights of type {product.type_name}.", is_actionable=False
+            )
         elif is_refused or gpu.aborts("MUL_MAT", type=product.type_name).refused:
             offloaded = list(_offloaded(names, gpu))
             if offloaded and is_refused:
@@ -125,11 +127,11 @@ def _aborts(gpu: Gpu, tensors: dict[_Product, list[str]]) -> Finding:
 
 def _left_to_cpu(gpu: Gpu, tensors: dict[_Product, list[str]]) -> Finding:
     names = [name for group in tensors.values() for name in group]
-    fix = "Take a quant of other types."
+    fix = "Take another quant."
     others = [Gpu(backend, gpu.context, gpu.build) for backend in BACKEND_TITLES if backend != CPU]
     able = [other.title for other in others if all(_computes(other, product) for product in tensors)]
     if able:
-        fix = f"Take a quant of other types, or a build for {' or '.join(able)}."
+        fix = f"Take another quant, or a build for {' or '.join(able)}."
     return Finding(
         code="cpu-fallback",
         effect="warns",
@@ -286,12 +288,15 @@ def _computing_on(gpu: Gpu) -> Findings:
     if gpu.layers_asked_for == 0:
         return
     if not gpu.is_mined:
-        yield Unchecked(f"What this build's {gpu.title} back end can compute: the support table lacks that.")
+        yield Unchecked(
+            f"What this build's {gpu.title} back end can compute: ggufcheck has no record of that.",
+            is_actionable=False,
+        )
         return
     yield from weight_types(gpu)
     yield from attention_findings(gpu)
     if gpu.context.draft:
-        yield Unchecked(f"What the {gpu.title} back end can compute of the draft model.")
+        yield Unchecked(f"What the {gpu.title} back end can compute of the draft model.", is_actionable=False)
 
 
 def named_devices(context: RuleContext, build: Capabilities) -> Findings:
@@ -327,10 +332,14 @@ def any_backend(context: RuleContext, build: Capabilities) -> Findings:
         titles = format_list(backends, shown=len(backends))
         outcome = "fails" if first.effect == "fails" else "leaves work to the CPU"
         if has_gpu:
-            message = f"On {titles} this launch {outcome}; --backend says which you have. {first.message}"
+            message = (
+                f"On {titles} this launch {outcome}. {first.message} Name your kind of GPU with --backend."
+            )
             yield first._replace(effect="warns", message=message, blame="launch")
         else:
-            yield Unchecked(f"The back end, which --backend names: on {titles} this launch {outcome}.")
+            yield Unchecked(
+                f"Your kind of GPU: on {titles} this launch {outcome}. Name yours with --backend."
+            )
 
 
 def _findings_by_backend(context: RuleContext, build: Capabilities) -> list[tuple[Finding, list[str]]]:
