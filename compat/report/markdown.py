@@ -109,8 +109,8 @@ def _lines(report: Report) -> Iterator[str]:
         yield ""
     yield from _cause_lines(found, with_scope=len(report.results) > 1)
     yield from _errors(report)
-    if report.unchecked:
-        yield f"\nNot checked: {_text(' '.join(report.unchecked))}"
+    if report.caveats:
+        yield f"\nNot checked: {_text(' '.join(report.caveats))}"
 
 
 def _cause_lines(found: Iterable[causes.Cause], with_scope: bool = True) -> Iterator[str]:
