@@ -1,15 +1,18 @@
 """`inspect`: what do these models' headers say?"""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import arguments
 from ..arguments import PathArgument
+from ..cells.history import identity_of_model
+from ..cells.models import ModelHandle
 from ..cells.session import Session
 from ..errors import InputError
-from ..header.facts import Facts
 from ..results import Report
+from ..store.models import earlier_revision
 from ..util.concurrency import Progress
 
 if TYPE_CHECKING:
@@ -42,23 +45,38 @@ def inspect(
 
 
 def compare(
-    old: str, new: str, database: Path | None, offline: bool, progress: Progress | None
+    refs: Sequence[str], database: Path | None, offline: bool, progress: Progress | None
 ) -> tuple[Report, list["Change"]]:
-    """Read two models, and list what differs from the first to the second."""
+    """List what differs from the first of two models to the second, or from its earlier revision to one."""
     from ..header.difference import changes
 
-    with Session(database, offline=offline, progress=progress, typed=(old, new)) as session:
-        before = _read_one(session, old)
-        after = _read_one(session, new)
-    return session.build_report(), list(changes(before, after))
+    with Session(database, offline=offline, progress=progress, typed=refs) as session:
+        models = [_read_one(session, ref) for ref in refs]
+        if len(models) == 1:
+            models.insert(0, _earlier_revision(session, *models))
+        for model in models:
+            session.report.add_model(model.summary)
+        before, after = (model.facts for model in models)
+    # Not `build_report`, which would advise this very command for a model that has changed.
+    return session.report.build(session.loader.bytes_read), list(changes(before, after))
 
 
-def _read_one(session: Session, ref: str) -> Facts:
+def _read_one(session: Session, ref: str) -> ModelHandle:
     file, *others = session.loader.locate(ref).files
     if others:
         raise InputError("bad-reference", "It names several files.", "--diff takes one on each side.", ref)
     model = session.loader.open(file)
-    facts = model.facts
-    session.report.add_model(model.summary)
+    model.read()
     model.save()
-    return facts
+    return model
+
+
+def _earlier_revision(session: Session, model: ModelHandle) -> ModelHandle:
+    cache = session.cache
+    cache.flush()  # a revision that the model has just replaced gets its pinned ref
+    earlier = cache.read(partial(earlier_revision, cache.database, model.file.ref, identity_of_model(model)))
+    file = cache.stored_files(earlier).get(earlier) if earlier else None
+    if not file:
+        fix = "Name two models. One on the hub may be hf:OWNER/REPO@COMMIT/FILE."
+        raise InputError("not-found", "The database has no earlier revision of it.", fix, model.file.ref)
+    return session.loader.open(file)

@@ -18,16 +18,16 @@ from ..errors import InputError
 from ..sources.references import format_ref
 from ..store import engines, models, schema
 from ..store.access import CURRENT_FORMAT, StoreError
-from ..store.cache import SupportRows
 from ..store.database import Database
 from ..store.engines import Location
 from ..store.models import Replaced
 from ..table.cache_version import cache_version
-from ..table.current import ALL_RUNTIMES, support_rows
+from ..table.current import ALL_RUNTIMES
 from ..util.concurrency import Progress
 from ..util.log import get_logger
 from .merge_models import ModelBatch, batches, delete_rows, insert_rows, read_rows
 from .query import refuse_blank, require_database
+from .views import CURRENT_ROWS
 
 _log = get_logger(__name__)
 _BATCH = 400  # rows; an older SQLite allows 999 parameters in a statement
@@ -56,14 +56,17 @@ def merge_databases(sources: Sequence[Location], target: Location, progress: Pro
     return merged
 
 
-def replace_support(
-    target: Location, cache_version: str, runtimes: Sequence[str], rows_of: SupportRows
-) -> None:
+def replace_support(target: Location) -> None:
     """Replace the target's copy of the support table."""
-    rows = [dict(row) for runtime in runtimes for row in rows_of(runtime)]
-    versions = [{"runtime": runtime, "surveyor": cache_version} for runtime in runtimes]
+    version = cache_version()
+    rows = {
+        schema.support: CURRENT_ROWS["runtime_support"](),
+        schema.build: CURRENT_ROWS["builds"](),
+        schema.advisory: CURRENT_ROWS["advisories"](),
+        schema.support_source: [{"runtime": runtime, "surveyor": version} for runtime in ALL_RUNTIMES],
+    }
     with engines.transaction(target, write=True) as writer:
-        for table, table_rows in ((schema.support, rows), (schema.support_source, versions)):
+        for table, table_rows in rows.items():
             writer.execute(table.delete())
             insert_rows(writer, table, table_rows)
 
@@ -239,7 +242,7 @@ def merge(sources: Sequence[Location], target: Location, progress: Progress | No
                 database.verify()
     others = [source for source in sources if not _is_same_file(source, target)]
     merged = merge_databases(others, target, progress)
-    replace_support(target, cache_version(), ALL_RUNTIMES, support_rows)
+    replace_support(target)
     return merged
 
 

@@ -1,7 +1,7 @@
 """Merges one batch of models, with their revisions and checks, into SQLite or PostgreSQL."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from sqlalchemy import Column, ColumnElement, Connection, Table, bindparam
@@ -41,7 +41,7 @@ def delete_rows(connection: Connection, key: ColumnElement[Any], values: Sequenc
         connection.execute(key.table.delete().where(key.in_(batch)))
 
 
-def insert_rows(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+def insert_rows(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
     """Insert rows that all have the same columns in the same order."""
     if not rows:
         return
@@ -179,8 +179,10 @@ def _is_same_revision(one: Row, other: Row) -> bool:
 
 
 def _quality(row: Row) -> tuple[object, ...]:
-    """Rank two copies of one revision: with headers, read in full, read later, with build ranges."""
-    return bool(row["identity"]), not row["vocabulary_assumed"], row["read_at"], bool(row["surveyor"])
+    """Rank copies of one revision: with headers, read in full, with all facts, read later, with ranges."""
+    has_all_facts = row["active_parameters"] is not None or bool(row["vocab_digest"])  # new in format 0004
+    is_read_in_full = not row["vocabulary_assumed"]
+    return bool(row["identity"]), is_read_in_full, has_all_facts, row["read_at"], bool(row["surveyor"])
 
 
 def _merged_times(one: Row, other: Row) -> Row:

@@ -26,6 +26,7 @@ from ..sweeps.files import planned_refs, read_plan
 from ..table.current import ALL_RUNTIMES
 from ..util.concurrency import MAX_WORKERS, Progress, no_progress
 from ..util.formatting import format_list
+from .views import save_builds_and_advisories
 
 _MAX_LIST_BYTES = 64 << 20
 _LONGEST_PATH = 4096
@@ -148,6 +149,7 @@ def scan(
     ) as session:
         session.cache.database.verify()
         session.cache.save_support(ALL_RUNTIMES)
+        session.cache.write(partial(save_builds_and_advisories, cache_version=session.cache.version))
         session.cache.flush()
         download_caches = list(caches.downloaded()) if local else []
         given = [*download_caches, *(found for ref in refs for found in _models_named_by(session, ref))]
@@ -167,6 +169,7 @@ def scan(
                 )
                 break
             progress(done.read + done.unchanged + len(session.report.errors), session.loader.file_count)
+    session.warn_of_odd_quants()
     report = session.report.build(session.loader.bytes_read)
     done.errors = list(report.errors)
     done.warnings = report.warnings
@@ -203,6 +206,8 @@ def _store(session: Session, file: Located, done: Scan) -> InputError | None:
         raise
     except InputError as error:
         return error
+    if file.listed:
+        session.note_quant(file.model)
     if file.model.stored:
         done.unchanged += 1
     else:

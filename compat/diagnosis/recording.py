@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from .runs import DiagnosedRun, diagnose_text
 
 _KILLED = 137  # SIGKILL, which an operator sends as well as a system that is out of memory
 _CANNOT_LISTEN = re.compile(r"(?i)couldn't bind|address already in use|port is already allocated")
+_DIGIT = re.compile(r"\d")
 _REFUSED_FLAG = re.compile(r'(?:invalid|unknown|handling) argument:? "?(?P<flag>-[\w-]+)')
 
 _NETWORK_PATH = re.compile(r"[/\\]{2}|\\\?")  # Windows calls the host as soon as such a path is looked up
@@ -80,12 +81,10 @@ def record_log(
 
     `runtime` is the one that the user named, if any.
     """
-    repeats: Counter[str] = Counter()
     with Session(database, offline=True) as session:
-        for run in diagnosed:
-            text = run.logged.text
-            repeats[text] += 1  # a service that keeps restarting prints the same each time
-            digest = fingerprint(text, repeats[text], run.result.runtime_name)
+        for run in _without_repeats(diagnosed):
+            # The 1 is part of the digests that earlier releases stored.
+            digest = fingerprint(run.logged.text, 1, run.result.runtime_name)
             prediction = _checked(session, run, Path(log_path), runtime) or _unchecked(run)
             session.cache.write(
                 partial(
@@ -97,6 +96,24 @@ def record_log(
                 )
             )
     return session.build_report().warnings
+
+
+def _without_repeats(diagnosed: Sequence[DiagnosedRun]) -> list[DiagnosedRun]:
+    """Keep the last copy of each start, in order.
+
+    Starts of one launch differ only in their numbers, such as times and process ids. A copy has no numbers
+    of its own, though it may have gained the lines that stand between it and the next.
+    """
+    kept = []
+    seen: defaultdict[Hashable, list[set[str]]] = defaultdict(list)
+    for run in reversed(diagnosed):
+        lines = set(filter(_DIGIT.search, run.logged.text.split("\n")))
+        result = run.result
+        alike = seen[run.logged.file, result.runtime_name, result.args, result.deciding_finding]
+        if not any(lines <= other or other <= lines for other in alike):
+            alike.append(lines)
+            kept.append(run)
+    return kept[::-1]
 
 
 def _checked(session: Session, run: DiagnosedRun, log: Path, runtime: str | None) -> Prediction | None:

@@ -16,6 +16,7 @@ _MAX_LISTED_ITEMS = 512  # enough for a value per layer; a vocabulary is describ
 _SPECIAL_KEY = re.compile(r"tokenizer\.ggml\.(?P<role>\w+)_token_id")
 _SHORT_ROLES = {"unknown": "unk", "padding": "pad", "seperator": "sep"}  # sic: the format's spelling
 _MTP_TENSOR = re.compile(r"blk\.(?P<layer>\d+)\.nextn\.")
+_ONE_EXPERT = re.compile(r"\.ffn_(?:gate|up|down)\.\d+\.")  # as stored before experts were stacked
 _PROJECTOR_KEY = re.compile(r"clip\.(?:[\w.]+\.)?projector_type")
 # Module names of diffusion transformers and U-Nets, which keep PyTorch's tensor names.
 _IMAGE_TENSOR = re.compile(
@@ -78,6 +79,9 @@ def extract(
         chat_template=header.text("tokenizer.chat_template"),
         metadata={key: _json_value(value) for key, value in header.metadata.items()},
         vocabulary_assumed=header.assumed,
+        active_parameters=_active_parameters(
+            tensors, parameters, hyperparameter("expert_count"), hyperparameter("expert_used_count")
+        ),
     )
     return Facts(summary, header, tuple(shards), types)
 
@@ -101,6 +105,24 @@ def _bits_per_weight(shares: Mapping[str, TypeShare], parameters: int) -> float 
     if not weight_bytes or parameters <= 0:
         return None
     return round(8 * weight_bytes / parameters, 3)
+
+
+def _active_parameters(
+    tensors: list[Tensor], parameters: int, experts: int | None, used: int | None
+) -> int | None:
+    """Count the weights without those of the experts that a token does not go through."""
+    if not experts or experts == 1:
+        return parameters
+    if not used or used < 0 or experts < 0:
+        return None
+    idle = unstacked = 0
+    for tensor in tensors:
+        if "exps." in tensor.name and len(tensor.shape) > 1:  # the last dimension counts the experts
+            *of_one_expert, stacked = tensor.shape
+            idle += math.prod(of_one_expert) * max(stacked - used, 0)
+        elif _ONE_EXPERT.search(tensor.name):
+            unstacked += tensor.elements
+    return parameters - idle - unstacked * max(experts - used, 0) // experts
 
 
 def _count_mtp_layers(tensors: list[Tensor]) -> int:

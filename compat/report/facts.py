@@ -50,6 +50,8 @@ def _rows(model: Summary) -> Iterator[tuple[str, object]]:
         yield "parameters", f"{model.parameters:,}, {model.bits_per_weight:.2f} bits per weight"
     elif model.parameters:
         yield "parameters", f"{model.parameters:,}"
+    if model.active_parameters and model.active_parameters != model.parameters:
+        yield "active", f"{model.active_parameters:,} parameters for each token"
     yield "layers", model.block_count
     yield "width", model.embedding_length
     yield "heads", _per_layer(model.head_count)

@@ -9,10 +9,10 @@ import json
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..header.records import Header, Piece, Strings
+from ..header.records import NO_STRINGS, Header, Piece, Strings
 from ..util.memo import memoize
 from .database import Database, OnConflict
-from .packing import DECODE_ERRORS, compress, decompress, digest
+from .packing import DECODE_ERRORS, compress, decompress, digest, fingerprint
 
 _CACHED_VALUES = 16
 
@@ -48,6 +48,26 @@ def split_header(header: Header) -> SplitHeader:
         small_bytes=small_bytes,
         large_values=dict(zip(digests, encoded[1::2], strict=True)),
     )
+
+
+def vocab_digest(header: Header) -> str | None:
+    """Return a hash of the tokens, their types, and their merges or else their scores.
+
+    It is None if there are no tokens, or if they were copied from another file.
+    """
+    tokens = header.strings("tokenizer.ggml.tokens")
+    if tokens is NO_STRINGS or header.assumed:
+        return None
+    merges = header.strings("tokenizer.ggml.merges")
+    ranking = _strings_digest(merges) if merges else _numbers_digest(header, "tokenizer.ggml.scores")
+    return fingerprint(_strings_digest(tokens), _numbers_digest(header, "tokenizer.ggml.token_type"), ranking)
+
+
+def _numbers_digest(header: Header, key: str) -> str | None:
+    value = header.metadata.get(key)
+    if not value or value.item_type in (None, "str", "arr"):
+        return None
+    return digest(bytes(value.data))
 
 
 class Headers:

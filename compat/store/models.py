@@ -5,17 +5,17 @@ The current revision of a model has the plain ref; a replaced or deleted one has
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..errors import InputError
 from ..header.facts import Summary
 from ..header.records import Shard
 from ..table.capabilities import BuildRange
-from .access import damaged
+from .access import CURRENT_FORMAT, damaged
 from .database import Database, Transaction, storable
 from .headers import split_header
-from .packing import DECODE_ERRORS, digest, fingerprint, pack_summary, unpack_summary
+from .packing import DECODE_ERRORS, TensorGroup, digest, fingerprint, pack_summary, unpack_summary
 
 LAST_CHARACTER = "\U0010ffff"
 """The texts that start with a prefix sort from the prefix up to the prefix followed by this."""
@@ -121,6 +121,18 @@ class StoredModel(NamedTuple):
     companion: bool
     has_build_ranges: bool
     identity: str
+    vocab_digest: str | None
+
+
+class NewModel(NamedTuple):
+    """What is stored of a model that the database does not have yet."""
+
+    summary: Summary
+    shards: Sequence[StoredShard]
+    content_key: str | None
+    is_companion: bool
+    vocab_digest: str | None
+    tensors: Sequence[TensorGroup]
 
 
 class SavedModel(NamedTuple):
@@ -142,10 +154,12 @@ class Models:
 
     def find(self, ref: str, content_key: str) -> StoredModel | None:
         """Return a model's facts, unless its files have changed or the row is damaged."""
-        query = """SELECT id, summary, companion, surveyor, identity FROM model
+        if not self._database.has_format(CURRENT_FORMAT):  # an older one holds nothing of this cache version
+            return None
+        query = """SELECT id, summary, companion, surveyor, identity, vocab_digest FROM model
             WHERE ref = ? AND seen = ? AND extractor = ?"""
         found = self._database.rows(query, ref, content_key, self._cache_version)
-        for model_id, packed, companion, ranges_version, identity in found:
+        for model_id, packed, companion, ranges_version, identity, vocab_digest in found:
             try:
                 summary = unpack_summary(packed, self._shared_text)
             except DECODE_ERRORS:
@@ -156,6 +170,7 @@ class Models:
                 companion=bool(companion),
                 has_build_ranges=ranges_version == self._cache_version,
                 identity=identity,
+                vocab_digest=vocab_digest,
             )
         return None
 
@@ -171,20 +186,15 @@ class Models:
             files.append(StoredFile(ref=ref, repo=repo, revision=revision, shards=shards))
         return files
 
-    def save(
-        self,
-        transaction: Transaction,
-        summary: Summary,
-        shards: Sequence[StoredShard],
-        content_key: str | None,
-        companion: bool,
-    ) -> SavedModel:
+    def save(self, transaction: Transaction, model: NewModel) -> SavedModel:
         """Store a model's facts, as a new revision if its headers differ from those under its ref."""
+        summary, shards = model.summary, model.shards
         identity = fingerprint([_shard_identity(transaction, shard) for shard in shards])
         saved = _find_or_add_row(transaction, summary.ref, identity)
-        for table in ("model_type", "model_key", "model_span"):
+        for table in ("model_type", "model_tensor", "model_key", "model_span"):
             transaction.run(f"DELETE FROM {table} WHERE model_id = ?", saved.id)
         _save_tensor_types(transaction, saved.id, summary)
+        _save_tensors(transaction, saved.id, model.tensors)
         shared_digests = _save_metadata(transaction, saved.id, summary)
 
         # A column that is named after a field of Summary is filled from it.
@@ -198,9 +208,12 @@ class Models:
             row |= dict.fromkeys(("tokenizer_model", "pre_tokenizer", "vocab_size"))
         row |= {
             "file": summary.files[0],
-            "companion": companion,
+            "companion": model.is_companion,
+            "sha256": _sha256(shards),
+            "vocab_digest": model.vocab_digest,
+            "template_digest": fingerprint(summary.chat_template) if summary.chat_template else None,
             "identity": identity,
-            "seen": content_key,
+            "seen": model.content_key,
             "extractor": self._cache_version,
             "surveyor": None,
             "shards": json.dumps(shards),
@@ -219,16 +232,21 @@ class Models:
         transaction: Transaction,
         model_id: int,
         loads: Sequence[BuildRange],
-        fails: Sequence[BuildRange],
+        fails: Mapping[BuildRange, str],
     ) -> None:
-        """Store the ranges of upstream builds that load a model, and of those that fail to."""
+        """Store the ranges of upstream builds that load a model, and those that fail to, with the cause."""
         transaction.run("DELETE FROM model_span WHERE model_id = ?", model_id)
-        for outcome, ranges in (("loads", loads), ("fails", fails)):
-            rows = [
-                {"model_id": model_id, "outcome": outcome, "first_build": first, "first_build_without": end}
-                for first, end in ranges
-            ]
-            transaction.insert_all("model_span", rows)
+        rows = [
+            {
+                "model_id": model_id,
+                "outcome": "fails" if code else "loads",
+                "first_build": first,
+                "first_build_without": end,
+                "code": code,
+            }
+            for (first, end), code in {**dict.fromkeys(loads), **fails}.items()
+        ]
+        transaction.insert_all("model_span", rows)
         transaction.update("model", model_id, {"surveyor": self._cache_version})
 
     def find_failure(self, ref: str, content_key: str) -> InputError | None:
@@ -284,6 +302,20 @@ def forget(transaction: Transaction, ref: str) -> int | None:
     return int(model_count)
 
 
+def earlier_revision(database: Database, ref: str, identity: str) -> str | None:
+    """Return the ref of the stored revision before the one with this ref and identity, stored or not."""
+    query = """SELECT ref, identity FROM model
+        WHERE origin = coalesce((SELECT origin FROM model WHERE ref = ?), ?) AND shards NOT NULL
+        ORDER BY superseded_at IS NULL, superseded_at, read_at, id"""
+    earlier = None
+    for stored_ref, stored_identity in database.rows(query, ref, ref):
+        if stored_identity != identity:
+            earlier = stored_ref
+        elif stored_ref == ref:
+            break
+    return earlier
+
+
 def identity_of(shards: Iterable[tuple[Shard, str | None]]) -> str:
     """Return the identity that `Models.save` gives the model with these shards, each with its content id."""
     identities: list[object] = []
@@ -329,6 +361,21 @@ def _save_tensor_types(transaction: Transaction, model_id: int, summary: Summary
         for name, share in summary.tensor_types.items()
     ]
     transaction.insert_all("model_type", rows)
+
+
+def _save_tensors(transaction: Transaction, model_id: int, groups: Sequence[TensorGroup]) -> None:
+    rows = [
+        {"model_id": model_id, "position": position} | group._asdict()
+        for position, group in enumerate(groups)
+    ]
+    transaction.insert_all("model_tensor", rows)
+
+
+def _sha256(shards: Sequence[StoredShard]) -> str | None:
+    """Return the SHA-256 of a model's first file, if its source gave that."""
+    content = shards[0].content if shards else None
+    algorithm, _, value = (content or "").partition(":")
+    return value if algorithm == "sha256" else None
 
 
 def _as_text(value: object) -> str:

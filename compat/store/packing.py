@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import re
+from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import zstandard
 
-from ..header.facts import Summary, Token, Tokenizer, TypeShare
+from ..header.facts import Facts, Summary, Token, Tokenizer, TypeShare
 from ..memory.amounts import Device, Memory
 from ..results import Finding, Result
 from ..table.capabilities import Runtime
@@ -15,6 +17,24 @@ from ..table.capabilities import Runtime
 DECODE_ERRORS = (zstandard.ZstdError, ValueError, LookupError, TypeError, MemoryError, OverflowError)
 """What unpacking a damaged value raises. The last two come from a damaged length."""
 _TEMPLATE_KEY = "tokenizer.chat_template"
+_LAYER_NUMBER = r"\.(0|[1-9][0-9]{0,5})\."
+_LAYERS_IN_A_GROUP = 63  # the bits of a positive 64-bit integer, through which the view `tensors` counts
+
+
+class TensorGroup(NamedTuple):
+    """Tensors that differ only in the number of their layer. The fields are columns of `model_tensor`.
+
+    Bit n of `layers` stands for the tensor named `prefix`, then `first_layer` + n, then `suffix`. A tensor
+    of no layer is named `prefix`, and has bit 0.
+    """
+
+    prefix: str
+    suffix: str
+    first_layer: int | None
+    type: str
+    shape: str
+    bytes: int | None
+    layers: int
 
 
 def digest(data: bytes) -> str:
@@ -63,6 +83,36 @@ def unpack_summary(data: bytes, shared_text: Callable[[str], str]) -> Summary:
         special = {role: Token(*token) for role, token in tokenizer.special.items()}
         fields["tokenizer"] = tokenizer._replace(special=special)
     return Summary(**fields)
+
+
+def group_tensors(facts: Facts) -> list[TensorGroup]:
+    """Reduce a model's tensors to a few dozen groups. A row for each would take more than all the rest."""
+    layers_by_kind: defaultdict[tuple[str, str, int | None, int, tuple[int, ...]], int] = defaultdict(int)
+    find_number = re.compile(_LAYER_NUMBER).search
+    for name, shape, type_id, _ in facts.tensors.values():
+        number = find_number(name)
+        if number:
+            layer = int(number[1])
+            bit = layer % _LAYERS_IN_A_GROUP
+            layers_by_kind[name[: number.start(1)], name[number.end(1) :], layer - bit, type_id, shape] |= (
+                1 << bit
+            )
+        else:
+            layers_by_kind[name, "", None, type_id, shape] = 1
+    groups = []
+    for (prefix, suffix, first_layer, type_id, shape), layers in layers_by_kind.items():
+        known = facts.types.get(type_id)
+        group = TensorGroup(
+            prefix=prefix,
+            suffix=suffix,
+            first_layer=first_layer,
+            type=known.name if known else f"type {type_id}",
+            shape=json.dumps(shape),
+            bytes=known.bytes_of(shape) if known else None,
+            layers=layers,
+        )
+        groups.append(group)
+    return groups
 
 
 def pack_result(result: Result) -> bytes:

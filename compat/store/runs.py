@@ -16,7 +16,7 @@ _SAYS_ONLY_THAT_IT_FAILED = (None, "runtime-refused", "front-end-only")
 
 
 class Prediction(NamedTuple):
-    """A launch, and what ggufcheck expected of it. The fields before `cause` are columns of the table `run`."""
+    """A launch, and what was expected of it. All fields but `cause` are columns of the table `run`."""
 
     origin: str
     """The ref that the model was read by."""

@@ -72,7 +72,7 @@ model_type = Table(
     Column("tensors", BigInteger, nullable=False),
     Column("bytes", BigInteger),
 )
-# The tensors of a model that differ only in the number of their layer; see tensors.py.
+# The tensors of a model that differ only in the number of their layer; see packing.py.
 model_tensor = Table(
     "model_tensor",
     metadata,

@@ -2,14 +2,19 @@ import json
 import re
 import subprocess
 import uuid
+from collections import Counter
 from contextlib import closing
 
 import psycopg
 import pytest
+from sqlalchemy import MetaData
 
 from ggufcheck.database import merge
 from ggufcheck.database import merge as db_api
+from ggufcheck.database.merge_models import insert_rows
+from ggufcheck.database.views import VIEWS
 from ggufcheck.store import engines, runs
+from ggufcheck.store.access import FORMATS
 from ggufcheck.store.database import Database
 from ggufcheck.store.models import retire
 from ggufcheck.store.runs import Observation, Prediction
@@ -93,6 +98,31 @@ def test_an_older_server_can_be_a_source_and_then_a_target(postgresql, run, tmp_
     assert asked(run, postgresql, "SELECT * FROM alembic_version") == [("0002",)]
     assert run("db", "merge", copy, "--into", postgresql).stdout == "Added 0 models and 0 checks.\n"
     assert asked(run, copy, sql) == asked(run, postgresql, sql) == [("cli", "-c 9", "invalid-flags")]
+
+
+@pytest.mark.parametrize("revision", FORMATS[:-1])
+def test_a_server_of_each_earlier_format_is_upgraded_whole(postgresql, run, tmp_path, revision):
+    old = restored(revision, tmp_path / "old.db")
+    engines.upgrade(postgresql, version=revision)
+    with engines.transaction(old) as reader, engines.transaction(postgresql, write=True) as writer:
+        (tables := MetaData()).reflect(reader)
+        for table in tables.sorted_tables:
+            if table.name != "alembic_version":
+                insert_rows(writer, table, reader.execute(table.select()).mappings().all())
+    engines.upgrade(postgresql)
+    engines.upgrade(old)
+    for view in VIEWS:
+        sql = f"SELECT * FROM {view}"
+        assert Counter(asked(run, postgresql, sql)) == Counter(rows(old, sql)), view
+
+
+def test_an_earlier_releases_copy_of_a_model_does_not_replace_a_fuller_one(run, target, tmp_path):
+    old, new = restored("0003", tmp_path / "old.db"), restored("0003", tmp_path / "new.db")
+    run("scan", "--offline", "/models/new.gguf", "--db", new)
+    rows(old, "UPDATE model SET read_at = '2999-01-01T00:00:00Z'")
+    run("db", "merge", new, old, "--into", target)
+    sql = "SELECT count(*), count(vocab_digest) FROM tensors JOIN models USING (ref)"
+    assert asked(run, target, sql) == [(21, 21)]
 
 
 def test_all_comes_back_whole_and_can_be_checked(sources, target, run, tmp_path):
@@ -195,6 +225,7 @@ def test_postgresql_is_only_read_by_a_query(sources, postgresql, run):
     for sql in ("DELETE FROM model", "COMMIT; DELETE FROM model", "SELECT * FROM nowhere"):
         done = run("query", sql, "--db", postgresql)
         assert (done.exit_code, done.stderr.count("\n")) == (2, 1)
+    assert "are ref, name, type," in run("query", "SELECT size FROM tensors", "--db", postgresql).stderr
     assert asked(run, postgresql, "SELECT count(*) FROM models WHERE ref LIKE '%.gguf'") == [(3,)]
 
 

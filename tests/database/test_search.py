@@ -67,11 +67,14 @@ def test_stored_spans_agree_with_verdicts(recipes, write, run, db):
     for result in ggufcheck.check(paths, [f"b{build}" for build in builds]).results:
         build = result.runtime.build
         stored = [
-            outcome
-            for ref, outcome, first, without in spans
+            (outcome, code)
+            for ref, outcome, first, without, code in spans
             if ref == result.model.ref and first <= build < (without or build + 1)
         ]
-        assert stored == ["loads"] * result.loads + ["fails"] * (result.verdict == "fails"), result
+        if result.verdict == "fails":
+            assert stored == [("fails", result.deciding_finding.code)], result
+        else:
+            assert stored == [("loads", None)] * result.loads, result
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,7 @@ def test_migrations_writer_and_schema_agree(write, run, db, tmp_path):
     run("scan", tmp_path / "absent.gguf")
     (log := tmp_path / "server.log").write_text("main: model loaded")
     run("diagnose", "--record", log)
+    rows(db, "INSERT INTO measurement SELECT digest, 0, 'tg', 0, 1, 1.0, NULL FROM run")
     engine = create_engine(f"sqlite:///{db}")
     with engine.connect() as connection:
         context = MigrationContext.configure(connection)
@@ -108,13 +109,14 @@ def test_the_program_moves_out_of_an_earlier_releases_flags(run, tmp_path):
     ]
 
 
-def test_an_earlier_releases_database_serves_though_it_is_read_only(run, tmp_path):
-    db = restored("0002", tmp_path / "x.db")
+@pytest.mark.parametrize("revision", ["0002", "0003"])
+def test_an_earlier_releases_database_serves_though_it_is_read_only(run, tmp_path, revision):
+    db = restored(revision, tmp_path / "x.db")
     data = bytearray(db.read_bytes())
     data[18] = 3  # SQLite only reads a file with a later write version, even as root
     db.write_bytes(data)
     assert "1 model." in run("models", "--fails-on", "b5649", "--loads-on", "b9222", "--db", db).stdout
-    assert "/models/new.gguf" in run("query", "SELECT ref FROM checks", "--db", db).stdout
+    assert "/models/new.gguf" in run("query", "SELECT ref, 1 AS builds FROM checks", "--db", db).stdout
     done = run("/models/new.gguf", "--offline", "-r", "b5649", "--db", db)
     assert (done.exit_code, done.stderr.count("it is read-only")) == (1, 1)
     assert db.read_bytes() == data
