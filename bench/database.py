@@ -16,6 +16,7 @@ _ANOTHER_MODEL = "model_id = model_id + :step"
 _CHANGES_IN_A_COPY = {
     "model": "id = id + :step, ref = ref || 'x', origin = origin || 'x', identity = identity || 'x'",
     "model_type": _ANOTHER_MODEL,
+    "model_tensor": _ANOTHER_MODEL,
     "model_key": _ANOTHER_MODEL,
     "model_span": _ANOTHER_MODEL,
     "header": "digest = digest || 'x'",

@@ -60,7 +60,8 @@ def _prediction(model: ModelHandle, config: LoadConfig, result: Result) -> "Pred
     """Describe a checked launch as a run records it."""
     from ..store.runs import Prediction  # a check without recorded runs does not need it
 
-    companions = [_identity(companion) for companion in config.companions.files if companion]
+    companions = [identity_of_model(companion) for companion in config.companions.files if companion]
+    deciding = result.deciding_finding
     return Prediction(
         origin=model.file.ref,
         runtime=result.runtime_name,
@@ -68,10 +69,11 @@ def _prediction(model: ModelHandle, config: LoadConfig, result: Result) -> "Pred
         settings=settings_of(config.label),
         program=config.program,
         predicted=result.verdict,
-        identity=_identity(model),
+        identity=identity_of_model(model),
         companions=fingerprint(companions, config.template),
         build=upstream_build(result),
         backend=result.backend,
+        cause=deciding.code if deciding and deciding.effect == "fails" else None,
     )
 
 
@@ -82,7 +84,8 @@ def upstream_build(result: Result) -> int | None:
     return result.runtime.build
 
 
-def _identity(model: ModelHandle) -> str:
+def identity_of_model(model: ModelHandle) -> str:
+    """The hash that tells a model's revisions apart."""
     if model.stored:
         return model.stored.identity
     return _identity_from_headers(model.facts, model.file)

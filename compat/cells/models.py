@@ -12,9 +12,10 @@ from ..sources.locate import Locator
 from ..sources.records import MISSING_FILE, File, NoGgufError, Selection
 from ..sources.references import Reference, format_ref, redact_url
 from ..store.access import StoreError
-from ..store.cache import Cache, Check, LoadsAndFails, NewModel
-from ..store.models import StoredModel
-from ..store.packing import fingerprint
+from ..store.cache import Cache, Check, LoadsAndFails
+from ..store.headers import vocab_digest
+from ..store.models import NewModel, StoredModel
+from ..store.packing import fingerprint, group_tensors
 from ..util.concurrency import MAX_WORKERS, BackgroundTask, Progress, parallel_map
 from ..util.log import get_logger
 from .report_builder import ReportBuilder
@@ -80,6 +81,11 @@ class ModelHandle:
         return self.facts.summary
 
     @property
+    def vocab_digest(self) -> str | None:
+        """The hash of its vocabulary, if that is known."""
+        return self.stored.vocab_digest if self.stored else vocab_digest(self.facts.header)
+
+    @property
     def lacks_own_vocabulary(self) -> bool:
         """Whether its vocabulary is assumed although its own was asked for, since that cannot be read."""
         return self._wants_exact and self.summary.vocabulary_assumed
@@ -121,6 +127,8 @@ class ModelHandle:
             shards=self.headers.stored_shards() if self.headers else [],
             content_key=self.content_key,
             is_companion=self.is_companion,
+            vocab_digest=self.vocab_digest,
+            tensors=group_tensors(self.facts),
         )
         self._cache.save_model(self.file, facts, checks, build_ranges)
 

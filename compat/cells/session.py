@@ -5,7 +5,7 @@ from functools import cache, partial
 from itertools import filterfalse, groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from ..launch.path_maps import PathMap
 from ..results import Report, Result
@@ -21,6 +21,9 @@ from .history import RunHistory
 from .launches import LaunchResolver, LoadConfig, Options
 from .models import Located, ModelHandle, ModelLoader
 from .report_builder import ReportBuilder
+
+if TYPE_CHECKING:
+    from .quants import Quants
 
 
 def _tells_nothing(result: Result) -> bool:
@@ -58,6 +61,7 @@ class Session:
         self.launches = LaunchResolver(self.loader, self.report, self.runtimes, typed)
         self.history = RunHistory(self.cache)
         self.checker = Checker(self.runtimes, self.launches, self.cache, self.history, self.report)
+        self._quants: Quants | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -136,12 +140,25 @@ class Session:
             if not (_tells_nothing(old) and _tells_nothing(new)):
                 self.report.add_comparisons([old], [new])
 
+    def note_quant(self, model: ModelHandle) -> None:
+        """Have a file of a repo or folder compared with the other quants of its model."""
+        from .quants import Quants  # a check of one file does not need it
+
+        self._quants = self._quants or Quants()
+        self._quants.add(model)
+
+    def warn_of_odd_quants(self) -> None:
+        """Add a warning for the files that disagree with the other quants of their model."""
+        for warning in self._quants.warnings() if self._quants else ():
+            self.report.warn(warning)
+
     def build_report(self) -> Report:
         """The command's report. Call it after the session, whose last writes may add warnings."""
         for replaced in self.cache.replaced:
             if replaced.ref.startswith(("hf:", "ollama:")):
                 command = command_line(["ggufcheck", "inspect", replaced.earlier, replaced.ref, "--diff"])
                 self.report.warn(f"{replaced.ref} has changed since it was last read; `{command}` shows how.")
+        self.warn_of_odd_quants()
         return self.report.build(self.loader.bytes_read)
 
     def _models_of_one_ref(self, files: Iterable[Located]) -> Iterator[ModelHandle]:
@@ -153,6 +170,8 @@ class Session:
             if model and file.listed and model.is_companion:
                 companions.append(model)
             elif model:
+                if file.listed:
+                    self.note_quant(model)
                 yield model
         if len(companions) == file_count:  # the user can only have meant these
             yield from companions

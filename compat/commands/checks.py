@@ -137,7 +137,9 @@ def check(
 @click.command()
 @click.argument("refs", metavar="REF...", nargs=-1, required=True, type=options.PATH)
 @click.option(
-    "--diff", is_flag=True, help="Show what changed from the first of two files or revisions to the second."
+    "--diff",
+    is_flag=True,
+    help="Show what changed from the first of two models to the second, or since one's earlier revision.",
 )
 @click.option("--template", is_flag=True, help="Print the chat template in full.")
 @options.exact
@@ -158,10 +160,9 @@ def inspect(
     from ..report import document, facts
 
     if diff:
-        if len(refs) != 2:
-            raise click.UsageError("--diff takes two models.")
-        old, new = refs
-        _compare(old, new, options.sqlite(db), offline)
+        if len(refs) > 2:
+            raise click.UsageError("--diff takes one or two models.")
+        _compare(refs, options.sqlite(db), offline)
         return
     with console.progress("Reading headers") as progress:
         report = inspect_api.inspect(
@@ -180,15 +181,13 @@ def inspect(
     console.finish(report)
 
 
-def _compare(old: str, new: str, database: Path, offline: bool) -> None:
+def _compare(refs: tuple[str, ...], database: Path, offline: bool) -> None:
     from ..checking import inspect as inspect_api
     from ..report import document
     from ..report.facts import write_changes
 
     with console.progress("Reading headers") as progress:
-        report, differences = inspect_api.compare(
-            old, new, database=database, offline=offline, progress=progress
-        )
+        report, differences = inspect_api.compare(refs, database=database, offline=offline, progress=progress)
     if console.wants_json():
         console.document(document.of_inspect(report, changes=[change._asdict() for change in differences]))
     else:

@@ -222,8 +222,8 @@ def _size(given: str | None) -> int | None:
 def query(sql: str, db: str | None) -> None:
     """Run a read-only SQL query on the database.
 
-    The views are models, tensor_types, metadata, checks, findings, model_builds, runtime_support and errors.
-    --db may be a PostgreSQL URL.
+    The views are models, tensors, tensor_types, metadata, checks, findings, runs, measurements, model_builds,
+    builds, runtime_support, advisories and errors. --db may be a PostgreSQL URL.
 
     \b
       ggufcheck query "SELECT architecture, count(*) FROM models GROUP BY 1"

@@ -1,15 +1,17 @@
 """`query`: runs the user's own SQL, which may only read."""
 
+import re
 import sqlite3
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import InputError
 from ..store.access import BUSY_TIMEOUT, SQLITE_ERRORS, LockWaiter, StoreError, from_sqlite, result_code
 from ..store.database import Database, Transaction
-from ..table.current import ALL_RUNTIMES, support_rows
+from ..util.formatting import format_list
+from . import views
 
 _READ_ACTIONS = (
     sqlite3.SQLITE_SELECT,
@@ -19,7 +21,8 @@ _READ_ACTIONS = (
 )
 _READ_PRAGMAS = ("table_info", "table_xinfo", "table_list", "integrity_check", "quick_check")
 _WRITE_REFUSALS = ("not authorized", "authorization denied", "readonly", "read-only", "modify")
-_VIEWS = "models, tensor_types, metadata, checks, findings, runs, model_builds, runtime_support and errors"
+_VIEWS = format_list(views.VIEWS, shown=len(views.VIEWS))
+_NO_SUCH_COLUMN = r"no such column|column .* does not exist|cannot join using column"
 _STEPS_BETWEEN_SIGNAL_CHECKS = 100_000
 
 
@@ -30,16 +33,17 @@ class QueryResult(NamedTuple):
     rows: list[tuple[Any, ...]]
 
 
-def query_sqlite(path: Path, sql: str, support_rows: Sequence[Mapping[str, Any]] = ()) -> QueryResult:
-    """Run one statement on a file. `support_rows`, if given, replace its view `runtime_support`."""
+def query_sqlite(path: Path, sql: str) -> QueryResult:
+    """Run one statement on a file. Its copy of the support table may be partial or old, and is not used."""
+    current = {view: views.CURRENT_ROWS[view]() for view in views.named_in(sql) if view in views.CURRENT_ROWS}
     try:
         with closing(sqlite3.connect(path, timeout=BUSY_TIMEOUT, isolation_level=None)) as connection:
             LockWaiter().begin_reading(connection)
-            if support_rows:
-                connection.execute(
-                    "CREATE TEMP TABLE runtime_support AS SELECT * FROM main.runtime_support LIMIT 0"
-                )
-                Transaction(connection).insert_all("temp.runtime_support", support_rows)
+            for view, rows in current.items():
+                # A read-only file of an older format lacks some.
+                if connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [view]).fetchall():
+                    connection.execute(f"CREATE TEMP TABLE {view} AS SELECT * FROM main.{view} LIMIT 0")
+                    Transaction(connection).insert_all(f"temp.{view}", rows)
             return _run_read_only(connection, sql)
     except SQLITE_ERRORS as error:
         raise from_sqlite(path, error) from None
@@ -115,15 +119,22 @@ def query(location: Path | str, sql: str) -> QueryResult:
     refuse_blank(location, what="database", code="database")
     if not sql.strip():
         raise InputError("bad-query", "The query is empty.", "Write a SELECT.")
-    if not isinstance(location, Path):
-        return query_postgresql(location, sql)
-    require_database(location)
-    # The file's own copy of the support table may be partial or out of date.
-    current_support = []
-    if "runtime_support" in sql.lower():
-        for runtime in ALL_RUNTIMES:
-            current_support += support_rows(runtime)
-    return query_sqlite(location, sql, current_support)
+    if isinstance(location, Path):
+        require_database(location)
+        ask = partial(query_sqlite, location)
+    else:
+        ask = partial(query_postgresql, location)
+    try:
+        return ask(sql)
+    except InputError as error:
+        if not re.search(_NO_SUCH_COLUMN, error.message):
+            raise
+        sentences = []
+        for view in views.named_in(sql):
+            with suppress(InputError):
+                columns, _ = ask(f"SELECT * FROM {view} LIMIT 0")
+                sentences.append(f"The columns of {view} are {format_list(columns, shown=len(columns))}.")
+        raise InputError(error.code, error.message, " ".join(sentences) or error.fix) from None
 
 
 def require_database(path: Path) -> None:

@@ -81,6 +81,7 @@ class Summary(NamedTuple):
     chat_template: str | None
     metadata: dict[str, Any]
     vocabulary_assumed: bool = False
+    active_parameters: int | None = None
 
     @property
     def is_read(self) -> bool:

@@ -154,6 +154,7 @@ def _unchecked_launch(command: Sequence[str], runtime: str | None, report: Repor
         settings=settings_of(flags),
         program=call.kind,
         predicted="fails" if will_fail(report) else "unknown",
+        cause=report.errors[0].code if report.errors and will_fail(report) else None,
     )
 
 

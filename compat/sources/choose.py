@@ -12,7 +12,7 @@ from ..util.formatting import closest_match, format_list, quote
 from .records import File, Listing, NoGgufError, Selection
 from .references import DEFAULT_REVISION, DownloadRules, HubRef
 
-_QUANT_LABEL = r"(?i)(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F(?:P)?\d+\w*|MXFP\d\w*|NVFP\d\w*))(?=[-.]|$)"
+QUANT_LABEL = r"(?i)(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F(?:P)?\d+\w*|MXFP\d\w*|NVFP\d\w*))(?=[-.]|$)"
 
 _MAX_QUANTS_SHOWN = 30
 
@@ -51,7 +51,7 @@ def models(paths: Iterable[str]) -> list[str]:
 def label(path: str) -> str:
     """The quant that a file's name states, or else the name without its extension."""
     stem = _stem(path)
-    quants: list[str] = re.findall(_QUANT_LABEL, stem)
+    quants: list[str] = re.findall(QUANT_LABEL, stem)
     if quants:
         return quants[-1]
     return stem

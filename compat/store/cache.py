@@ -1,7 +1,7 @@
 """The database as a command uses it. Unless the command requires it, a fault costs only a warning."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from functools import partial
@@ -21,7 +21,7 @@ from ..util.secrets import masked
 from .access import CHECK_LOCK_WAIT, StoreError
 from .database import Database, Transaction
 from .headers import Headers, StoredHeader
-from .models import Models, Replaced, StoredFile, StoredModel, StoredShard, retire_missing
+from .models import Models, NewModel, Replaced, StoredFile, StoredModel, retire_missing
 from .packing import DECODE_ERRORS, pack_result, unpack_result
 
 _log = get_logger(__name__)
@@ -121,16 +121,7 @@ class Requires(IntEnum):
     WRITING = 2
 
 
-LoadsAndFails = tuple[Sequence[BuildRange], Sequence[BuildRange]]
-
-
-class NewModel(NamedTuple):
-    """What is stored of a model that the database does not have yet."""
-
-    summary: Summary
-    shards: Sequence[StoredShard]
-    content_key: str | None
-    is_companion: bool
+LoadsAndFails = tuple[Sequence[BuildRange], Mapping[BuildRange, str]]
 
 
 class Check(NamedTuple):
@@ -238,7 +229,7 @@ class Cache:
             if isinstance(model, StoredModel):
                 model_id = model.id
             else:
-                model_id, earlier = self.models.save(transaction, *model)
+                model_id, earlier = self.models.save(transaction, model)
                 if earlier:
                     self.replaced.append(Replaced(ref=file.ref, earlier=earlier))
             if not file.stored:

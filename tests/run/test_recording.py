@@ -190,7 +190,10 @@ def test_what_the_check_stops_is_skipped_unless_forced(start, write, db):
     assert ended(start("print('started')", options="-r b5649"))[:2] == (1, b"")
     assert ended(start("print('started')", options="-r b5649 --force"))[:2] == (0, b"started\n")
     assert ended(start("print('started')", options="-r b5649 --dry-run"))[0] == 1
-    assert rows(db, OUTCOMES) == [("fails", "skipped", None, None), ("fails", "worked", None, 0)]
+    assert rows(db, OUTCOMES) == [
+        ("fails", "skipped", "unknown-architecture", None),
+        ("fails", "worked", None, 0),
+    ]
 
 
 def test_a_missing_model_is_recorded_too(start, db, tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from textwrap import indent
 
 import pytest
 
@@ -188,6 +189,37 @@ def test_logs_are_recorded_once_and_only_on_request(record, warns, write, run, d
         ("/elsewhere/m.gguf", "b5649", None, "worked", None),
     ]
     assert warns(runtime="b5649")
+
+
+BEGINS = f"build: 5649 (0123abcd)\n{LOADING}"
+FAILS = f"{BEGINS}{REFUSED}main: exiting due to model loading error\n"
+WORKS = f"{BEGINS}main: model loaded\n"
+
+
+@pytest.mark.parametrize(
+    ("starts", "outcomes"),
+    [
+        ([FAILS] * 3, ["failed"]),
+        (["I got this:\n" + FAILS, "and again:\n" + FAILS], ["failed"]),
+        (["ggml_cuda_init: found 1 CUDA devices\n" + FAILS] * 2, ["failed"]),
+        ([FAILS, WORKS, FAILS], ["worked", "failed"]),
+        (
+            [indent(FAILS, f"May 01 10:00:0{second} box llama[7]: ") for second in (1, 2)],
+            ["failed"] * 2,
+        ),
+    ],
+)
+def test_each_start_of_a_log_is_recorded_once(record, run, db, starts, outcomes):
+    Path("pasted.log").write_text("".join(starts))
+    run("diagnose", "--record", "pasted.log")
+    assert rows(db, "SELECT outcome FROM runs ORDER BY recorded_at") == [(outcome,) for outcome in outcomes]
+
+
+def test_a_run_has_the_checks_cause_if_its_log_names_none(record, write, run, db):
+    write(metadata=NEW)
+    Path("bad.log").write_text(LOADING + "main: exiting due to model loading error\n")
+    run("diagnose", "--record", "bad.log", "-r", "b5649")
+    assert rows(db, "SELECT outcome, code FROM runs") == [("failed", "unknown-architecture")]
 
 
 def test_a_log_says_nothing_of_a_file_that_was_written_later(record, warns, run, db):

@@ -1,8 +1,8 @@
 """Walks any checks over the builds of a timeline: over all of them, or over those around the user's."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
+from itertools import groupby, pairwise
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
@@ -32,11 +32,12 @@ class BuildRanges:
 
     def __init__(self, timeline: Timeline, blocked: Iterable[BlockedRange]) -> None:
         self.timeline = timeline
-        self._blocked = sorted(blocked, key=attrgetter("first"))
+        self._in_loading_order = list(blocked)
+        self._blocked = sorted(self._in_loading_order, key=attrgetter("first"))
 
     def also_blocked(self, more: Sequence[BlockedRange]) -> "BuildRanges":
         """These ranges, with more builds on which it does not load."""
-        return BuildRanges(self.timeline, [*self._blocked, *more]) if more else self
+        return BuildRanges(self.timeline, [*self._in_loading_order, *more]) if more else self
 
     @cached_property
     def loads_on(self) -> tuple[BuildRange, ...]:
@@ -75,6 +76,32 @@ class BuildRanges:
         if any(finding.blame in ("file", "launch") for finding in causes(timeline.newest)):
             ranges.append((timeline.newest, None))
         return _merged(ranges)
+
+    @cached_property
+    def failures(self) -> dict[BuildRange, str]:
+        """`fails_on`, cut wherever the code of the first failure changes, with that code."""
+        failing = [blocked for blocked in self._in_loading_order if blocked.finding.effect == "fails"]
+        changes = {build for blocked in failing for build in (blocked.first, blocked.first_without) if build}
+        changes.update(
+            build + step for build in (self.timeline.history_end, *self.timeline.snapshots) for step in (0, 1)
+        )
+        failures: dict[BuildRange, str] = {}
+        for first, end in self.fails_on:
+            cuts = sorted(build for build in changes if build > first and covers((first, end), build))
+            by_code = groupby([first, *cuts], key=partial(self._first_failure, failing))
+            starts = {next(builds): code for code, builds in by_code}
+            failures |= zip(zip(starts, [*starts, end][1:], strict=True), starts.values(), strict=True)
+        return failures
+
+    def _first_failure(self, failing: Sequence[BlockedRange], build: int) -> str:
+        below, above = self.timeline.bracketing_builds(build)
+        causes = (blocked.finding for blocked in failing if blocked.covers(above or below))
+        if above is None:
+            return next(cause.code for cause in causes if cause.blame in ("file", "launch"))
+        if above != below:
+            older = [blocked.finding for blocked in failing if blocked.covers(below)]
+            causes = (cause for cause in causes if any(map(cause.has_cause_of, older)))
+        return next(causes).code
 
     def fixed_from(self, finding: Finding, build: int) -> int | None:
         """The first later build without this finding, whether or not the file loads there."""

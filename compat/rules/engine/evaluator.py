@@ -182,10 +182,10 @@ class Evaluator:
         self._advisories = advisories
         self._ignored = ignored
 
-    def spans(self) -> tuple[tuple[BuildRange, ...], tuple[BuildRange, ...]]:
-        """The upstream builds on which it loads, and those on which it fails."""
+    def spans(self) -> tuple[tuple[BuildRange, ...], dict[BuildRange, str]]:
+        """The upstream builds on which it loads, and those on which it fails, each range with its cause."""
         ranges = KnownBugs(self._context, self._advisories).ranges(ranges_of(self._context, self._upstream))
-        return ranges.loads_on, ranges.fails_on
+        return ranges.loads_on, ranges.failures
 
     def result(self, target: Target) -> Result:
         """The result on one runtime."""
