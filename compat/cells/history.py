@@ -64,7 +64,7 @@ def _prediction(model: ModelHandle, config: LoadConfig, result: Result) -> "Pred
     from ..launch.settings import settings_of
     from ..store.runs import Prediction
 
-    companions = [_identity(companion) for companion in config.companions.files if companion]
+    companions = [identity_of_model(companion) for companion in config.companions.files if companion]
     deciding = result.deciding_finding
     return Prediction(
         origin=model.file.ref,
@@ -73,7 +73,7 @@ def _prediction(model: ModelHandle, config: LoadConfig, result: Result) -> "Pred
         settings=settings_of(config.label),
         program=config.program,
         predicted=result.verdict,
-        identity=_identity(model),
+        identity=identity_of_model(model),
         companions=fingerprint(companions, config.template),
         build=upstream_build(result),
         backend=result.backend,
@@ -88,7 +88,8 @@ def upstream_build(result: Result) -> int | None:
     return result.runtime.build
 
 
-def _identity(model: ModelHandle) -> str:
+def identity_of_model(model: ModelHandle) -> str:
+    """The hash that tells a model's revisions apart."""
     if model.stored:
         return model.stored.identity
     return _identity_from_headers(model.facts, model.file)
