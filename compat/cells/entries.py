@@ -31,6 +31,7 @@ from ..util.secrets import mask_secrets
 from .checker import Cell, Subject
 from .launches import LoadConfig, Options
 from .models import ModelHandle
+from .origins import TRIAL, Launched, with_sources
 from .session import Session
 from .together import Neighbours, Share, Use
 from .unknown_entries import faults_of_file, unknown_subject
@@ -79,7 +80,8 @@ class EntryCells:
         def cells(place: int, present: str, runtime: str, backend: str | None) -> list[Cell]:
             entry, runtimes = started[place]
             uses = partial(use_of, runtimes.index(present), None if runtime == present else runtime, backend)
-            return self._cells(entry, runtime, backend, partial(neighbours.share, place, use_of=uses))
+            made = self._cells(entry, runtime, backend, partial(neighbours.share, place, use_of=uses))
+            return [self._traced(cell, entry, (entry.file, place, present, n)) for n, cell in enumerate(made)]
 
         subjects = []
         for entry in self._without_idle(entries):
@@ -111,6 +113,18 @@ class EntryCells:
             return registry.default_runtimes(self._options.default_runtime, kind="llama.cpp")
 
         self._session.check(self.subjects(entries, runtimes_of))
+
+    def _traced(self, cell: Cell, entry: Command, key: object) -> Cell:
+        """Have a cell's result tell the lines that it is about, and a trial learn of it under a key."""
+
+        def annotate(result: Result) -> Result:
+            flags = _flags_of(entry, self._build(cell.runtime))
+            launched = Launched(entry=entry, runtime=cell.runtime, flags=flags, result=result)
+            if trial := TRIAL.get():
+                trial.launches[key] = launched
+            return with_sources(cell.annotate(result) if cell.annotate else result, launched)
+
+        return cell._replace(annotate=annotate) if entry.file else cell
 
     def _without_idle(self, entries: Sequence[Command]) -> Iterator[Command]:
         """Leave out the entries that are not started. If a file has no others, they are what was meant."""
@@ -253,7 +267,7 @@ class EntryCells:
     ) -> LoadConfig:
         """Resolve one launch, and adapt llama-server's configuration to the program that is started."""
         config = self._session.launches.resolve(
-            [*self._implied_flags(call, flags, build), *flags],
+            [*map(str, self._implied_flags(call, flags, build)), *flags],
             self._options._replace(backend=backend),
             runtimes=[runtime],
             files=call.files,
@@ -284,14 +298,18 @@ class EntryCells:
         """The flags that config.ini, the variables and the preset stand for, the weakest first."""
         if call.kind not in _READ_VARIABLES:
             return
-        program = call.kind if call.kind in _LISTED_KINDS else "server"
-        flags = FlagSet.of(build, program) or FlagSet.of_any_build(current_table().timeline, program)
+        flags = _flags_of(call, build)
         if build.has(PRESETS, "reads-config") and not call.image:
             for settings in self._options.read_config():
                 yield from presets.from_config(flags, settings)
         yield from presets.from_variables(flags, call.environment)
         if call.preset:
             yield from presets.from_preset(flags, _layers(call.preset, build), typed)
+
+
+def _flags_of(entry: Command, build: Capabilities) -> FlagSet:
+    program = entry.kind if entry.kind in _LISTED_KINDS else "server"
+    return FlagSet.of(build, program) or FlagSet.of_any_build(current_table().timeline, program)
 
 
 def _is_refused(entry: Command) -> bool:
@@ -315,7 +333,9 @@ def _as_result_of(entry: Command, cards: Cards, share: Share, result: Result) ->
     """Add what only the entry tells. A router's model is corrected in its preset, and not in the router."""
     findings = (*faults_of_file(entry), *_absent_cards(cards), *share.findings(result), *result.findings)
     result = result._replace(
-        entry=entry.name, findings=findings, unchecked=(*entry.unchecked, *result.unchecked)
+        entry=entry.name and str(entry.name),
+        findings=findings,
+        unchecked=(*entry.unchecked, *result.unchecked),
     )
     if _is_refused(entry):
         return result._replace(working_flags=None)
@@ -364,7 +384,7 @@ def _reference(argument: ModelArgument, files: FileView, rules: DownloadRules) -
     """The reference for the file that the program would take."""
     if (argument,) == _NO_MODEL:
         raise InputError("bad-launch-file", "Its command cannot be read.", "`ggufcheck check` tells why.")
-    path = argument.path or ""
+    path = str(argument.path or "")
     if argument.repo:
         if not re.fullmatch(r"(?a)\w[\w.-]*/\w[\w.-]*", argument.repo):
             message = "It does not name a repo on the hub."

@@ -1,6 +1,7 @@
 """Lists what a launch file or a command starts, following it into the files that it names."""
 
 import codecs
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -18,6 +19,7 @@ from ..sources.text_files import read_start, read_text
 from ..table.capabilities import Capabilities
 from ..table.current import current_table
 from ..util.formatting import format_list
+from .origins import TRIAL
 from .session import Session
 
 MAX_ENTRIES = 1000
@@ -69,6 +71,9 @@ class EntryFinder:
             file = self._open(ref)
             file.arguments = arguments
             entries = list(self._of_pending(file, file_format.entries(file), shown=ref, named_in=(ref,)))
+            if trial := TRIAL.get():
+                trial.entries += entries
+                trial.others += file.commands
             if not entries and len(self._report.errors) == errors_before:
                 message = "No entry starts a model on a runtime that ggufcheck knows."
                 raise InputError("no-model", message, file_format.no_model_fix)
@@ -178,6 +183,9 @@ def read_settings(path: str, limit: int = _MAX_SETTINGS_BYTES) -> str:
 
 
 def _read_launch_file(path: str) -> str:
+    trial = TRIAL.get()
+    if trial and os.path.realpath(path) in trial.texts:
+        return trial.texts[os.path.realpath(path)]
     return read_settings(path, MAX_FILE_BYTES)
 
 

@@ -9,6 +9,7 @@ from ..launch.command import Command, ModelArgument
 from ..results import Finding, Result
 from ..runtimes.resolver import RuntimeResolver
 from .checker import Subject
+from .origins import source_of_entry
 from .unread import UnreadModel
 
 
@@ -36,13 +37,15 @@ def _result(entry: Command, doubt: InputError, runtimes: RuntimeResolver, runtim
     finding = Finding(
         code="unknown-launch", effect="unknown", message=doubt.message, fix=doubt.fix, blame="launch"
     )
+    source = source_of_entry(entry)
     return Result(
         model=no_model,
         runtime=runtimes.target(runtime).runtime,
-        findings=(*faults_of_file(entry), finding),
+        findings=tuple(item._replace(source=source) for item in (*faults_of_file(entry), finding)),
         unchecked=(),
         loads_on=(),
         stop_tokens=None,
         mtp_drafting=None,
-        entry=entry.name,
+        entry=entry.name and str(entry.name),
+        source=source,
     )

@@ -21,7 +21,7 @@ class UnreadModel(ModelHandle):
     """A model of which only the name is known. Nothing of it is stored."""
 
     def __init__(self, argument: ModelArgument) -> None:
-        ref = argument.path or "-"
+        ref = str(argument.path or "-")
         if argument.repo:
             ref = f"hf:{argument.repo}" + (f"/{ref}" if argument.path else f":{argument.tag or 'latest'}")
         *_, name = re.split(r"[/\\]", ref.rstrip("/\\"))

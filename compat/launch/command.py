@@ -112,6 +112,10 @@ class Command(NamedTuple):
     They are the command's own words, less those that name the model. Those of llama-bench, KoboldCpp and
     Ollama are translated into llama-server's.
     """
+    settings: Mapping[str, str] = {}
+    """For a file of named settings, such as a Modelfile: the values that it spells out."""
+    setting_names: Mapping[str, str] = {}
+    """The name of the setting that each flag is a translation of."""
     token: str | None = None
     """The hub token, if an argument gives one."""
     offline: bool = False

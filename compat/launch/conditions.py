@@ -34,6 +34,8 @@ class Conditions(NamedTuple):
     """What may be in memory when the entry is loaded. It may name the entry itself, which does not count."""
     idle: str | None = None
     """Why the entry is not started with the others, and how to have it started."""
+    port: str | None = None
+    """The number that llama-swap puts in the place of ${PORT}."""
 
     @property
     def is_refused(self) -> bool:

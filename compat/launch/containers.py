@@ -15,6 +15,7 @@ from ..errors import InputError
 from ..table.profiles import all_profiles, upstream_profile
 from .c_values import csv_row
 from .command import Command, FileView, Mount, Package, from_folder, local_path
+from .words import Word, assignment
 
 CARDS_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 """The variable that says which cards a container has."""
@@ -153,9 +154,9 @@ def parse_volume(text: str, folder: Path) -> Mount | None:
 def variables(assignments: Iterable[str], inherited: Mapping[str, str]) -> dict[str, str]:
     """Parse NAME=VALUE items. A NAME alone takes its value from `inherited`, if it has one."""
     environment = {}
-    for assignment in assignments:
-        name, equals_sign, value = assignment.partition("=")
-        if equals_sign:
+    for text in assignments:
+        name, value = assignment(text)
+        if "=" in text:
             environment[name] = value
         elif name in inherited:
             environment[name] = inherited[name]
@@ -176,9 +177,9 @@ def started_by(command: Command, read: Callable[[str], str]) -> Command | None:
         message = "DOCKER_HOST names another machine, whose files cannot be read."
         raise InputError("not-mounted", message, "Check the command on that machine.")
 
-    assignments = []
+    assignments: list[str] = []
     for file in options["env-file"]:
-        lines = map(str.lstrip, read(local_path(command.files, file)).split("\n"))
+        lines = Word.of(read(local_path(command.files, file))).matches(r"\S.*")
         assignments += [line for line in lines if not line.startswith("#")]
     folder = Path(next(iter(command.files.folders), "."))
     mounts = [parse_volume(volume, folder) for volume in options["volume"]]
@@ -239,8 +240,7 @@ def _take_options(words: deque[str]) -> defaultdict[str, list[str]]:
                 continue
             name, has_value = _LONG_NAMES.get(rest[0], rest[0]), rest[1:]
             value = has_value.removeprefix("=")
-        if words and not has_value:
-            value = words.popleft()
+        value = words.popleft() if words and not has_value else Word.of(word).cut(len(word) - len(value))
         options[name].append(value)
     return options
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -12,6 +11,7 @@ from ..table.profiles import profile_of
 from . import containers, llama
 from .command import Command, ModelArgument, Package, local_path
 from .flag_uses import read_uses
+from .words import Word, assigned, assignment, group
 
 _Settings = dict[str, object]
 """Values, named as in KoboldCpp's own argument parser."""
@@ -67,7 +67,8 @@ _NAMES_A_MODEL = (
 )
 # Programs that start no model of llama.cpp, whatever their arguments name.
 _OTHER_PROGRAMS = (
-    r"echo|printf|cat|tee|ls|cp|mv|rm|ln|mkdir|touch|chmod|chown|stat|du|df|file|find|head|tail|wc|sort|cut|tr"
+    r"true|false|echo|printf|cat|tee|ls|cp|mv|rm|ln|mkdir|touch|chmod|chown|stat|du|df|file|find|head|tail"
+    r"|wc|sort|cut|tr"
     r"|[ef]?grep|rg|sed|awk|jq|dirname|basename|realpath|readlink|\w+sum|tar|unzip|test|sleep|wait|ps|lsof|ldd"
     r"|p?kill|killall|pgrep|pidof|which|type|command|logger|notify-send|systemctl|journalctl|tasklist|taskkill"
     r"|curl|wget|aria2c|rsync|scp|git|hf|huggingface-cli|cmake|ninja|pip3?|apt|apt-get|brew|dnf|install"
@@ -75,6 +76,7 @@ _OTHER_PROGRAMS = (
     r"|vllm.*|sglang.*|mlx_lm.*|tabbyapi|whisper.*|sd|sd-server|sd-cli|comfyui|kokoro.*|open-webui|nginx|caddy"
 )
 _MAX_NESTING = 8
+_JSON_FIELD = r'"(?P<name>\w++)"\s*+:\s*+(?P<value>"(?:\\.|[^"\\])*+"|[\w.-]++)'
 _NO_LOAD = ("-h", "--help", "--usage", "--version", "--list-devices", "--completion-bash", "--cache-list")
 
 ReadText = Callable[[str], str]
@@ -88,17 +90,19 @@ def _read_koboldcpp(command: Command, words: Sequence[str], read_text: Callable[
     """Fill in the command's model and flags. `read_text` returns the text of a settings file."""
     syntax = profile_of("koboldcpp").command_line
     settings = _parse_arguments(words, syntax)
+    written: dict[str, Word] = {}
     if settings.get("config"):
-        settings = _read_settings(local_path(command.files, str(settings["config"])), read_text)
+        settings, written = _read_settings(local_path(command.files, str(settings["config"])), read_text)
     elif _model(settings).lower().endswith(tuple(syntax["settings_extensions"])):
-        settings = _read_settings(local_path(command.files, _model(settings)), read_text)
+        settings, written = _read_settings(local_path(command.files, _model(settings)), read_text)
 
     flags = []
     for name, flag in syntax["settings"].items():
         if settings.get(name):
             flags += [flag, str(settings[name])]
     flags += [flag for name, flag in syntax["switches"].items() if settings.get(name)]
-    command = command._replace(launches=(tuple(flags),))
+    names = {flag: name for name, flag in (syntax["settings"] | syntax["switches"]).items()}
+    command = command._replace(launches=(tuple(flags),), setting_names=names, settings=written)
     model = _model(settings)
     if model:
         return command._replace(models=(ModelArgument(path=model),))
@@ -141,12 +145,18 @@ def _setting_name(flag: str) -> str:
     return flag.lstrip("-")
 
 
-def _read_settings(file: str, read_text: Callable[[str], str]) -> _Settings:
+def _read_settings(file: str, read_text: Callable[[str], str]) -> tuple[_Settings, dict[str, Word]]:
+    """Return the values, and the JSON in which the plain ones are written."""
     try:
-        return dict(json.loads(read_text(file)))
+        text = read_text(file)
+        settings = dict(json.loads(text))
     except (TypeError, ValueError, RecursionError):
         message = "It is not a KoboldCpp settings file."
         raise InputError("unreadable", message, "Save the settings again from KoboldCpp.", file) from None
+    fields = re.finditer(_JSON_FIELD, text)
+    return settings, {
+        field["name"]: assigned(group(field, "name"), group(field, "value")) for field in fields
+    }
 
 
 # Parses the arguments of `ollama run`. Mirrors `runCmd` in Ollama's cmd/cmd.go.
@@ -250,8 +260,7 @@ def _started_by_wrapper(command: Command, wrapper: str, options_with_name: str) 
             if (wrapper, previous) == ("env", "-u"):
                 environment.pop(word, None)
         elif re.match(r"\w+=", word):  # As in `env NAME=VALUE llama-server`.
-            name, _, value = word.partition("=")
-            environment[name] = value
+            environment.update([assignment(word)])
         elif "=" not in word and _is_known_program(
             word, may_be_a_value=previous.startswith("-") and previous != "-m"
         ):
@@ -289,15 +298,6 @@ def is_other_program(command: Command) -> bool:
     if name in ("find", "systemctl") and {"-exec", "start", "restart"}.intersection(command.words):
         return False
     return re.fullmatch(_OTHER_PROGRAMS, name) is not None
-
-
-def split_words(text: str) -> list[str]:
-    """Split a command as a POSIX shell does, but expand nothing. Raises InputError if that fails."""
-    try:
-        return shlex.split(text)
-    except ValueError:
-        message = "The command has a quote that is not closed, or ends in a backslash."
-        raise InputError("bad-launch-file", message, "Close the quote, or remove it.") from None
 
 
 def is_container_engine(program: str) -> bool:

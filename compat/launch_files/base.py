@@ -11,10 +11,10 @@ from ..errors import InputError
 from ..launch.command import Command, FileView
 from ..launch.conditions import Conditions
 from ..launch.path_maps import PathMap
+from ..launch.words import Place, Word, joined
 from ..util.files import Territory
 from ..util.formatting import quote
 from ..util.secrets import MASK, is_secret_variable
-from .words import Place, Word
 
 MAX_FILE_BYTES = 1 << 20
 MAX_TEXT_LENGTH = 1 << 16
@@ -55,11 +55,13 @@ class LaunchFile:
         self._steps_left = MAX_STEPS
         self.has_scripts = False
         """Whether a script has been followed, which can make any text of the user's values."""
+        self.commands: list[Command] = []
+        """What it starts besides runtimes."""
         self.arguments: Sequence[str] = ()
         """Those that the user gave for it, if it is a script."""
 
     @property
-    def text(self) -> str:
+    def text(self) -> Word:
         """Its own text."""
         return self.read(str(self.path))
 
@@ -69,20 +71,15 @@ class LaunchFile:
         files = FileView(folders=(str(self.path.parent), "."), maps=self.maps)
         return Command(environment=os.environ, files=files)
 
-    def read(self, path: str) -> str:
-        """Return the text of a file that it names."""
+    def read(self, path: str) -> Word:
+        """Return the text of a file that it names, from which words can be cut that know their place."""
         text = self._read_text(path)
         self.count(len(text))
-        return text
-
-    def source(self, path: str) -> Word:
-        """Return the text of a file that it names, from which words can be cut that know their place."""
-        return Word.of_file(path, self.read(path))
+        return Word.of_file(path, text)
 
     def line_of(self, place: Place) -> str:
         """Name the line of a place, to start a sentence with."""
-        number = self._read_text(place.file).count("\n", 0, place.start) + 1
-        return f"Line {number} of {Path(place.file).name}"
+        return f"Line {place.line} of {Path(place.file).name}"
 
     def started_with(self, *interpreter: str) -> PendingEntry:
         """The entry of a file that is a script."""
@@ -166,15 +163,16 @@ def check_word_count(count: int) -> None:
         raise mistake(f"A statement has more than the limit of {MAX_WORDS_IN_A_STATEMENT:,} words.")
 
 
-def substitute(pattern: re.Pattern[str], value_of: Callable[[re.Match[str]], str], text: str) -> str:
-    """Replace each match of a pattern by its value, within the limit on length."""
-    length = len(text)
-
-    def replacement(match: re.Match[str]) -> str:
-        nonlocal length
-        value = value_of(match)
-        length += len(value) - len(match.group())
-        check_length(length)
-        return value
-
-    return pattern.sub(replacement, text)
+def substitute(
+    pattern: str | re.Pattern[str], value: str | Callable[[re.Match[str]], str], text: str
+) -> Word:
+    """Replace each match of a pattern by a value. All keeps its place, and may grow only up to the limit."""
+    text = Word.of(text)
+    pieces: list[str] = []
+    position = growth = 0
+    for match in re.finditer(pattern, text):
+        pieces += [text.cut(position, match.start()), value if isinstance(value, str) else value(match)]
+        position = match.end()
+        growth += len(pieces[-1]) - len(match[0])
+        check_length(growth)
+    return joined([*pieces, text.cut(position)])

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 
 from ..launch.command import Command
-from .base import LaunchFile, PendingEntry, check_length, mistake
+from ..launch.words import Word, cause_in, group, is_unknown, joined, unknown, unset, without_unset
+from .base import LaunchFile, PendingEntry, mistake, substitute
 from .windows import WindowsScript, split_command_line
-from .words import Word, cause_in, is_unknown, joined, unknown, unset, without_unset
 
 MAX_NESTING = 40
 MAX_LINE_LENGTH = 8191
@@ -99,13 +99,7 @@ class _Batch(WindowsScript):
                 self.forget(name)
 
     def _expanded(self, line: Word, pattern: re.Pattern[str]) -> Word:
-        pieces: list[str] = []
-        position = length = 0
-        for match in pattern.finditer(line):
-            pieces += [line.cut(position, match.start()), self._value(match[0])]
-            position, length = match.end(), length + len(pieces[-1])
-            check_length(length)
-        return joined([*pieces, line.cut(position)], line)
+        return substitute(pattern, lambda use: self._value(use[0]), line)
 
     def _value(self, use: str) -> str:
         if use.startswith("%%"):
@@ -208,17 +202,15 @@ class _Batch(WindowsScript):
                 position = piece.end() - text.startswith("^")
         answers = [is_run for is_run, _ in self._blocks]
         if self._is_reached and False not in answers:
-            self._run(
-                self._late(joined([*kept, line.cut(position, end)], line)), is_certain=None not in answers
-            )
+            self._run(self._late(joined([*kept, line.cut(position, end)])), is_certain=None not in answers)
         return (Word(), False) if re.match(_COMMENT, line) else (rest, is_conditional)
 
     def _run(self, text: Word, *, is_certain: bool) -> None:
         if assignment := _SET.match(text):
             end = text.rfind('"') if assignment["quote"] and '"' in text[assignment.end() :] else None
-            value = text.cut(assignment.end(), end).quoted(assignment["quote"])
+            value = text.cut(assignment.end(), end)
             is_asked = assignment["option"] and not value.isdecimal()
-            self.set(assignment["name"], [unknown("its input") if is_asked else value])
+            self.set(group(assignment, "name"), [unknown("its input") if is_asked else value])
             return
         words = split_command_line(text)
         name = words[0].lower() if words else "rem"

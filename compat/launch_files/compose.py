@@ -21,8 +21,9 @@ from ..errors import InputError
 from ..launch import containers
 from ..launch.command import Command, Mount, from_folder
 from ..launch.conditions import Company, Conditions
+from ..launch.words import Word, assigned, group, joined, traced
 from ..util.formatting import quote
-from .base import LaunchFile, PendingEntry, check_length, mistake
+from .base import LaunchFile, PendingEntry, check_length, mistake, substitute
 from .refusals import Refusals, RefusedError
 from .yaml_values import (
     Replacement,
@@ -71,21 +72,21 @@ def interpolate(file: LaunchFile, text: str, variables: Mapping[str, str], depth
         raise mistake(f"Variables are nested more than {_MAX_NESTING} deep.")
     check_length(len(text))
     file.count(len(text))
-    expanded = ""
-    position = 0
-    while True:
-        dollar = _DOLLAR.search(text, position)
-        if not dollar:
-            return expanded + text[position:]
-        expanded += text[position : dollar.start()]
+    text = Word.of(text)
+    pieces: list[str] = []
+    position = length = 0
+    while dollar := _DOLLAR.search(text, position):
+        pieces.append(text.cut(position, dollar.start()))
         position = dollar.end()
         if dollar["brace"]:
             end = _closing_brace(text, position)
-            expanded += _braced_value(file, text[position:end], variables, depth)
+            pieces.append(_braced_value(file, text.cut(position, end), variables, depth))
             position = end + 1
         else:
-            expanded += dollar["escaped"] or file.value(dollar["bare"], variables)
-        check_length(len(expanded))
+            pieces.append(dollar["escaped"] or file.value(dollar["bare"], variables))
+        length += len(pieces[-2]) + len(pieces[-1])
+        check_length(length)
+    return joined([*pieces, text.cut(position)])
 
 
 def _closing_brace(text: str, start: int) -> int:
@@ -109,7 +110,7 @@ def _braced_value(file: LaunchFile, content: str, variables: Mapping[str, str], 
             f"The variable {name} is required, and has no value.", "Set it, or put it in .env."
         )
     if (match["operator"], is_set) in (("-", False), ("+", True)):
-        return interpolate(file, match["word"], variables, depth + 1)
+        return interpolate(file, group(match, "word"), variables, depth + 1)
     return value
 
 
@@ -121,17 +122,19 @@ def read_env_file(file: LaunchFile, path: str, outer: Mapping[str, str]) -> dict
     for definition in _DEFINITION.finditer(file.read(path)):
         name = definition["name"]
         if definition["single"] is not None:
-            defined[name] = definition["single"].replace(r"\'", "'")
+            value: str = substitute(r"\\'", "'", group(definition, "single"))
         elif definition["double"] is not None:
-            defined[name] = interpolate(file, re.sub(r"\\.", _unescape, definition["double"]), variables)
+            value = interpolate(file, substitute(r"\\.", _unescape, group(definition, "double")), variables)
         elif definition["bare"] is not None:
             if definition["bare"].startswith(("'", '"')):
                 message = f"The value of {name} in {Path(path).name} has a quote that is not closed."
                 raise RefusedError(message, "Close it.", "unterminated quoted value")
-            value, _, _ = definition["bare"].partition(" #")
-            defined[name] = interpolate(file, value.strip(), variables)
+            value = interpolate(file, substitute(" #.*", "", group(definition, "bare")).trimmed(), variables)
         elif name in outer:
-            defined[name] = outer[name]
+            value = outer[name]
+        else:
+            continue
+        defined[name] = assigned(group(definition, "name"), value)
     return file.defined_in(path, defined)
 
 
@@ -151,7 +154,7 @@ def split_command(text: str) -> list[str]:
         if following.strip():
             message = "The command has a quote that is not closed, or a parenthesis outside quotes."
             raise RefusedError(message, "Quote that word, or write the command as a list.")
-    return words
+    return list(traced(words, text))
 
 
 def _content(piece: re.Match[str]) -> str:
@@ -444,7 +447,7 @@ class _Project:
             if is_optional and not os.path.lexists(path):
                 continue
             if options.get("format") == "raw":
-                lines = self._main.read(path).split("\n")
+                lines = self._main.read(path).matches(".+")
                 defined |= self._main.defined_in(path, containers.variables(lines, file.variables))
             else:
                 defined |= read_env_file(self._main, path, defined | dict(file.variables))
@@ -621,4 +624,4 @@ def _assignments(file: _File, environment: Value) -> Iterator[str]:
         if value is None:
             yield name
         else:
-            yield f"{name}={file.text(value, f'The variable {name}')}"
+            yield joined([name, "=", file.text(value, f"The variable {name}")])

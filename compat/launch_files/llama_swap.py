@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,10 +14,11 @@ from ..errors import InputError
 from ..launch.command import Command, local_path
 from ..launch.conditions import Company, Conditions
 from ..launch.containers import variables
-from ..launch.parse import parse_command, split_words
+from ..launch.parse import parse_command
+from ..launch.words import traced
 from ..util.formatting import quote
 from ..util.secrets import MASK
-from .base import LaunchFile, PendingEntry, check_length, mistake
+from .base import LaunchFile, PendingEntry, check_length, mistake, substitute
 from .refusals import Refusals, RefusedError
 from .yaml_values import Value, as_list, as_text, at, load_all, mapping_at, misfits, texts_in
 
@@ -91,7 +93,8 @@ def entries_by_file(
         except InputError as error:
             raise error.about(path) from None
         written = _merged(written, bodies[path], refusals)
-    config = _Macros(file, refusals).resolve(written)
+    macros = _Macros(file, refusals)
+    config = macros.resolve(written)
     for message, fix in misfits(config, "llama-swap"):
         refusals.add(message, fix)
     for check in (_check_values, _check_names):
@@ -102,7 +105,9 @@ def entries_by_file(
         companies = _companies(file, config)
 
     def entry(name: str) -> PendingEntry:
-        conditions = Conditions(member=(refusals, name), company=companies.get(name))
+        conditions = Conditions(
+            member=(refusals, name), company=companies.get(name), port=macros.ports.get(name)
+        )
         model = mapping_at(config, "models", name)
         return refusals.entry(name, partial(_command, file, model, parent), conditions)
 
@@ -121,7 +126,7 @@ def _parse(file: LaunchFile, text: str, environment: Mapping[str, str], refusals
         value = file.value(match["name"], environment)
         return _SECRET if value == MASK else re.sub(r'([\\"])', r"\\\1", value)
 
-    body, *_ = load_all(VARIABLE.sub(value_of, text), may_be_empty=True)
+    body, *_ = load_all(substitute(VARIABLE, value_of, text), may_be_empty=True)
     for value in texts_in(body):  # One in a comment does not count.
         for name in value.split(_UNSET)[1::2]:
             fix = "Set it here as it is set for llama-swap."
@@ -155,6 +160,8 @@ class _Macros:
     def __init__(self, file: LaunchFile, refusals: Refusals) -> None:
         self._file = file
         self._refusals = refusals
+        self.ports: dict[str, str] = {}
+        """What ${PORT} stands for in each model that uses it."""
 
     def resolve(self, written: _Config) -> _Config:
         shared = self._declared(written)
@@ -168,10 +175,11 @@ class _Macros:
         for name, model in sorted(models.items()):
             if not isinstance(model, dict):
                 continue
-            macros: dict[str, Value] = {"MODEL_ID": name, **shared, **self._declared(model)}
+            macros: dict[str, Value] = {"MODEL_ID": str(name), **shared, **self._declared(model)}
             model = self._expanded(_prepared(model), macros)
             if "${PORT}" in str(model.get("cmd")):
                 model = self._expanded(model, {"PORT": str(port)})
+                self.ports[name] = str(port)
                 port += 1
             elif "${PORT}" in str(model["proxy"]):
                 self._refusals.add(
@@ -228,12 +236,12 @@ class _Macros:
             self._file.count(len(text))
             usable = [name for name in _MACRO.findall(text) if places.get(name, limit) < limit]
             if not usable:
-                return text.replace(_SECRET, MASK) if _SECRET in text else text
+                return substitute(_SECRET, MASK, text) if _SECRET in text else text
             name = max(usable, key=places.__getitem__)
             limit = places[name]
             use, value = f"${{{name}}}", as_text(macros[name], name)
             check_length(len(text) + text.count(use) * (len(value) - len(use)))
-            text = value if text == use else text.replace(use, value)  # A number stays one.
+            text = value if text == use else substitute(re.escape(use), value, text)  # A number stays one.
 
     def _refuse_leftovers(self, value: Value, place: str, allowed: str = "") -> None:
         for text in texts_in(value):
@@ -466,7 +474,8 @@ def _command(file: LaunchFile, model: _Config, parent: Command) -> Command:
     if _MACRO.search(text) or VARIABLE.search(text) or _UNSET in text:
         raise mistake("Its `cmd` uses a macro or variable that is not defined.")
     file.count(_COST_OF_SPLITTING * len(text))
-    words = _split(re.sub(r"(?m)\\[ \t]*$", " ", _without_comments(text)))
+    text = substitute(r"(?m)\\[ \t]*$", " ", _without_comments(text))
+    words = traced(_split(text), text)
     if not words:
         raise mistake("It has no `cmd`.", "Give the command that starts the model.")
     assignments = [as_text(item, "An item of `env`") for item in as_list(model.get("env"))]
@@ -478,7 +487,7 @@ def _command(file: LaunchFile, model: _Config, parent: Command) -> Command:
 
 
 def _without_comments(text: str) -> str:
-    return "\n".join(line for line in text.split("\n") if not line.lstrip().startswith("#"))
+    return substitute(r"(?m)^[^\S\n]*+#.*\n?", "", text)
 
 
 def _split(text: str) -> list[str]:
@@ -486,7 +495,7 @@ def _split(text: str) -> list[str]:
     if os.name == "nt" or re.match(_WINDOWS_PROGRAM, text):
         words = [re.sub(r'\\(")|"', r"\1", word) for word in _WINDOWS_WORD.findall(text)]
         return [word.replace("\\", os.sep) if re.fullmatch(_WINDOWS_PATH, word) else word for word in words]
-    for closing_quote in ("", "'"):  # A quote that is not closed runs to the end.
-        with suppress(InputError):
-            return split_words(text + closing_quote)
-    return split_words(f'{text}"')
+    for closing_quote in ("", "'", '"'):  # A quote that is not closed runs to the end.
+        with suppress(ValueError):
+            return shlex.split(text + closing_quote)
+    raise mistake("The command ends in a backslash.", "Remove it.")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..header.file_names import shard_name
 from ..launch.command import Command, ModelArgument, from_folder
 from ..launch.parse import named_model
+from ..launch.words import Word, assigned, group
 from ..util.formatting import closest_match, quote
 from .base import LaunchFile, PendingEntry, mistake
 from .refusals import Refusals, RefusedError
@@ -107,14 +108,16 @@ def _command(instructions: Iterable[_Instruction], folder: Path) -> Command:
                 flags += [flag, path]
     return Command(
         kind="ollama",
-        models=(_model(model, folder),),
+        models=(_model(str(model), folder),),
         launches=(tuple(flags),),
+        settings={name: written[-1] for name, written in values.items() if written},
+        setting_names={flag: name for name, flag in _PARAMETER_FLAGS.items()} | {"--no-mmap": "use_mmap"},
         unchecked=tuple(unchecked),
     )
 
 
-def _instructions(text: str) -> Iterator[_Instruction]:
-    lines = enumerate(text.split("\n"), 1)
+def _instructions(text: Word) -> Iterator[_Instruction]:
+    lines = enumerate(text.matches("(?m)^.*"), 1)
     for number, line in lines:
         if not line.strip() or line.lstrip().startswith("#"):
             continue
@@ -125,12 +128,13 @@ def _instructions(text: str) -> Iterator[_Instruction]:
                 f"Line {number} starts with {quote(first_word, 20)}, and is no instruction with a value."
             )
             raise RefusedError(message, 'Put a value of several lines within """.')
-        value = _whole_value(line[head.end() :].strip(), lines)
+        value = _whole_value(line.cut(head.end()).trimmed(), lines)
         if value is None:
             raise RefusedError(
                 f"The quote that opens in line {number} is not closed.", "Close it at a line's end."
             )
-        name, *argument = head.group().split()
+        name, *argument = group(head).matches(r"\S+")
+        value = assigned([name, *argument][-1], value)
         yield _Instruction(name=name.upper(), argument="".join(argument), value=value)
 
 
@@ -223,7 +227,7 @@ def _parameter_flags(values: Mapping[str, list[str]]) -> list[str]:
     for name, flag in _PARAMETER_FLAGS.items():
         for value in values.get(name, [])[-1:]:
             if int(value) >= 0:  # A negative one leaves the choice to Ollama.
-                flags += [flag, value]
+                flags += [flag, str(value)]
     if values.get("use_mmap", ["true"])[-1].lower() in _FALSE:
         flags.append("--no-mmap")
     return flags

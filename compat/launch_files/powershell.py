@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from ..launch.command import Command
 from ..launch.parse import mentions_a_model
+from ..launch.words import Word, cause_in, group, is_unknown, joined, unknown, without_unset
 from .base import LaunchFile, PendingEntry, check_length, check_word_count, mistake
 from .windows import WindowsScript, split_command_line
-from .words import Word, cause_in, is_unknown, joined, unknown, without_unset
 
 MAX_NESTING = 40
 _CLOSERS = {"(": ")", "{": "}", "[": "]", '"': '"'}
@@ -109,7 +109,8 @@ def _statements(text: Word) -> list[list[Word]]:
 
 
 def _key(match: re.Match[str]) -> str:
-    return re.sub("(?i)^(?:script|global):", "", match[1] or match[2] or "")
+    name = group(match, 1 if match[1] else 2)
+    return name.cut(len("script:") if re.match("(?i)script:|global:", name) else 0)
 
 
 def _spaced(words: Sequence[str]) -> Word:
@@ -308,14 +309,14 @@ class _PowerShell(WindowsScript):
         pieces: list[str] = []
         position, length, quoting = 0, 0, ""
         while match := _IN_A_STRING.search(word, position):
-            pieces.append(word.cut(position, match.start()).quoted(quoting))
+            pieces.append(word.cut(position, match.start()))
             position = match.end()
             if match[0] == '"':
                 pieces.append('"' * bool(quoting and word.startswith('"', position)))
                 quoting = "" if quoting else '"'
             elif match[0] == "'" and not quoting:
                 position = _end_of_piece(word, match.start())
-                text = word.cut(match.end(), position - 1).quoted("'")
+                text = word.cut(match.end(), position - 1)
                 pieces.append(text.replace("''", "'") if "''" in text else text)
             elif match[0] == "$(":
                 position = _end_of_piece(word, match.start() + 1)
@@ -326,7 +327,7 @@ class _PowerShell(WindowsScript):
                 pieces.append({"`n": "\n", "`t": "\t"}.get(match[0], match[0][-1]))
             length += len(pieces[-1]) + 1
             check_length(length)
-        return joined([*pieces, word.cut(position)], word)
+        return joined([*pieces, word.cut(position)])
 
     def _arguments(self, words: Sequence[Word]) -> list[Value]:
         """The value of each argument. Commas make an array of several."""

@@ -20,11 +20,11 @@ from ..launch.parse import (
     program_name,
     shell_of,
 )
+from ..launch.words import Word, cause_in, joined
 from ..sources.text_files import decode_leniently, read_start
 from ..util.formatting import quote
 from ..util.secrets import MASK
 from .base import MAX_FILE_BYTES, LaunchFile, mistake
-from .words import Word, cause_in, joined
 
 MAX_SCRIPT_NESTING = 8
 _USE_RUN = "Put `ggufcheck run --` before the runtime, where that is started."
@@ -64,6 +64,7 @@ def launches(command: Command, file: LaunchFile, around: tuple[_Script, ...] = (
             raise
         return [doubted(command, doubt or _doubt(str(error), _USE_RUN))]
     if call.kind == "utility" or is_other_program(call):
+        file.commands.append(call)
         return []
     if call.kind == "unknown":
         return _behind(call, file, around)
@@ -85,6 +86,7 @@ def _behind(call: Command, file: LaunchFile, around: tuple[_Script, ...]) -> lis
         return [doubted(call, _unknown_value(*call.words, *call.files.folders) or _doubt(message, _USE_RUN))]
     if script:
         return [] if script in around else _in_script(call, file, (*around, script))
+    file.commands.append(call)
     if not _shows_a_model(call) and not _may_hide_a_model(call, is_entry=not around):
         return []
     is_named = call.program and not (call.image and call.program == call.image.name)
@@ -146,12 +148,12 @@ def _script(call: Command, file: LaunchFile) -> _Script | None:
     reader = reader or _READERS.get(Path(path).suffix.lower())
     inline = inline_text(call.files, path)
     if inline is not None:
-        return _Script(reader or "shell", Word(inline), words, call.environment)
+        return _Script(reader or "shell", Word.of(inline), words, call.environment)
     if not reader and not re.match(_SHEBANG, _start_of(call, path)):
         return None
     here = local_path(call.files, path)
     own_name = path if call.files.mounts is not None else os.path.abspath(here)  # noqa: PTH100
-    return _Script(reader or "shell", file.source(here), [own_name, *words[1:]], call.environment)
+    return _Script(reader or "shell", file.read(here), [own_name, *words[1:]], call.environment)
 
 
 def _shell_arguments(reader: str, words: list[str]) -> tuple[bool, list[str]]:
@@ -230,7 +232,9 @@ def _doubt(message: str, fix: str) -> InputError:
 def doubted(call: Command, doubt: InputError | None) -> Command:
     """The entry for a command of which it cannot be told what it starts. It leaves its program open."""
     kind = call.kind if call.kind in ("ollama", "koboldcpp") else "server"
-    return Command(kind=kind, name=call.name, file=call.file, doubt=doubt)
+    return Command(
+        words=call.words, environment=call.environment, kind=kind, name=call.name, file=call.file, doubt=doubt
+    )
 
 
 def only_launch(call: Command, read_text: Callable[[str], str]) -> Command:

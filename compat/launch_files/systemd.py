@@ -14,6 +14,7 @@ from ..launch.command import Command, FileView
 from ..launch.conditions import Conditions, Fault
 from ..launch.containers import variables
 from ..launch.path_maps import PathMap, mapped
+from ..launch.words import Word, assigned, assignment, group
 from ..util.formatting import quote
 from .base import LaunchFile, PendingEntry, check_length, mistake, substitute
 from .refusals import Refusals, RefusedError
@@ -48,6 +49,9 @@ _MODEL_FLAG = r"(?<!\S)(?:-m|--model|-hf|--hf-repo|--models-preset|--models-dir|
 _NO_SPECIFIERS = "ekxzFKOQXZ0123456789"
 _USERS_SPECIFIERS = "huYSCE"  # they tell the user's name or folders
 _RUNTIME_FOLDER = "/run"
+_COMMENTS = r"(?:[^\S\n]*+[#;].*+\n?)*+"
+_LINE = rf"[^\S\n]*+[#;].*+|(?:\\\n{_COMMENTS}|\\.?|[^\\\n]++)++"
+_CONTINUATION = rf"(?<!\\)((?:\\\\)*+)\\(?:\n{_COMMENTS}|\Z)"
 _PREFIXES = "@-:+!"
 # The settings that have systemd make folders, and the specifier of the folder in which it makes them.
 _MADE_FOLDERS = {"Runtime": "t", "State": "S", "Cache": "C"}
@@ -127,13 +131,16 @@ def _drop_ins(path: Path) -> list[Path]:
     return [by_name[name] for name in sorted(by_name) if not by_name[name].is_char_device()]
 
 
-def _add_settings(settings: Settings, text: str, refusals: Refusals) -> list[str]:
+def _add_settings(settings: Settings, text: Word, refusals: Refusals) -> list[str]:
     """Returns the lines that were meant to continue a command. They start with a flag."""
-    lines = [line for line in text.split("\n") if not line.lstrip().startswith(("#", ";"))]
     section = ""
     lost = []
-    for line in re.sub(r"(?<!\\)((?:\\\\)*+)\\(?:\n|\Z)", r"\1 ", "\n".join(lines)).split("\n"):
-        key, _, value = map(str.strip, line.partition("="))
+    for written in text.matches(_LINE):
+        line = substitute(_CONTINUATION, lambda end: end[1] + " ", written)
+        name, value = assignment(line)
+        key, value = name.strip(), value.trimmed()
+        if key.startswith(("#", ";")):
+            continue
         if key.startswith("["):
             section = key
             if not line.rstrip().endswith("]"):
@@ -301,7 +308,7 @@ class _Unit:
                 return
             with suppress(RefusedError):
                 _refuse_bad_specifiers(match.group())
-                yield self._expand(_unquote(match.group()))
+                yield self._expand(_unquote(group(match)))
 
     def _environment_files(self, setting: str) -> list[str]:
         """The files that a setting names, perhaps by a wildcard. systemd ignores a relative path."""
@@ -325,21 +332,19 @@ def _refuse_bad_specifiers(text: str) -> None:
 
 def _raw_words(text: str) -> list[str]:
     """Split at the spaces that are outside quotes. The words keep their quotes and escapes."""
-    words = []
+    words: list[str] = []
     for match in _WORD.finditer(text):
         if match["unclosed"]:
             raise RefusedError("A quote is not closed.", "Close it, or put a backslash before it.")
-        words.append(match.group())
+        words.append(group(match))
     return words
 
 
 def _unquote(word: str) -> str:
     def content(match: re.Match[str]) -> str:
-        if match.group().startswith("\\"):
-            return match.group()
-        return match["double"] or match["single"] or ""
+        return group(match, match.lastgroup or 0)
 
-    return _unescape(_QUOTED_OR_ESCAPED.sub(content, word))
+    return _unescape(substitute(_QUOTED_OR_ESCAPED, content, word))
 
 
 def _unescape(text: str) -> str:
@@ -352,7 +357,7 @@ def _unescape(text: str) -> str:
             return chr(int(match["octal"], 8))
         return _ESCAPED_CHARACTERS.get(match["character"], match.group())
 
-    return _ESCAPE.sub(character, text)
+    return substitute(_ESCAPE, character, text)
 
 
 def _with_variables(words: Sequence[str], variable: Callable[[str], str]) -> Iterator[str]:
@@ -376,13 +381,12 @@ def _with_variables(words: Sequence[str], variable: Callable[[str], str]) -> Ite
 
 def _parse_environment_file(text: str) -> dict[str, str]:
     """Parse NAME=VALUE lines, which have a shell's quotes and backslashes but expand nothing."""
-    environment = {}
+    environment: dict[str, str] = {}
     for definition in _DEFINITION.finditer(text):
-        if definition["single"] is not None:
-            value = definition["single"]
-        elif definition["double"] is not None:
-            value = re.sub(r'\\\n|\\(["\\`$])', r"\1", definition["double"])
-        else:
-            value = re.sub(r"\\\n|\\(.)", r"\1", definition["bare"].rstrip())
-        environment[definition["name"]] = value
+        value = group(definition, definition.lastgroup or 0)
+        if definition["double"] is not None:
+            value = substitute(r'\\\n|\\(["\\`$])', lambda escape: escape[1] or "", value)
+        elif definition["bare"] is not None:
+            value = substitute(r"\\\n|\\(.)", lambda escape: escape[1] or "", value.trimmed())
+        environment[definition["name"]] = assigned(group(definition, "name"), value)
     return environment

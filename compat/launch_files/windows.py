@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..launch.command import Command, local_path
+from ..launch.words import Word, cause_in, is_unknown, joined, named, unknown, unset
 from .base import LaunchFile, check_length
-from .words import Word, cause_in, is_unknown, joined, named, unknown, unset
 
 _WORD = r'(?:"(?:\\\\|\\"|[^"])*+"?|\\\\|\\"|[^\s"])++'
 _QUOTE = re.compile(r'(?<!\\)(\\*+)"')
@@ -18,15 +18,15 @@ def split_command_line(text: Word) -> list[Word]:
     words = []
     for written in text.matches(_WORD):
         pieces = []
-        position, quoting = 0, ""
+        position, is_quoted = 0, False
         for quote in _QUOTE.finditer(written):
-            pieces.append(written.cut(position, quote.start() + len(quote[1]) // 2).quoted(quoting))
-            if len(quote[1]) % 2 or (quoting and written.startswith('"', quote.end())):
+            pieces.append(written.cut(position, quote.start() + len(quote[1]) // 2))
+            if len(quote[1]) % 2 or (is_quoted and written.startswith('"', quote.end())):
                 pieces.append(written.cut(quote.end() - 1, quote.end()))
             if len(quote[1]) % 2 == 0:
-                quoting = "" if quoting else '"'
+                is_quoted = not is_quoted
             position = quote.end()
-        words.append(joined([*pieces, written.cut(position).quoted(quoting)], written))
+        words.append(joined([*pieces, written.cut(position)]))
     return words
 
 
@@ -54,7 +54,7 @@ class WindowsScript:
     def set(self, name: str, items: Sequence[Word]) -> None:
         """Give a variable a value."""
         check_length(sum(len(item) + 1 for item in items))
-        self.variables[name.upper()] = [named(item, name.rpartition(":")[2]) for item in items]
+        self.variables[name.upper()] = [named(item, Word.of(name).cut(name.rfind(":") + 1)) for item in items]
 
     def forget(self, name: str) -> None:
         """Note that only running would tell a variable's value."""
@@ -77,7 +77,7 @@ class WindowsScript:
         self.file.count(len(variables) + len(self.parent.environment))
         environment = {
             **self.parent.environment,
-            **{name: " ".join(value) for name, value in variables.items()},
+            **{name: value[0] if len(value) == 1 else " ".join(value) for name, value in variables.items()},
         }
         self.started.append(
             self.parent._replace(words=tuple(words), environment=environment, files=self.files)

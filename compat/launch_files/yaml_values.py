@@ -12,6 +12,7 @@ from typing import TypeAlias
 import yaml
 from yaml.composer import Composer
 
+from ..launch.words import Word, traced
 from ..util.files import read_knowledge
 from ..util.formatting import closest_match, quote
 from .base import mistake
@@ -26,6 +27,7 @@ _NULL_TAG = "tag:yaml.org,2002:null"
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 _INTEGER = r"[-+]?(?:0[xX][0-9a-fA-F]{1,16}|0[oO]?[0-7]{1,22}|0[bB][01]{1,64}|0|[1-9][0-9]{0,18})"
 _FLOAT = r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]{1,2})?"
+_BEFORE_TEXT = re.compile(r"(?:[&!]\S*+\s*+)*+(?:[|>].*+)?")  # an anchor, a tag, and the header of a block
 _YES_OR_NO = r"[yYnN]|yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF"
 _KIND_WORDS = {
     "text": "text",
@@ -38,10 +40,9 @@ _KIND_WORDS = {
 }
 
 
-class Typed(str):
+class Typed(Word):
     """The text of a scalar that YAML takes for an integer, a float or a boolean."""
 
-    __slots__ = ("kind",)
     kind: str
 
 
@@ -63,10 +64,10 @@ class _Composer(Composer, yaml.CSafeLoader):
 def load_all(text: str, *, may_be_empty: bool = False) -> list[dict[str, Value]]:
     """Parse a file into its documents, of which there is at least one. Each must be a mapping."""
     try:
-        documents = [root for root in yaml.compose_all(text, _Composer) if root.tag != _NULL_TAG]
+        documents = [root for root in yaml.compose_all(str(text), _Composer) if root.tag != _NULL_TAG]
         if not documents and not may_be_empty:
             raise mistake("It is empty.")
-        converter = _Converter()
+        converter = _Converter(Word.of(text))
         return [as_mapping(converter.convert(root), "The file") for root in documents] or [{}]
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a key.
@@ -206,7 +207,7 @@ def _wrong_kind(value: Value, kinds: list[str], shown: str) -> tuple[str, str]:
     return f"`{shown}` is {found}, and must be {wanted}.", fix
 
 
-def _as_go_prints(plain: str) -> str:
+def _as_go_prints(plain: Word) -> str:
     """A scalar without quotes that is a boolean or a number is read as one, and written anew."""
     digits = plain.replace("_", "") if re.match(r"[-+]?[0-9]", plain) else plain
     if plain in ("true", "True", "TRUE", "false", "False", "FALSE"):
@@ -217,7 +218,7 @@ def _as_go_prints(plain: str) -> str:
         text, kind = repr(float(digits)).removesuffix(".0"), "float"
     else:
         return plain
-    typed = Typed(text)
+    typed = Typed(text, plain.parts if text == plain else ())
     typed.kind = kind
     return typed
 
@@ -225,8 +226,16 @@ def _as_go_prints(plain: str) -> str:
 class _Converter:
     """Turns PyYAML's nodes into values. It counts them, since a few aliases can stand for billions."""
 
-    def __init__(self) -> None:
+    def __init__(self, source: Word) -> None:
+        self._source = source
         self._count = 0
+        self._text = cache(self._placed)
+
+    def _placed(self, node: yaml.Node) -> Word:
+        written = self._source.cut(node.start_mark.index, node.end_mark.index)
+        start = next(_BEFORE_TEXT.finditer(written)).end()
+        (text,) = traced([node.value], written.cut(start))
+        return text
 
     def convert(self, node: yaml.Node) -> Value:
         self._count += 1
@@ -248,8 +257,8 @@ class _Converter:
         if node.tag == _NULL_TAG:
             return None
         if isinstance(node, yaml.ScalarNode) and not node.style:
-            return _as_go_prints(node.value)
-        return str(node.value)
+            return _as_go_prints(self._text(node))
+        return self._text(node)
 
     def _mapping(self, node: yaml.MappingNode) -> dict[str, Value]:
         merged: dict[str, Value] = {}
@@ -263,5 +272,5 @@ class _Converter:
             elif key in own:
                 raise mistake(f"Line {line} repeats the name {quote(key)}.", "Rename or remove one of them.")
             else:
-                own[key] = self.convert(value_node)
+                own[self._text(key_node)] = self.convert(value_node)
         return merged | own

@@ -79,7 +79,10 @@ def verdicts(path, **options):
 )
 def test_only_what_plainly_starts_something_else_is_skipped(save, command, verdict):
     save("bad.sh", f"#!/bin/sh\nexec {BAD}\n"), save("more.sh", "MORE='-c 512'")
-    path = save("config.yaml", f"models:\n a:\n  cmd: {GOOD}\n b:\n  cmd: {command}\n")
+    path = save(
+        "config.yaml",
+        f"models:\n a:\n  cmd: {GOOD} --port ${{PORT}}\n b:\n  proxy: http://b\n  cmd: {command}\n",
+    )
     assert verdicts(path) == [("a", "ok"), *[("b", verdict)] * bool(verdict)]
 
 

@@ -10,7 +10,7 @@ import pytest
 from ggufcheck.launch.command import Command, FileView
 from ggufcheck.launch_files import shell
 from ggufcheck.launch_files.base import LaunchFile
-from ggufcheck.launch_files.words import cause_in
+from ggufcheck.launch.words import cause_in
 
 BASH = "/bin/bash"
 STAND_IN = r"""#!/bin/sh

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from ...launch.command import Command
+from ...launch.words import Word
 from ..base import LaunchFile, PendingEntry, mistake
-from ..words import Word
 
 
 def entries(file: LaunchFile) -> list[PendingEntry]:

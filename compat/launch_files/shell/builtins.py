@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from ...launch.command import Command
 from ...launch.parse import is_runtime
+from ...launch.words import Word, cause_in, is_unknown, joined, named, unknown
 from ..base import LaunchFile
-from ..words import Word, cause_in, is_unknown, joined, named, unknown
 from .conditions import holds
 from .expansion import Expander
 from .outputs import printed_by

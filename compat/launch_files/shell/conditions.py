@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from ..words import Word, is_unknown
+from ...launch.words import Word, is_unknown
 from .expansion import Expander
 from .state import as_array
 

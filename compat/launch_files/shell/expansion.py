@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from ...errors import InputError
 from ...launch.command import Command, local_path
+from ...launch.words import Word, cause_in, group, is_unknown, joined, named, unknown, unset, without_unset
 from ...util.secrets import MASK, is_secret_variable
 from ..base import LaunchFile, check_length, mistake
-from ..words import Word, cause_in, is_unknown, joined, named, unknown, unset, without_unset
 from .state import ARGUMENTS, State, Variable, as_array
 from .syntax import ASSIGNMENT, NotUnderstood, end_of_piece, end_of_word, listed_words
 
@@ -118,12 +118,12 @@ class Expander(ABC):
         """The name and the new items of NAME=VALUE, NAME+=VALUE, NAME[KEY]=VALUE or NAME=(ITEMS)."""
         match = ASSIGNMENT.match(written)
         assert match
-        name, value = match["name"], written.cut(match.end())
+        name, value = group(match, "name"), written.cut(match.end())
         if not value.startswith("("):
             items = dict(self.variable(name))
             key = self._key(name, Word(match["key"] or "0"))
             before = items.get(key, "") if match["append"] else ""
-            items[key] = named(joined([before, self.text(value)], value), name)
+            items[key] = named(joined([before, self.text(value)]), name)
             return name, as_array([named(Word(key), name)]) if is_unknown(key) else items
         items = dict(self.variable(name)) if match["append"] else {}
         for item in listed_words(value.cut(1, -1)):
@@ -149,14 +149,14 @@ class Expander(ABC):
             for alternative in at_most(_brace_expansions(word)):
                 self.file.count(len(alternative))
                 for pieces in self._fields(alternative):
-                    words += self._paths(pieces) or [joined((piece.text for piece in pieces), word)]
+                    words += self._paths(pieces) or [joined(piece.text for piece in pieces)]
         check_length(sum(map(len, words)))
         return words
 
     def text(self, written: Word) -> Word:
         """Expand a word that is not divided, as in an assignment."""
         pieces = self._pieces(written)
-        return joined((text for piece in pieces for text in (" " * piece.starts_word, piece.text)), written)
+        return joined(text for piece in pieces for text in (" " * piece.starts_word, piece.text))
 
     def pattern(self, written: Word, escape: Callable[[str], str] = glob.escape) -> str:
         """Expand a pattern, in which what is quoted stands for itself."""
@@ -247,10 +247,10 @@ class Expander(ABC):
 
     def _expanded(self, piece: Word, *, in_quotes: bool) -> list[_Piece]:
         if piece.startswith('"'):
-            inner = self._pieces(piece.cut(1, -1).quoted('"'), in_quotes=True)
+            inner = self._pieces(piece.cut(1, -1), in_quotes=True)
             return inner if inner or "@" in piece else [_Piece(Word(), is_quoted=True)]
         if piece.startswith("'") and not in_quotes:
-            return [_Piece(piece.cut(1, -1).quoted("'"), is_quoted=True)]
+            return [_Piece(piece.cut(1, -1), is_quoted=True)]
         if piece.startswith("$'"):
             return [_Piece(Word(unescaped(piece[2:-1])), is_quoted=True)]
         if piece.startswith("\\"):
@@ -295,9 +295,7 @@ class Expander(ABC):
             if is_unknown(text):
                 values = [unknown(cause_in(text) or name)] if "+" in operation else values
             elif "=" in operation and not is_set:
-                values = [
-                    joined((piece.text for piece in self._pieces(operand, in_quotes=in_quotes)), operand)
-                ]
+                values = [joined(piece.text for piece in self._pieces(operand, in_quotes=in_quotes))]
                 self.set(name, as_array(values))
             elif "?" in operation and not is_set:
                 values = [unknown(_spoken(name))]

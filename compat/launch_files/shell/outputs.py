@@ -7,7 +7,7 @@ import shlex
 import time
 from collections.abc import Sequence
 
-from ..words import Word, cause_in, joined
+from ...launch.words import Word, cause_in, joined
 from .expansion import Expander, at_most, unescaped
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from ..words import Word, unknown
+from ...launch.words import Word, unknown
 
 Variable = Mapping[str, Word]
 """A variable's items by their keys. A plain variable has only the key 0, and one that was unset has none."""

@@ -16,8 +16,8 @@ from tree_sitter import Node
 from ...errors import InputError
 from ...launch.command import Command, inline_text
 from ...launch.parse import is_runtime, mentions_a_model
+from ...launch.words import Word, cause_in, is_unknown, joined, unknown
 from ..base import LaunchFile, mistake
-from ..words import Word, cause_in, is_unknown, joined, unknown
 from . import syntax
 from .builtins import DECLARATIONS, Builtins
 from .conditions import any_holds, holds, negated
@@ -513,7 +513,7 @@ class Shell(Builtins):
         if text is not None:
             script = Word(text)
         elif here and os.path.lexists(here):
-            script = self.file.source(here)
+            script = self.file.read(here)
         else:
             self._unchecked.append(
                 f"{Path(path).name}, which the script sources: it is not to be found here."

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import tree_sitter
 import tree_sitter_bash
 
+from ...launch.words import Word
 from ..base import check_word_count
-from ..words import Word
 
 MAX_NESTING = 40
 ASSIGNMENT = re.compile(r"(?P<name>[A-Za-z_]\w*)(?:\[(?P<key>[^\]]*)\])?(?P<append>\+?)=")
