@@ -18,8 +18,8 @@ from .origins import Launched, Origin, port_of, position_of, settings_of
 _PLAIN_WORD = r"[\w@+=:,./-]*"
 """No format gives these a meaning. A value may come from a stranger's model, so no other is written."""
 
-CorrectFlags = Callable[[str, Words], Words | None]
-"""Given a runtime and flags that it refuses, returns those that work."""
+CorrectFlags = Callable[[int, Words], Words | None]
+"""Given a build of llama.cpp and flags that it refuses, returns those that work."""
 
 
 class CannotEditError(Exception):
@@ -103,15 +103,16 @@ def _of_unread_settings(
 ) -> Iterator[Change]:
     """Correct a key or a variable that the build lacks as the flag that it once stood for."""
     any_build = FlagSet.of_any_build(current_table().timeline)
+    build = launched.result.runtime.build
     subjects = {name for finding in findings for name in finding.subjects}
     for name, origin in settings_of(launched.entry):
-        if name not in subjects or flag_for_key(launched.flags, name):
+        if not build or name not in subjects or flag_for_key(launched.flags, name):
             continue
         value = str(origin.word)
         old = tuple(from_preset(any_build, [{name: value}], ()))
         if not flag_for_key(any_build, name):
             old = (f"--{name}",) if value == "true" else (f"--{name}", value)
-        new = correct(launched.runtime, old) if old else ()
+        new = correct(build, old) if old else ()
         if new is not None and len(read_uses(new)) <= 1:
             yield Change(old=old, new=new, origins=[origin], is_read=False)
 
@@ -160,7 +161,7 @@ def _of_words(change: Change) -> Iterator[Edit]:
 
 def _of_setting(change: Change, launched: Launched) -> Iterator[Edit]:
     form, value = change.origins[0]
-    if launched.entry.kind == "koboldcpp":
+    if form == "setting":
         yield Replacement(_place(value), (_as_json(change.new),))
     elif not change.new:
         yield Removal.of(_place(value.key), [value], is_setting=True)
@@ -169,7 +170,7 @@ def _of_setting(change: Change, launched: Launched) -> Iterator[Edit]:
         if flag != change.old[0] or not change.is_read:
             known = launched.flags.find(flag)
             name = flag.lstrip("-") if form == "key" else known and known.variable
-            if not name or form == "setting":
+            if not name:
                 raise CannotEditError(f"{flag} cannot be written in that form")
             yield Replacement(_place(value.key), (name,))
         if tuple(values) != change.old[1:] if values else value not in TRUE_WORDS:
@@ -189,8 +190,6 @@ def _addition(new: Words, launched: Launched, is_shared: Callable[[Place], bool]
     name = entry.setting_names.get(new[0], "")
     if entry.preset:
         return Insertion(_place(Word.of(entry.name or "")), f"{new[0].lstrip('-')} = {value or 'true'}")
-    if entry.kind == "ollama" and name and "FROM" in entry.settings:
-        return Insertion(_place(Word.of(entry.settings["FROM"])), f"PARAMETER {name} {value or 'false'}")
     if name in entry.settings:
         return Replacement(_place(Word.of(entry.settings[name])), (_as_json(new),))
     if name and entry.settings:

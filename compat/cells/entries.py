@@ -119,7 +119,7 @@ class EntryCells:
 
         def annotate(result: Result) -> Result:
             flags = _flags_of(entry, self._build(cell.runtime))
-            launched = Launched(entry=entry, runtime=cell.runtime, flags=flags, result=result)
+            launched = Launched(entry=entry, flags=flags, result=result)
             if trial := TRIAL.get():
                 trial.launches[key] = launched
             return with_sources(cell.annotate(result) if cell.annotate else result, launched)

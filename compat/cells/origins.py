@@ -5,17 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Literal, NamedTuple
 
 from ..launch.command import Command
-from ..launch.flag_uses import FlagSet, read_uses
+from ..launch.flag_uses import FlagSet, Words, read_uses
 from ..launch.presets import flag_for_key
 from ..launch.words import Word
 from ..results import Finding, Result, Source
+from ..util.formatting import command_line
 
 Form = Literal["word", "variable", "key", "setting"]
-"""A word of a command, a variable, a key of presets, or a setting of Ollama's or KoboldCpp's own."""
+"""A word of a command, a variable, a key of presets, or a setting of a .kcpps file."""
 
 
 class Origin(NamedTuple):
@@ -30,7 +31,6 @@ class Launched(NamedTuple):
     """One launch of an entry on one runtime."""
 
     entry: Command
-    runtime: str
     flags: FlagSet
     """Those of the build."""
     result: Result
@@ -46,7 +46,7 @@ class Launched(NamedTuple):
         entry = self.entry
         typed = entry.bench_words or entry.launches[0]
         implied = self.words[: len(self.words) - len(typed)]
-        if any(entry.settings.values()):
+        if entry.settings:
             named = {
                 flag: [Origin("setting", Word.of(entry.settings[name]))]
                 for flag, name in entry.setting_names.items()
@@ -142,37 +142,32 @@ def with_sources(result: Result, launched: Launched) -> Result:
     """Point each finding at its word, or else at the model's name or the entry."""
     entry = launched.entry
     own = source_of_entry(entry)
-    if own is None or not result.findings:
+    if not result.findings:
         return result._replace(source=own)
     origins = launched.origins()
     names = {name for model in entry.models for name in (model.path, model.repo) if name}
-    model = source_of(word for word in written_words(entry) if word in names or word.split(":")[0] in names)
-
-    def placed(finding: Finding) -> Finding:
-        of_word = source_of(_words_of(finding, launched, origins))
-        return finding._replace(source=of_word or (finding.blame != "launch" and model) or own)
-
-    result = result._replace(findings=tuple(map(placed, result.findings)))
+    model = source_of(word for word in written_words(entry) if {word.strip('"'), word.split(":")[0]} & names)
+    findings = []
+    for finding in result.findings:
+        source = finding.source or source_of(_words_of(finding, launched, origins))
+        findings.append(finding._replace(source=source or (finding.blame != "launch" and model) or own))
+    result = result._replace(findings=tuple(findings))
     cause = result.deciding_finding
-    is_of_word = cause and source_of(_words_of(cause, launched, origins))
-    return _with_port(result._replace(source=is_of_word or own), launched, origins)
+    return _with_port(result._replace(source=cause.source if cause else own), launched, origins)
 
 
 def _words_of(finding: Finding, launched: Launched, origins: Sequence[Origin]) -> Iterator[Word | None]:
     """The words that a finding may be about, the likeliest first."""
-    words = launched.words
-    start = position_of(finding.replaces, words)
-    if start is not None:
-        keeps_flag = finding.replaces[1:] and finding.replaces[:1] == finding.flags[:1]
-        yield origins[start + 1].word if keeps_flag else None
-        yield _name(origins[start])
     named = (*finding.subjects, *finding.flags)
     specs = {use.spec for use in read_uses(named) if use.spec}
-    position = 0
-    for use in read_uses(words, launched.flags):
-        if use.typed_name in named or use.spec in specs:
-            yield _name(origins[position])
-        position += len(use.words)
+    uses = read_uses(launched.words, launched.flags)
+    by_start = dict(zip(accumulate((len(use.words) for use in uses), initial=0), uses, strict=False))
+    replaced = position_of(finding.replaces, launched.words)
+    starts = [start for start, use in by_start.items() if use.typed_name in named or use.spec in specs]
+    for start in starts if replaced is None else [replaced]:
+        if start in by_start and by_start[start].refusal and by_start[start].values:
+            yield origins[start + 1].word
+        yield _name(origins[start])
     if finding.blame == "launch":
         yield from (origin.word.key for name, origin in settings_of(launched.entry) if name in named)
 
@@ -189,16 +184,28 @@ def port_of(entry: Command) -> str | None:
 def _with_port(result: Result, launched: Launched, origins: Sequence[Origin]) -> Result:
     """Put ${PORT} back into the corrected flags. llama-swap refuses a file that has the number instead."""
     port = port_of(launched.entry)
-    if not port or not result.working_flags:
+    if not port:
         return result
-    written = [
-        word if origin.word.place is None else word.replace(port, "")
-        for word, origin in zip(launched.words, origins, strict=True)
-    ]
-    with_port = {use.name for use in read_uses(written) if port in " ".join(use.words)}
-    flags = (
-        word.replace(port, "${PORT}") if use.name in with_port else word
-        for use in read_uses(result.working_flags)
+    is_typed = iter([origin.word.place is not None for origin in origins])
+    expanded = {
+        use.name
+        for use in read_uses(launched.words)
         for word in use.words
-    )
-    return result._replace(working_flags=tuple(flags))
+        if not next(is_typed) and port in word
+    }
+
+    def restored(flags: Words) -> Words:
+        uses = read_uses(flags)
+        return tuple(
+            word.replace(port, "${PORT}") if use.name in expanded else word
+            for use in uses
+            for word in use.words
+        )
+
+    def advised(finding: Finding) -> Finding:
+        flags = restored(finding.flags)
+        fix = finding.fix and finding.fix.replace(command_line(finding.flags), command_line(flags))
+        return finding._replace(flags=flags, fix=fix)
+
+    working = result.working_flags and restored(result.working_flags)
+    return result._replace(findings=tuple(map(advised, result.findings)), working_flags=working)

@@ -9,7 +9,7 @@ from ..launch.command import Command, ModelArgument
 from ..results import Finding, Result
 from ..runtimes.resolver import RuntimeResolver
 from .checker import Subject
-from .origins import source_of_entry
+from .origins import source_of, source_of_entry
 from .unread import UnreadModel
 
 
@@ -24,7 +24,16 @@ def unknown_subject(
 def faults_of_file(entry: Command) -> list[Finding]:
     """What is wrong in an entry's file, whatever it starts."""
     return [
-        Finding(code="invalid-launch-file", blame="launch", of_loading=False, **fault._asdict())
+        Finding(
+            code="invalid-launch-file",
+            effect=fault.effect,
+            message=fault.message,
+            prints=fault.prints,
+            fix=fault.fix,
+            blame="launch",
+            of_loading=False,
+            source=source_of([fault.word]) or source_of_entry(entry),
+        )
         for conditions in entry.conditions
         for fault in conditions.faults
     ]
@@ -41,7 +50,7 @@ def _result(entry: Command, doubt: InputError, runtimes: RuntimeResolver, runtim
     return Result(
         model=no_model,
         runtime=runtimes.target(runtime).runtime,
-        findings=tuple(item._replace(source=source) for item in (*faults_of_file(entry), finding)),
+        findings=(*faults_of_file(entry), finding._replace(source=source)),
         unchecked=(),
         loads_on=(),
         stop_tokens=None,

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import NamedTuple
@@ -12,11 +13,13 @@ from ..cells.origins import TRIAL, Launched, Trial, source_of, source_of_entry, 
 from ..cells.unknown_entries import faults_of_file
 from ..errors import InputError
 from ..launch.command import Command
-from ..launch.flag_uses import Words
+from ..launch.conditions import Fault
+from ..launch.flag_uses import Use, Words, read_uses
+from ..launch.llama import SOURCES
 from ..launch.parse import program_name
-from ..launch.words import Place
+from ..launch.words import Place, Word
 from ..launch_files.drafts import Draft
-from ..launch_files.edits import SPELLINGS, Edit
+from ..launch_files.edits import SPELLINGS, Edit, Replacement
 from ..launch_files.formats import PLAN, launch_file_format
 from ..results import Report
 from ..util.files import Territory
@@ -46,17 +49,19 @@ class _Correction:
 
     edits: tuple[Edit, ...]
     changes: dict[object, Change] = field(default_factory=dict)
+    fault: Fault | None = None
+    """What it corrects instead, if no flags."""
     spelling: int = 0
 
 
 def correct(refs: Sequence[str], check_files: Callable[[], Report]) -> Corrections:
     """Correct the launch files among `refs`, which `check_files` checks. Raises InputError without any."""
     files = [ref for ref in refs if launch_file_format(ref) not in (None, PLAN)]
-    if not files and all(map(os.path.lexists, refs)):
-        message = "--diff and --write correct launch files, and none was given."
-        raise InputError("bad-launch-file", message, "Without them, `works with:` has the corrected flags.")
     corrector = _Corrector(Territory(files), check_files)
     report = corrector.report
+    if not files and not report.errors:
+        message = "--diff and --write correct launch files, and none was given."
+        raise InputError("bad-launch-file", message, "Without them, `works with:` has the corrected flags.")
     for _ in range(MAX_ROUNDS):  # One correction may uncover another fault.
         if not corrector.correct_once():
             break
@@ -72,6 +77,8 @@ class _Corrector:
         self._check_files = check_files
         self._trials_left = MAX_TRIALS
         self._refused: dict[object, list[str]] = {}
+        self._seen: set[tuple[str, ...]] = set()
+        self._tried: set[Fault] = set()
         self.drafts: dict[str, Draft] = {}
         self._trial, self.report = self._try({})
 
@@ -80,7 +87,8 @@ class _Corrector:
         self._refused = {}
         accepted: list[_Correction] = []
         outcome = None
-        batches = [self._corrections()]
+        of_faults = self._of_faults()
+        batches = [of_faults or self._corrections()]
         while batches:
             batch = batches.pop()
             if not batch:
@@ -100,7 +108,7 @@ class _Corrector:
                 self._refuse(batch[0].changes, f"the limit of {MAX_TRIALS} trials is reached; run it again")
         if outcome:
             self.drafts, self._trial, self.report = outcome
-        return outcome is not None
+        return outcome is not None or bool(of_faults)
 
     def left(self) -> Iterator[str]:
         """Say why each launch that still fails was left so."""
@@ -122,6 +130,18 @@ class _Corrector:
         trial.others = [other for other in trial.others if program_name(other.program) not in _ONLY_PRINT]
         trial.entries = [entry for entry in trial.entries if (entry.file, entry.name) not in checked]
         return trial, report
+
+    def _of_faults(self) -> list[_Correction]:
+        """The corrections of what a file's own program refuses. Each is tried once."""
+        corrections = []
+        for fault in _faults(self._trial) - self._tried:
+            place = Word.of(fault.word or "").place
+            if place and fault.correction:
+                self._tried.add(fault)
+                with suppress(CannotEditError):
+                    made = self._within_files((Replacement(place, (fault.correction,)),))
+                    corrections.append(_Correction(edits=made, fault=fault))
+        return corrections
 
     def _corrections(self) -> list[_Correction]:
         launches = self._trial.launches
@@ -182,20 +202,24 @@ class _Corrector:
 
     def _outcome(self, corrections: Sequence[_Correction]) -> tuple[dict[str, Draft], Trial, Report] | None:
         """The files with some corrections, if those do just what they are meant to."""
-        if not self._trials_left:
-            return None
-        self._trials_left -= 1
         drafts = dict(self.drafts)
         spelt = [(edit, correction.spelling) for correction in corrections for edit in correction.edits]
         for edit, spelling in sorted(spelt, key=lambda pair: -pair[0].place.start):  # so that offsets hold
             path = os.path.realpath(edit.place.file)
             *_, splice = edit.spellings(drafts[path].text)[: spelling + 1]
             drafts[path] = drafts[path].spliced(splice)
+        contents = tuple(draft.new for draft in drafts.values())
+        if not self._trials_left or contents in self._seen or drafts == self.drafts:
+            return None
+        self._trials_left -= 1
+        self._seen.add(contents)
         trial, report = self._try(drafts)
         before = self._trial
+        if faults := {correction.fault for correction in corrections} - {None}:
+            is_cured = faults.isdisjoint(_faults(trial)) and len(report.errors) <= len(self.report.errors)
+            return (drafts, trial, report) if is_cured else None
         is_intended = (
-            drafts != self.drafts
-            and trial.launches.keys() == before.launches.keys()
+            trial.launches.keys() == before.launches.keys()
             and _words(trial) == _words(before)
             and len(report.errors) <= len(self.report.errors)
             and all(
@@ -230,6 +254,11 @@ class _Users:
         return any(user.name != entry.name for user in self.of(place).values())
 
 
+def _faults(trial: Trial) -> set[Fault]:
+    entries = (launched.entry for launched in trial.launches.values())
+    return {fault for entry in entries for conditions in entry.conditions for fault in conditions.faults}
+
+
 def _words(trial: Trial) -> list[Words]:
     """The words of all that is started but not checked."""
     return [command.words for command in (*trial.entries, *trial.others)]
@@ -239,13 +268,23 @@ def _is_as_intended(before: Launched, after: Launched, made: Iterable[Change]) -
     expected = Counter(before.words)
     for change in made:
         expected.subtract(change.old if change.is_read else ())
-        expected.update(change.new)
+        expected.update(word for use in read_uses(change.new) if _is_kept(use, before) for word in use.words)
     return (
         Counter(after.words) == expected
         and (after.entry.program, after.entry.models) == (before.entry.program, before.entry.models)
+        and _other_variables(after) == _other_variables(before)
         and (after.result.loads or not before.result.loads)
         and _refusals(after) <= _refusals(before)
     )
+
+
+def _is_kept(use: Use, launched: Launched) -> bool:
+    """Whether a flag is among a launch's words. Those that name the model are not."""
+    return use.word not in SOURCES or bool(launched.entry.bench_words)
+
+
+def _other_variables(launched: Launched) -> set[str]:
+    return {name for name in launched.entry.environment if not name.startswith("LLAMA_")}
 
 
 def _refusals(launched: Launched) -> int:
@@ -254,8 +293,9 @@ def _refusals(launched: Launched) -> int:
 
 
 @cache
-def _working_flags(runtime: str, flags: Words) -> Words | None:
-    report = check("model.gguf", runtime, flags=flags, no_models=True, keep_going=True)
+def _working_flags(build: int, flags: Words) -> Words | None:
+    """It takes a build's number, since a program that a launch file names must not be run."""
+    report = check("model.gguf", f"b{build}", flags=flags, no_models=True, keep_going=True)
     return next((flags if result.loads else result.working_flags for result in report.results), None)
 
 

@@ -113,7 +113,7 @@ class Command(NamedTuple):
     Ollama are translated into llama-server's.
     """
     settings: Mapping[str, str] = {}
-    """For a file of named settings, such as a Modelfile: the values that it spells out."""
+    """For KoboldCpp's file of settings: the JSON of each value, by its name."""
     setting_names: Mapping[str, str] = {}
     """The name of the setting that each flag is a translation of."""
     token: str | None = None

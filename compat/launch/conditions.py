@@ -13,6 +13,10 @@ class Fault(NamedTuple):
     """The words of the program that reads the file."""
     effect: Literal["fails", "warns"] = "fails"
     """It "fails" if that program refuses the file."""
+    word: str | None = None
+    """What is at fault, which may know where it is written."""
+    correction: str | None = None
+    """What to write in the place of `word`, if that is plain."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -153,7 +153,7 @@ def parse_volume(text: str, folder: Path) -> Mount | None:
 
 def variables(assignments: Iterable[str], inherited: Mapping[str, str]) -> dict[str, str]:
     """Parse NAME=VALUE items. A NAME alone takes its value from `inherited`, if it has one."""
-    environment = {}
+    environment: dict[str, str] = {}
     for text in assignments:
         name, value = assignment(text)
         if "=" in text:

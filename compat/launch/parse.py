@@ -11,7 +11,7 @@ from ..table.profiles import profile_of
 from . import containers, llama
 from .command import Command, ModelArgument, Package, local_path
 from .flag_uses import read_uses
-from .words import Word, assigned, assignment, group
+from .words import Word, assigned, assignment, group_at
 
 _Settings = dict[str, object]
 """Values, named as in KoboldCpp's own argument parser."""
@@ -155,7 +155,7 @@ def _read_settings(file: str, read_text: Callable[[str], str]) -> tuple[_Setting
         raise InputError("unreadable", message, "Save the settings again from KoboldCpp.", file) from None
     fields = re.finditer(_JSON_FIELD, text)
     return settings, {
-        field["name"]: assigned(group(field, "name"), group(field, "value")) for field in fields
+        field["name"]: assigned(group_at(field, "name"), group_at(field, "value")) for field in fields
     }
 
 

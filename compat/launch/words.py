@@ -138,7 +138,7 @@ def traced(texts: Iterable[str], source: str) -> list[Word]:
     return words
 
 
-def group(match: re.Match[str], name: str | int = 0) -> Word:
+def group_at(match: re.Match[str], name: str | int = 0) -> Word:
     """A group of a match, with its place."""
     return Word.of(match.string).cut(*match.span(name))
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from ..launch.command import Command
-from ..launch.words import Word, cause_in, group, is_unknown, joined, unknown, unset, without_unset
+from ..launch.words import Word, cause_in, group_at, is_unknown, joined, unknown, unset, without_unset
 from .base import LaunchFile, PendingEntry, mistake, substitute
 from .windows import WindowsScript, split_command_line
 
@@ -210,7 +210,7 @@ class _Batch(WindowsScript):
             end = text.rfind('"') if assignment["quote"] and '"' in text[assignment.end() :] else None
             value = text.cut(assignment.end(), end)
             is_asked = assignment["option"] and not value.isdecimal()
-            self.set(group(assignment, "name"), [unknown("its input") if is_asked else value])
+            self.set(group_at(assignment, "name"), [unknown("its input") if is_asked else value])
             return
         words = split_command_line(text)
         name = words[0].lower() if words else "rem"

@@ -21,7 +21,7 @@ from ..errors import InputError
 from ..launch import containers
 from ..launch.command import Command, Mount, from_folder
 from ..launch.conditions import Company, Conditions
-from ..launch.words import Word, assigned, group, joined, traced
+from ..launch.words import Word, assigned, group_at, joined, traced
 from ..util.formatting import quote
 from .base import LaunchFile, PendingEntry, check_length, mistake, substitute
 from .refusals import Refusals, RefusedError
@@ -110,7 +110,7 @@ def _braced_value(file: LaunchFile, content: str, variables: Mapping[str, str], 
             f"The variable {name} is required, and has no value.", "Set it, or put it in .env."
         )
     if (match["operator"], is_set) in (("-", False), ("+", True)):
-        return interpolate(file, group(match, "word"), variables, depth + 1)
+        return interpolate(file, group_at(match, "word"), variables, depth + 1)
     return value
 
 
@@ -122,19 +122,25 @@ def read_env_file(file: LaunchFile, path: str, outer: Mapping[str, str]) -> dict
     for definition in _DEFINITION.finditer(file.read(path)):
         name = definition["name"]
         if definition["single"] is not None:
-            value: str = substitute(r"\\'", "'", group(definition, "single"))
+            value: str = substitute(r"\\'", "'", group_at(definition, "single"))
         elif definition["double"] is not None:
-            value = interpolate(file, substitute(r"\\.", _unescape, group(definition, "double")), variables)
+            value = interpolate(
+                file, substitute(r"\\.", _unescape, group_at(definition, "double")), variables
+            )
         elif definition["bare"] is not None:
             if definition["bare"].startswith(("'", '"')):
                 message = f"The value of {name} in {Path(path).name} has a quote that is not closed."
-                raise RefusedError(message, "Close it.", "unterminated quoted value")
-            value = interpolate(file, substitute(" #.*", "", group(definition, "bare")).trimmed(), variables)
+                raise RefusedError(
+                    message, "Close it.", "unterminated quoted value", word=group_at(definition)
+                )
+            value = interpolate(
+                file, substitute(" #.*", "", group_at(definition, "bare")).trimmed(), variables
+            )
         elif name in outer:
             value = outer[name]
         else:
             continue
-        defined[name] = assigned(group(definition, "name"), value)
+        defined[name] = assigned(group_at(definition, "name"), value)
     return file.defined_in(path, defined)
 
 
@@ -226,13 +232,13 @@ def entries(file: LaunchFile) -> list[PendingEntry]:
     errors = {}
     for name in project.names():
         try:
-            with refusals.collecting():
+            with refusals.collecting(name):
                 services[name] = project.service(name)
         except InputError as error:  # such as a file that is only on another machine
             file.count(0)
             errors[name] = error
     for name, service in services.items():
-        with refusals.collecting():
+        with refusals.collecting(name):
             project.check(name, service)
 
     def command(name: str) -> Command:
@@ -362,11 +368,10 @@ class _Project:
         self._file_count += 1
         if self._file_count > _MAX_FILES:
             raise mistake(f"It includes more than the limit of {_MAX_FILES} files, or it includes itself.")
-        for message, fix in misfits(file.body, "compose", may_be_null=bool(self._files)):
-            self._refusals.add(message, fix)
+        self._refusals.add_faults(misfits(file.body, "compose", may_be_null=bool(self._files)))
         for text in texts_in(file.body):
             if "$" in text:
-                with self._refusals.collecting():
+                with self._refusals.collecting(text):
                     file.text(text, "A value")
         for item in as_list(file.body.get("include")):
             options = _long_form(item, "path")

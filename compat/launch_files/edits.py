@@ -14,7 +14,13 @@ _ITEM = r"""[ \t]*+- ++["']?"""
 _CONTINUED = r"[ \t]*+[\\^`,]"
 _SEPARATOR = r"""["']?(?:[\s,]|[\\^`]\n|(?<=[ \n])- )++"""
 _VARIABLE = r"""(["']?)(?:\$\{[^{}\n]*+\}|\$[\w:]++|%\w++%|!\w++!|[\w./=-])++\1"""
-_BEFORE_A_SETTING = r"(?i)(?:- +|export +|set +|Environment=|PARAMETER +|-e +|--env[ =])?[\"']?(?:\$env:)?\Z"
+_BEFORE_A_NAME = r"""(?i)(?:(?<!\S)(?:-e +|--env[ =]))?["']?(?:\$env:)?\Z"""
+_KEYWORD = r"(?i)(?:(?<!\S)(?:export +|set +|Environment=))?\Z"
+_OPENER = r"(?:\b(?:then|do|else)|[{(])"
+# Around a statement without which the script's syntax would be another.
+_NEEDED_STATEMENT = (
+    rf"(?:&&|\|\|)\s*+\0|(?i:\bif\b)[^\n\0]*+\0|{_OPENER}\s*+\0[\s;]*+(?:fi\b|done\b|el(?:se|if)\b|[}})])"
+)
 
 
 class Splice(NamedTuple):
@@ -99,12 +105,16 @@ class Removal(NamedTuple):
             variable = re.compile(gap + _VARIABLE).match(text, end)
             end = value.end if value else variable.end() if variable else end
         if self.is_setting:
-            start -= len(next(re.finditer(_BEFORE_A_SETTING, _line_before(text, start)))[0])
+            start -= len(next(re.finditer(_BEFORE_A_NAME, _line_before(text, start)))[0])
         # The first word may open a quote, and the last close one.
         opens = text[start - 1 : start] in ("'", '"') and text[start:end].count(text[start - 1]) % 2 == 1
         start -= opens
         closes = text[end : end + 1] in ("'", '"') and text[start:end].count(text[end]) % 2 == 1
         end += closes
+        if self.is_setting and re.match(r"[ \t]*+(?:[#;]|$)", _line_after(text, end)):
+            start -= len(next(re.finditer(_KEYWORD, _line_before(text, start)))[0])
+            if re.search(_NEEDED_STATEMENT, f"{text[max(start - 200, 0) : start]}\0{text[end : end + 200]}"):
+                return [Splice(start, start)]
         spans = [(start, end)]
         if text[start - 1 : start] == text[end : end + 1] and text[end : end + 1] in ("'", '"'):
             is_value = re.search(r"(?:=|:\s+).\Z", _line_before(text, start))

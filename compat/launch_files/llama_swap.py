@@ -15,7 +15,7 @@ from ..launch.command import Command, local_path
 from ..launch.conditions import Company, Conditions
 from ..launch.containers import variables
 from ..launch.parse import parse_command
-from ..launch.words import traced
+from ..launch.words import group_at, traced
 from ..util.formatting import quote
 from ..util.secrets import MASK
 from .base import LaunchFile, PendingEntry, check_length, mistake, substitute
@@ -95,8 +95,7 @@ def entries_by_file(
         written = _merged(written, bodies[path], refusals)
     macros = _Macros(file, refusals)
     config = macros.resolve(written)
-    for message, fix in misfits(config, "llama-swap"):
-        refusals.add(message, fix)
+    refusals.add_faults(misfits(config, "llama-swap"))
     for check in (_check_values, _check_names):
         with refusals.collecting():
             check(config)
@@ -130,7 +129,12 @@ def _parse(file: LaunchFile, text: str, environment: Mapping[str, str], refusals
     for value in texts_in(body):  # One in a comment does not count.
         for name in value.split(_UNSET)[1::2]:
             fix = "Set it here as it is set for llama-swap."
-            refusals.add(f"The variable {name} is not set.", fix, f"environment variable '{name}' is not set")
+            refusals.add(
+                f"The variable {name} is not set.",
+                fix,
+                f"environment variable '{name}' is not set",
+                word=value,
+            )
     return body
 
 
@@ -186,6 +190,7 @@ class _Macros:
                     f"The `cmd` of {quote(name)} has no ${{PORT}}, and no `proxy` names a port of its own.",
                     "Write `--port ${PORT}`, or add `proxy: http://127.0.0.1:9001` with the server's port.",
                     f"model {name}: proxy uses ${{PORT}} but cmd does not",
+                    word=name,
                 )
                 model["proxy"] = None
             for key, value in model.items():
@@ -202,17 +207,20 @@ class _Macros:
             self._refusals.add("`macros` must be a mapping of names to values.", "Check the indentation.")
         for name, value in macros.items():
             if name in _RESERVED_MACROS:
-                self._refusals.add(f"The macro name {name} is reserved.", "Rename the macro.")
+                self._refusals.add(f"The macro name {name} is reserved.", "Rename the macro.", word=name)
             elif not re.fullmatch(_MACRO_NAME, name):
                 fix = "Use up to 63 letters, digits, - and _."
-                self._refusals.add(f"The macro name {quote(name)} is not allowed.", fix)
+                self._refusals.add(f"The macro name {quote(name)} is not allowed.", fix, word=name)
             elif not isinstance(value, str):
                 self._refusals.add(
                     f"The macro {name} must be text or a number.",
                     'Put its value in quotes; an empty one is "".',
+                    word=name,
                 )
             elif f"${{{name}}}" in value:
-                self._refusals.add(f"The macro {name} uses itself.", "Give the new value another name.")
+                self._refusals.add(
+                    f"The macro {name} uses itself.", "Give the new value another name.", word=name
+                )
         return {name: value if isinstance(value, str) else "" for name, value in macros.items()}
 
     def _expanded(self, fields: _Config, macros: Mapping[str, Value]) -> _Config:
@@ -247,7 +255,7 @@ class _Macros:
         for text in texts_in(value):
             if VARIABLE.search(text):
                 self._refusals.add(f"Macros make the name of a variable in {place}.", "Write the name out.")
-            for name in _MACRO.findall(text):
+            for name in (group_at(use, "name") for use in _MACRO.finditer(text)):
                 fix = "Define it, above any macro that uses it."
                 if name == "PORT":
                     fix = "Use it in `cmd` too."
@@ -255,7 +263,7 @@ class _Macros:
                     fix += f" For the variable, write ${{env.{name}}}."
                 if name != allowed:
                     message = f"The macro ${{{name}}} in {place} is not defined."
-                    self._refusals.add(message, fix, f"unknown macro '${{{name}}}'")
+                    self._refusals.add(message, fix, f"unknown macro '${{{name}}}'", word=name)
 
 
 def _prepared(model: _Config) -> _Config:
@@ -309,7 +317,7 @@ def _check_names(config: _Config) -> None:
                 message = (
                     f"{quote(alias)} is a name of both {quote(owners.get(alias, alias))} and {quote(name)}."
                 )
-                raise RefusedError(message, "Rename or remove one of them.")
+                raise RefusedError(message, "Rename or remove one of them.", word=alias)
             owners[alias] = name
     for name in mapping_at(config, "routing", "scheduler", "settings", "fifo", "priority"):
         if name not in models and name not in owners:
@@ -355,7 +363,7 @@ def _in_groups(groups: _Config, models: Sequence[str]) -> dict[str, Company]:
                 message = (
                     f"{quote(member)} is a member of {quote(group_of[member])}, and again of {quote(group)}."
                 )
-                raise RefusedError(message, "List each model once.")
+                raise RefusedError(message, "List each model once.", word=member)
             group_of[member] = group
     group_of |= {model: "" for model in models if model not in group_of}
     members: dict[str, list[str]] = {}

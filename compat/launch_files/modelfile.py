@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..header.file_names import shard_name
 from ..launch.command import Command, ModelArgument, from_folder
 from ..launch.parse import named_model
-from ..launch.words import Word, assigned, group
+from ..launch.words import Word, group_at, joined, traced
 from ..util.formatting import closest_match, quote
 from .base import LaunchFile, PendingEntry, mistake
 from .refusals import Refusals, RefusedError
@@ -29,6 +29,7 @@ _PARAMETER_FLAGS = {
     "main_gpu": "--main-gpu",
 }
 _FALSE = ("0", "f", "false")
+_MEANT_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 _LOOKS_LIKE_PATH = r"[./\\~]|[A-Za-z]:[/\\]|(?!hf\.co/|huggingface\.co/).*\.(?i:gguf)$"
 _ROLES = ("system", "user", "assistant")
 _VERSION = r"v?\d+(?:\.\d+(?:\.\d+(?:[-+][\w.+-]+)?)?)?"
@@ -78,7 +79,7 @@ def entries(file: LaunchFile) -> list[PendingEntry]:
     instructions = []
     with refusals.collecting():
         for instruction in _instructions(file.text):
-            with refusals.collecting():
+            with refusals.collecting(instruction.value):
                 _check(instruction)
                 instructions.append(instruction)
         if not any(instruction.name == "FROM" for instruction in instructions):
@@ -107,11 +108,10 @@ def _command(instructions: Iterable[_Instruction], folder: Path) -> Command:
             else:
                 flags += [flag, path]
     return Command(
+        words=(model,),
         kind="ollama",
         models=(_model(str(model), folder),),
         launches=(tuple(flags),),
-        settings={name: written[-1] for name, written in values.items() if written},
-        setting_names={flag: name for name, flag in _PARAMETER_FLAGS.items()} | {"--no-mmap": "use_mmap"},
         unchecked=tuple(unchecked),
     )
 
@@ -127,15 +127,16 @@ def _instructions(text: Word) -> Iterator[_Instruction]:
             message = (
                 f"Line {number} starts with {quote(first_word, 20)}, and is no instruction with a value."
             )
-            raise RefusedError(message, 'Put a value of several lines within """.')
+            raise RefusedError(message, 'Put a value of several lines within """.', word=line)
         value = _whole_value(line.cut(head.end()).trimmed(), lines)
         if value is None:
             raise RefusedError(
-                f"The quote that opens in line {number} is not closed.", "Close it at a line's end."
+                f"The quote that opens in line {number} is not closed.",
+                "Close it at a line's end.",
+                word=line,
             )
-        name, *argument = group(head).matches(r"\S+")
-        value = assigned([name, *argument][-1], value)
-        yield _Instruction(name=name.upper(), argument="".join(argument), value=value)
+        name, *argument = group_at(head).matches(r"\S+")
+        yield _Instruction(name=name.upper(), argument=joined(argument), value=value)
 
 
 def _check(instruction: _Instruction) -> None:
@@ -161,12 +162,15 @@ def _check_parameter(name: str, value: str) -> None:
             if close
             else "Remove it. Ollama's server takes some settings as variables."
         )
-        raise RefusedError(f"There is no parameter {quote(name)}.", fix, f"unknown parameter '{name}'")
+        message, prints = f"There is no parameter {quote(name)}.", f"unknown parameter '{name}'"
+        raise RefusedError(message, fix, prints, word=name, correction=close)
     (kind,) = parameters[name]
     if kind in _VALUES and not re.fullmatch(_VALUES[kind].pattern, value):
         fix = "Put the comment on a line of its own." if "#" in value else f"Write {_VALUES[kind].words}."
         message = f"{name} is {quote(value)}, which is not {_VALUES[kind].words}."
-        raise RefusedError(message, fix, f"invalid {_VALUES[kind].go_name} value [{value}]")
+        prints = f"invalid {_VALUES[kind].go_name} value [{value}]"
+        meant = _MEANT_BOOLEANS.get(value.lower()) if kind == "boolean" else None
+        raise RefusedError(message, fix, prints, word=value, correction=meant)
 
 
 def _check_template(template: str) -> None:
@@ -202,7 +206,8 @@ def _whole_value(start: str, lines: Iterator[tuple[int, str]]) -> str | None:
             return None
         _, line = following
         parts.append(line)
-    return "\n".join(parts).rstrip().removesuffix(quotes)
+    value = "\n".join(parts).rstrip().removesuffix(quotes)
+    return joined([*traced([value[: len(parts[0])]], start), value[len(parts[0]) :]])
 
 
 def _is_first_shard(name: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..launch.command import Command
 from ..launch.parse import mentions_a_model
-from ..launch.words import Word, cause_in, group, is_unknown, joined, unknown, without_unset
+from ..launch.words import Word, cause_in, group_at, is_unknown, joined, unknown, without_unset
 from .base import LaunchFile, PendingEntry, check_length, check_word_count, mistake
 from .windows import WindowsScript, split_command_line
 
@@ -109,7 +109,7 @@ def _statements(text: Word) -> list[list[Word]]:
 
 
 def _key(match: re.Match[str]) -> str:
-    name = group(match, 1 if match[1] else 2)
+    name = group_at(match, 1 if match[1] else 2)
     return name.cut(len("script:") if re.match("(?i)script:|global:", name) else 0)
 
 

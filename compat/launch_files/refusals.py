@@ -1,6 +1,6 @@
 """What the program that reads a launch file refuses it for. Each of the file's entries then fails."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from ..errors import InputError
@@ -12,11 +12,19 @@ _MOST_FAULTS = 10
 
 
 class RefusedError(InputError):
-    """A mistake for which the file's own program refuses it. `prints` are that program's words."""
+    """A mistake for which the file's own program refuses it. The arguments are those of `Fault`."""
 
-    def __init__(self, message: str, fix: str | None = None, prints: str | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        fix: str | None = None,
+        prints: str | None = None,
+        *,
+        word: str | None = None,
+        correction: str | None = None,
+    ) -> None:
         super().__init__("bad-launch-file", message, fix)
-        self.prints = prints
+        self.fault = Fault(message=message, fix=fix, prints=prints, word=word, correction=correction)
 
 
 class Refusals:
@@ -24,28 +32,35 @@ class Refusals:
 
     def __init__(self, program: str) -> None:
         self._program = program
-        self._faults: dict[Fault, None] = {}
+        self._faults: dict[str, Fault] = {}
 
-    def add(self, message: str, fix: str | None = None, prints: str | None = None) -> None:
+    def add(
+        self, message: str, fix: str | None = None, prints: str | None = None, *, word: str | None = None
+    ) -> None:
         """Add a reason."""
-        if len(self._faults) < _MOST_FAULTS:
-            message = f"{self._program} refuses the whole file. {message}"
-            self._faults[Fault(message=message, fix=fix, prints=prints)] = None
+        self.add_faults([Fault(message=message, fix=fix, prints=prints, word=word)])
+
+    def add_faults(self, faults: Iterable[Fault]) -> None:
+        """Add reasons. Of those with the same message, the first stands for all."""
+        for fault in faults:
+            message = f"{self._program} refuses the whole file. {fault.message}"
+            if len(self._faults) < _MOST_FAULTS:
+                self._faults.setdefault(message, fault._replace(message=message))
 
     @contextmanager
-    def collecting(self) -> Iterator[None]:
-        """Add the block's `RefusedError` as a reason, and go on after the block."""
+    def collecting(self, word: str | None = None) -> Iterator[None]:
+        """Add the block's `RefusedError` as a reason, and go on after the block, which is about `word`."""
         try:
             yield
         except RefusedError as error:
-            self.add(error.message, error.fix, error.prints)
+            self.add_faults([error.fault._replace(word=error.fault.word or word)])
 
     def entry(
         self, name: str, make_command: Callable[[], Command], conditions: Conditions | None = None
     ) -> PendingEntry:
         """Make an entry, once all reasons are known. That of a refused file needs no readable command."""
         conditions = conditions or Conditions()
-        conditions = conditions._replace(faults=(*self._faults, *conditions.faults))
+        conditions = conditions._replace(faults=(*self._faults.values(), *conditions.faults))
 
         def command() -> Command:
             try:

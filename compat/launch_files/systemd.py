@@ -14,7 +14,7 @@ from ..launch.command import Command, FileView
 from ..launch.conditions import Conditions, Fault
 from ..launch.containers import variables
 from ..launch.path_maps import PathMap, mapped
-from ..launch.words import Word, assigned, assignment, group
+from ..launch.words import Word, assigned, assignment, group_at
 from ..util.formatting import quote
 from .base import LaunchFile, PendingEntry, check_length, mistake, substitute
 from .refusals import Refusals, RefusedError
@@ -87,7 +87,7 @@ def entries(file: LaunchFile) -> list[PendingEntry]:
     commands = []
     for key in _COMMAND_SETTINGS:
         for line in settings[key]:
-            with refusals.collecting():
+            with refusals.collecting(line):
                 for words in _commands(line):
                     if key == "ExecStart":
                         commands.append(words)
@@ -111,6 +111,7 @@ def _lost_line(line: str) -> Fault:
         message=f"systemd ignores the line that starts with {quote(flag)}, and the rest of that command.",
         fix="End the line above it with a backslash, with no space or empty line after that.",
         effect="warns",
+        word=line,
     )
 
 
@@ -134,7 +135,7 @@ def _drop_ins(path: Path) -> list[Path]:
 def _add_settings(settings: Settings, text: Word, refusals: Refusals) -> list[str]:
     """Returns the lines that were meant to continue a command. They start with a flag."""
     section = ""
-    lost = []
+    lost: list[str] = []
     for written in text.matches(_LINE):
         line = substitute(_CONTINUATION, lambda end: end[1] + " ", written)
         name, value = assignment(line)
@@ -145,9 +146,11 @@ def _add_settings(settings: Settings, text: Word, refusals: Refusals) -> list[st
             section = key
             if not line.rstrip().endswith("]"):
                 fix = "End the line with ], and put a comment on a line of its own."
-                refusals.add("A section's heading does not end with ].", fix, "Invalid section header")
+                refusals.add(
+                    "A section's heading does not end with ].", fix, "Invalid section header", word=line
+                )
         elif section == "[Service]" and key.startswith("-"):
-            lost.append(line.strip())
+            lost.append(line.trimmed())
         elif section == "[Service]" or key == "DefaultInstance":
             if value:
                 settings[key].append(value)
@@ -206,6 +209,7 @@ class _Unit:
                 "It has several ExecStart commands.",
                 "Keep one. A drop-in that replaces the command needs an empty `ExecStart=` before its own.",
                 "Service has more than one ExecStart= setting",
+                word=self._last("ExecStart"),
             )
         if kind == "oneshot" and self._last("Restart") in ("always", "on-success"):
             raise RefusedError("Type=oneshot cannot be restarted after a success.", "Remove Type=oneshot.")
@@ -308,7 +312,7 @@ class _Unit:
                 return
             with suppress(RefusedError):
                 _refuse_bad_specifiers(match.group())
-                yield self._expand(_unquote(group(match)))
+                yield self._expand(_unquote(group_at(match)))
 
     def _environment_files(self, setting: str) -> list[str]:
         """The files that a setting names, perhaps by a wildcard. systemd ignores a relative path."""
@@ -336,13 +340,13 @@ def _raw_words(text: str) -> list[str]:
     for match in _WORD.finditer(text):
         if match["unclosed"]:
             raise RefusedError("A quote is not closed.", "Close it, or put a backslash before it.")
-        words.append(group(match))
+        words.append(group_at(match))
     return words
 
 
 def _unquote(word: str) -> str:
     def content(match: re.Match[str]) -> str:
-        return group(match, match.lastgroup or 0)
+        return group_at(match, match.lastgroup or 0)
 
     return _unescape(substitute(_QUOTED_OR_ESCAPED, content, word))
 
@@ -383,10 +387,10 @@ def _parse_environment_file(text: str) -> dict[str, str]:
     """Parse NAME=VALUE lines, which have a shell's quotes and backslashes but expand nothing."""
     environment: dict[str, str] = {}
     for definition in _DEFINITION.finditer(text):
-        value = group(definition, definition.lastgroup or 0)
+        value = group_at(definition, definition.lastgroup or 0)
         if definition["double"] is not None:
             value = substitute(r'\\\n|\\(["\\`$])', lambda escape: escape[1] or "", value)
         elif definition["bare"] is not None:
             value = substitute(r"\\\n|\\(.)", lambda escape: escape[1] or "", value.trimmed())
-        environment[definition["name"]] = assigned(group(definition, "name"), value)
+        environment[definition["name"]] = assigned(group_at(definition, "name"), value)
     return environment

@@ -12,6 +12,7 @@ from typing import TypeAlias
 import yaml
 from yaml.composer import Composer
 
+from ..launch.conditions import Fault
 from ..launch.words import Word, traced
 from ..util.files import read_knowledge
 from ..util.formatting import closest_match, quote
@@ -149,8 +150,8 @@ def field_kinds(file_format: str) -> dict[str, list[str]]:
     return fields
 
 
-def misfits(body: Value, file_format: str, *, may_be_null: bool = False) -> Iterator[tuple[str, str]]:
-    """Yield a message and a fix for each value of a kind, or under a name, that a format does not take."""
+def misfits(body: Value, file_format: str, *, may_be_null: bool = False) -> Iterator[Fault]:
+    """Yield a fault for each value of a kind, or under a name, that a format does not take."""
     fields = field_kinds(file_format)
     closed = read_knowledge("launch_files.json")[file_format].get("closed", ())
     children: dict[str, set[str]] = {}
@@ -159,23 +160,29 @@ def misfits(body: Value, file_format: str, *, may_be_null: bool = False) -> Iter
         for depth, part in enumerate(parts):
             children.setdefault(".".join(parts[:depth]), set()).add(part)
 
-    def walk(value: Value, pattern: str, shown: str) -> Iterator[tuple[str, str]]:
+    def walk(value: Value, pattern: str, shown: str, name: str) -> Iterator[Fault]:
         if isinstance(value, Replacement) or (value is None and may_be_null):
             return
         if pattern in fields and _kinds_of(value).isdisjoint(fields[pattern]):
-            yield _wrong_kind(value, fields[pattern], shown)
+            yield _wrong_kind(value, fields[pattern], shown, name)
             return
         known = children.get(pattern, set())
         for key, inner in _items(value).items():
             part = key if key in known else "*"
             if part in known:
-                yield from walk(inner, f"{pattern}.{part}".lstrip("."), f"{shown}.{key}".lstrip("."))
+                yield from walk(
+                    inner,
+                    f"{pattern}.{part}".lstrip("."),
+                    f"{shown}.{key}".lstrip("."),
+                    key if isinstance(key, Word) else name,
+                )
             elif pattern in closed and not key.startswith("x-"):
                 close = closest_match(key, known, likeness=0.75)
                 fix = f"Did you mean {close}?" if close else "Check its spelling and its indentation."
-                yield f"{quote(key)} is no field of {f'`{shown}`' if shown else 'the top level'}.", fix
+                message = f"{quote(key)} is no field of {f'`{shown}`' if shown else 'the top level'}."
+                yield Fault(message=message, fix=fix, word=key)
 
-    return walk(body, "", "")
+    return walk(body, "", "", "")
 
 
 def _items(value: Value) -> Mapping[str, Value]:
@@ -194,7 +201,7 @@ def _kinds_of(value: Value) -> set[str]:
     return {"list" if isinstance(value, list) else "mapping"}
 
 
-def _wrong_kind(value: Value, kinds: list[str], shown: str) -> tuple[str, str]:
+def _wrong_kind(value: Value, kinds: list[str], shown: str, name: str) -> Fault:
     found = _KIND_WORDS[min(_kinds_of(value))]
     wanted = " or ".join(dict.fromkeys(_KIND_WORDS[kind] for kind in kinds if kind not in ("null", "yes-no")))
     fix = "Check the indentation."
@@ -204,7 +211,10 @@ def _wrong_kind(value: Value, kinds: list[str], shown: str) -> tuple[str, str]:
         fix = "Write each item on a line of its own, after `- `."
     elif isinstance(value, str) and "mapping" not in kinds:
         fix = "Write it without quotes or a unit."
-    return f"`{shown}` is {found}, and must be {wanted}.", fix
+    fault = Fault(message=f"`{shown}` is {found}, and must be {wanted}.", fix=fix, word=name)
+    if isinstance(value, Typed) and value.place and "text" in kinds:
+        return fault._replace(word=value, correction=f'"{value}"')
+    return fault
 
 
 def _as_go_prints(plain: Word) -> str:

@@ -23,7 +23,7 @@ FAULTS = [
 ]
 SETTINGS = [FAULTS[0], FAULTS[1], (["--cache-type-k", "Q8_0"], ["--cache-type-k", "q8_0"])]
 SOUND = [["--threads", "2"], ["--jinja"], ["--temp", "0.5"], ["--api-key", "s3cr3t-k3y"], ["--alias", "café"]]
-COMMENT = "--draft-max 16 was fine – once"  # noqa: RUF001
+COMMENT = "--draft-max 16 was fine – once"
 ENCODINGS = [("utf-8", ""), ("utf-8", "\ufeff"), ("utf-16-le", "\ufeff"), ("cp1252", "")]
 IMAGE = "ghcr.io/ggml-org/llama.cpp:server-b9222"
 
@@ -54,10 +54,11 @@ def llama_swap(own, shared, settings, choose):
         [f'"{inline(shared)}"', f"'{inline(shared)}'", f">\n    {in_lines(shared, chr(10) + '    ')}"]
     )
     command = choose([inline(own), in_lines(own, "\n      "), in_lines(own, " \\\n      ")])
+    variables = as_variables(settings, choose(["      - {}={}\n", '      - "{}={}"\n']))
     return {
         "config.yaml": f"# {COMMENT}\nmacros:\n  more: {macro}\nmodels:\n  a:\n    cmd: |  # {COMMENT}\n"
         f"      # {COMMENT}\n      llama-server --port ${{PORT}} ${{more}}\n      {command}\n"
-        f"    env:\n{as_variables(settings, choose(['      - {}={}' + chr(10), '      - ' + chr(34) + '{}={}' + chr(34) + chr(10)]))}"
+        f"    env:\n{variables}"
         "      - A=1\n  b:\n    cmd: llama-server -m b.gguf ${more} --port ${PORT}\n"
     }
 
@@ -120,9 +121,8 @@ def presets(own, shared, settings, choose):
     line = choose(["{} = {}\n", "{}={}  ; so\n"])
     keys = [line.format(flag[2:], value) for flag, value in settings]
     unknown = "".join(f"{group[0][2:]} = 7\n" for group in own if group[:1] == ["--zzqq"])
-    return {
-        "a.ini": f"; {COMMENT}\n[*]\n{''.join(keys[:1])}[a]\nm = a.gguf\n{unknown}{''.join(keys[1:])}[b]\nm = b"
-    }
+    section = f"[a]\nm = a.gguf\n{unknown}{''.join(keys[1:])}"
+    return {"a.ini": f"; {COMMENT}\n[*]\n{keys[0]}{section}[b]\nm = b"}
 
 
 def seeded(layout, seed):
@@ -169,8 +169,26 @@ def test_write_makes_the_file_that_a_person_would(layout, seed, run, tmp_path):
 @pytest.mark.parametrize("seed", range(6))
 def test_a_kcpps_file_gets_the_override_that_its_model_needs(seed, run, write, tmp_path):
     rng = random.Random(seed)
-    write("files/a.gguf", metadata={"tokenizer.ggml.pre": "nosuch"})
+    write("files/a.gguf", metadata={"llama.context_length": {"type": "u64", "value": 512}})
     indent, old = rng.choice([None, 2]), rng.choice([{}, {"overridekv": None}, {"overridekv": ""}])
-    new = {"overridekv": "tokenizer.ggml.pre=str:default"}
+    new = {"overridekv": "llama.context_length=int:512"}
     texts = (json.dumps(keys | {"model_param": "a.gguf", "port": 1}, indent=indent) for keys in (old, new))
-    assert_corrects(run, tmp_path / "files", *({"a.kcpps": text.encode()} for text in texts))
+    assert_corrects(run, tmp_path / "files", *({"a.kcpps": text.encode()} for text in texts), "-r", "b9222")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_modelfile_gets_the_names_and_values_that_ollama_takes(seed, run, tmp_path):
+    rng = random.Random(seed)
+    pairs = [
+        ("NUM_CTX 512", "num_ctx 512"),
+        ("use_mmap no", "use_mmap false"),
+        ("temprature 1", "temperature 1"),
+    ]
+    lines = rng.sample([*pairs, ("stop NUM_CTX",) * 2], 3)
+    (encoding, mark), line_end = rng.choice(ENCODINGS), rng.choice(["\n", "\r\n"])
+    texts = (
+        [f"{mark}# {COMMENT}", "FROM ./a.gguf", *(f"PARAMETER {line[side]}" for line in lines)]
+        for side in (0, 1)
+    )
+    files = ({"Modelfile": line_end.join(text).encode(encoding)} for text in texts)
+    assert_corrects(run, tmp_path / "files", *files, "--no-models")

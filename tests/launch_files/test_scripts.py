@@ -249,26 +249,18 @@ def test_koboldcpps_settings(save, tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "places"),
     [
-        (
-            "a.sh",
-            '# é\nF=\'-c 512\'\nA=(-m "a")\nllama-server "${A[@]}" $F',
-            [("-m", ""), ("a", '"'), ("-c", "'"), ("512", "'")],
-        ),
-        ("a.sh", 'D=x\nM="$D/a"\nllama-server -m "$M" ${C:-1}', [("-m", ""), ('"$D/a"', ""), ("1", "")]),
-        ("a.sh", "bash -c 'llama-server -m \"a\"'", [("-m", "'"), ("a", "'\"")]),
-        (
-            "a.bat",
-            'set "F=-m a"\nllama-server %F% ^\n -c "1"',
-            [("-m", '"'), ("a", '"'), ("-c", ""), ("1", '"')],
-        ),
-        ("a.ps1", "$f = @('-m', \"a\")\nllama-server @f -c", [("-m", "'"), ("a", '"'), ("-c", "")]),
+        ("a.sh", '# é\nF=\'-c 512\'\nA=(-m "a")\nllama-server "${A[@]}" $F', ["-m", "a", "-c", "512"]),
+        ("a.sh", 'D=x\nM="$D/a"\nllama-server -m "$M" ${C:-1}', ["-m", "x", "/a", "1"]),
+        ("a.sh", "bash -c 'llama-server -m \"a\"'", ["-m", "a"]),
+        ("a.bat", 'set "F=-m a"\nllama-server %F% ^\n -c "1"', ["-m", "a", "-c", "1"]),
+        ("a.ps1", "$f = @('-m', \"a\")\nllama-server @f -c", ["-m", "a", "-c"]),
     ],
 )
 def test_each_word_knows_where_it_is_written(save, name, text, places):
     path = save(name, text)
     (launch,) = launches(path)
-    found = [word.place for word in launch.words[1:]]
-    assert [(text[place.start : place.end], place.quoting) for place in found] == places
+    found = [place for word in launch.words[1:] for place in word.places]
+    assert [text[place.start : place.end] for place in found] == places
     assert {place.file for place in found} == {path}
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from ggufcheck.launch.command import Command, FileView
+from ggufcheck.launch.words import cause_in
 from ggufcheck.launch_files import shell
 from ggufcheck.launch_files.base import LaunchFile
-from ggufcheck.launch.words import cause_in
 
 BASH = "/bin/bash"
 STAND_IN = r"""#!/bin/sh
@@ -121,7 +121,7 @@ def test_the_reader_gives_the_words_that_bash_gives(tmp_path):
         subprocess.run([BASH, path], cwd=tmp_path, env=environment, capture_output=True, check=False)
         real = [launch.split("\x1f")[:-1] for launch in log.read_text("utf-8").split("\x1e")[:-1]]
         file = LaunchFile(path, lambda name: Path(name).read_text("utf-8"))
-        started = shell.commands(file, file.source(str(path)), [str(path)], parent)
+        started = shell.commands(file, file.read(str(path)), [str(path)], parent)
         launches = [command for command in started if command.words[0] not in ("cat", "wait")]
         ours = [
             [launch.files.folders[0], launch.environment.get("LLAMA_ARG_X", "none"), *launch.words[1:]]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ...errors import InputError
 from ...launch.command import Command, local_path
-from ...launch.words import Word, cause_in, group, is_unknown, joined, named, unknown, unset, without_unset
+from ...launch.words import Word, cause_in, group_at, is_unknown, joined, named, unknown, unset, without_unset
 from ...util.secrets import MASK, is_secret_variable
 from ..base import LaunchFile, check_length, mistake
 from .state import ARGUMENTS, State, Variable, as_array
@@ -118,7 +118,7 @@ class Expander(ABC):
         """The name and the new items of NAME=VALUE, NAME+=VALUE, NAME[KEY]=VALUE or NAME=(ITEMS)."""
         match = ASSIGNMENT.match(written)
         assert match
-        name, value = group(match, "name"), written.cut(match.end())
+        name, value = group_at(match, "name"), written.cut(match.end())
         if not value.startswith("("):
             items = dict(self.variable(name))
             key = self._key(name, Word(match["key"] or "0"))
