@@ -24,7 +24,7 @@ from ..launch_files.formats import PLAN, launch_file_format
 from ..results import Report
 from ..util.files import Territory
 from ..util.formatting import command_line, format_list, quote, shown_path
-from ..util.secrets import masked
+from ..util.secrets import MASK, mask_secrets, masked
 from .check import check
 
 MAX_ROUNDS = 8
@@ -39,6 +39,7 @@ class Corrections(NamedTuple):
     report: Report
     """Of the files as they are."""
     drafts: list[Draft]
+    diff: str
     left: list[str]
     """Sentences on what fails and was not corrected, and why."""
 
@@ -66,7 +67,10 @@ def correct(refs: Sequence[str], check_files: Callable[[], Report]) -> Correctio
         if not corrector.correct_once():
             break
     drafts = [draft for draft in corrector.drafts.values() if draft.new != draft.old]
-    return Corrections(report=report, drafts=drafts, left=masked(list(dict.fromkeys(corrector.left()))))
+    diff = "".join(draft.diff(shown_path(draft.path), corrector.secrets) for draft in drafts)
+    return Corrections(
+        report=report, drafts=drafts, diff=diff, left=masked(list(dict.fromkeys(corrector.left())))
+    )
 
 
 class _Corrector:
@@ -81,6 +85,7 @@ class _Corrector:
         self._tried: set[Fault] = set()
         self.drafts: dict[str, Draft] = {}
         self._trial, self.report = self._try({})
+        self.secrets = set(_secrets(self._trial))
 
     def correct_once(self) -> bool:
         """Make the corrections that the present findings ask for. Returns whether there were any."""
@@ -252,6 +257,15 @@ class _Users:
 
     def has_other_than(self, entry: Command, place: Place) -> bool:
         return any(user.name != entry.name for user in self.of(place).values())
+
+
+def _secrets(trial: Trial) -> Iterator[str]:
+    """The keys and tokens among the commands' words, as the files spell them."""
+    for command in (*trial.entries, *trial.others, *(launched.entry for launched in trial.launches.values())):
+        for word, shown in zip(command.words, mask_secrets(command.words), strict=True):
+            if MASK in shown:
+                secret = Word.of(word).cut(shown.index(MASK))
+                yield from (place.text[place.start : place.end] for place in secret.places)
 
 
 def _faults(trial: Trial) -> set[Fault]:

@@ -34,17 +34,16 @@ def _show_diff(refs: Sequence[str], check: Callable[[], Report], *, strict: bool
     """Print the corrections, and exit with the status of the files as they are."""
     if console.chosen_format() != "text":
         raise click.UsageError("--diff prints a unified diff, and takes no other format.")
-    report, drafts, left = correct(refs, check)
-    diff = "".join(draft.diff(shown_path(draft.path)) for draft in drafts).removesuffix("\n")
+    report, _, diff, left = correct(refs, check)
     if sys.stdout.isatty():
         diff = "\n".join(map(safe, diff.splitlines()))
-    console.document(diff)
+    console.document(diff.removesuffix("\n"))
     console.finish(replace(report, warnings=(*report.warnings, *left)), strict)
 
 
 def _write(refs: Sequence[str], check: Callable[[], Report], *, strict: bool) -> None:
     """Make the corrections, and show a new check. The status is 0 unless an entry fails, or is an error."""
-    report, drafts, left = correct(refs, check)
+    report, drafts, _, left = correct(refs, check)
     for draft in drafts:
         draft.write()
         click.echo(f"Corrected {safe(shown_path(draft.path))}.", sys.stderr)

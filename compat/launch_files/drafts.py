@@ -6,13 +6,14 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
 from ..sources.text_files import read_start
-from ..util.secrets import masked
+from ..util.secrets import MASK, masked
 from .base import MAX_FILE_BYTES
 from .edits import Splice
 
@@ -62,11 +63,15 @@ class Draft(NamedTuple):
         text = splice.text.replace("\n", ends[0])
         return self._replace(new=Splice(start, max(start, end), text).applied_to(self.new))
 
-    def diff(self, name: str) -> str:
+    def diff(self, name: str, secrets: Collection[str]) -> str:
         """A unified diff. If the file may hold a secret, it shows only the lines that change, masked."""
-        has_secrets = re.search(_MAY_HOLD_SECRETS, self.old) or masked(self.old) != self.old
+        has_secrets = secrets or re.search(_MAY_HOLD_SECRETS, self.old) or masked(self.old) != self.old
         old, new = (re.findall(r"[^\n]*\n|[^\n]+", content) for content in (self.old, self.new))
         lines = difflib.unified_diff(old, new, name, name, n=0 if has_secrets else 3)
+        known = "|".join(
+            rf"(?<!\w){re.escape(text)}(?!\w)" for text in sorted(secrets, key=len, reverse=True)
+        )
+        lines = (re.sub(known, MASK, line) if secrets and line[0] != "@" else line for line in lines)
         return "".join(
             line[0] + masked(line[1:]) + ("" if line.endswith("\n") else "\n\\ No newline at end of file\n")
             for line in lines

@@ -232,5 +232,12 @@ def test_an_edit_fits_the_text_around_it(rewrite, name, before, after):
     assert (outcome.exit_code, files) == (0 if after else 1, {name: after or before}), outcome.output
 
 
+@pytest.mark.parametrize("words", ["'--api-key' 'opensesame'", "--api-key $A", "--api-key=opensesame"])
+def test_a_diff_shows_no_key(save, run, words):
+    script = save({"a.sh": f"A=opensesame; llama-server -m a {words} {OLD}\n"})
+    diff = run(script, "--diff", "-r", "b9222", "--no-models").stdout
+    assert (NEW in diff, "opensesame" in diff) == (True, False)
+
+
 def test_a_model_is_no_launch_file(run, write):
     assert run(write(), "--write").exit_code == 2

@@ -36,6 +36,10 @@ def in_lines(groups, separator, quote="", within=" "):
     return separator.join(inline([group], quote, within) for group in groups if group)
 
 
+def continued(groups, separator):
+    return separator.lstrip(" ") + in_lines(groups, separator)
+
+
 def as_items(groups, indent):
     words = (word if word.startswith("-") else f'"{word}"' for group in groups for word in group)
     return "".join(f"{indent}- {word}\n" for word in words)
@@ -80,7 +84,7 @@ def compose(own, shared, settings, choose):
 
 
 def systemd(own, shared, settings, choose):
-    command = choose([inline(own), inline(own, '"'), in_lines(own, " \\\n  ")])
+    command = choose([inline(own), inline(own, '"'), continued(own, " \\\n  ")])
     start = f"ExecStart=/opt/llama-server $MORE {command}\n"
     variables = as_variables(settings, choose(["Environment={}={}\n", 'Environment="{}={}"\n']))
     unit = f"[Service]\n# {COMMENT}\nEnvironmentFile=%Y/a.env\n{variables}"
@@ -95,7 +99,7 @@ def systemd(own, shared, settings, choose):
 def shell(own, shared, settings, choose):
     lines = in_lines(shared, "\n  ", choose(["", '"']))
     more, use = choose([(f'"{inline(shared)}"', "$MORE"), (f"(\n  {lines}\n)", '"${MORE[@]}"')])
-    command = choose([inline(own), inline(own, "'"), in_lines(own, " \\\n  ")])
+    command = choose([inline(own), inline(own, "'"), continued(own, " \\\n  ")])
     variables = as_variables(settings, choose(["export {}={}\n", 'export {}="${{UNSET:-{}}}"\n']))
     start = f'{variables}echo "{use}"\nexec llama-server {use} {command}{choose(["", " >log", " # end"])}\n'
     sourced = {"a.sh": f". ./more.sh\n{start}", "more.sh": f"MORE={more}\n"}
@@ -104,7 +108,7 @@ def shell(own, shared, settings, choose):
 
 def batch(own, shared, settings, choose):
     more = choose(["MORE={}", '"MORE={}"']).format(inline(shared))
-    command = choose([inline(own), in_lines(own, " ^\n  ")])
+    command = choose([inline(own), continued(own, " ^\n  ")])
     variables = as_variables(settings, "set {}={}\n")
     return {"a.bat": f"rem {COMMENT}\nset {more}\n{variables}llama-server.exe %MORE% {command}\npause"}
 
@@ -112,7 +116,7 @@ def batch(own, shared, settings, choose):
 def powershell(own, shared, settings, choose):
     quote = choose(["'", '"'])
     more = choose([inline(shared, quote, ", "), "\n  " + in_lines(shared, ",\n  ", quote, ", ") + "\n"])
-    command = choose([inline(own), in_lines(own, " `\n  ")])
+    command = choose([inline(own), continued(own, " `\n  ")])
     variables = as_variables(settings, '$env:{} = "{}"\n')
     return {"a.ps1": f"# {COMMENT}\n$more = @({more})\n{variables}& .\\llama-server.exe @more {command}\n"}
 
