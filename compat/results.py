@@ -45,6 +45,13 @@ def worst(effects: Iterable[str]) -> str:
     return "ok"
 
 
+class Source(NamedTuple):
+    """A line of a launch file, or of a file that it names."""
+
+    file: str
+    line: int
+
+
 class Finding(NamedTuple):
     """One reason why a model fails, misbehaves or cannot be checked, or a harmless note."""
 
@@ -80,6 +87,8 @@ class Finding(NamedTuple):
     """Sentences on why it is not certain. In a result they are part of `message`."""
     seen_on: str | None = None
     """The name of the build on which it was found, if that is not the user's. Likewise part of `message`."""
+    source: Source | None = None
+    """For a launch file's entry: where the word that it is about is written, or else the entry."""
 
     @property
     def blocks(self) -> bool:
@@ -152,6 +161,8 @@ class Result(NamedTuple):
     """One of cpu, cuda, rocm, metal, vulkan and sycl, or None if nothing told the back end."""
     is_set_aside: bool = False
     """True for a runtime of `all` that could not be judged, which the report's verdict leaves out."""
+    source: Source | None = None
+    """For a launch file's entry: that of its deciding finding, or else the entry's own line."""
 
     @property
     def verdict(self) -> str:

@@ -1,6 +1,7 @@
 """The commands that check something: `check`, `inspect`, `convertible`, `sweep`, `diagnose` and `explain`."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -55,6 +56,8 @@ if TYPE_CHECKING:
 @options.no_models
 @options.maps
 @options.skip_unrelated
+@click.option("--diff", is_flag=True, help="Print the corrections to launch files as a unified diff.")
+@click.option("--write", is_flag=True, help="Correct launch files, and check them again.")
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
 @options.exact
 @options.offline
@@ -76,6 +79,8 @@ def check(
     no_models: bool,
     maps: tuple[str, ...],
     skip_unrelated: bool,
+    diff: bool,
+    write: bool,
     strict: bool,
     exact: bool,
     offline: bool,
@@ -101,7 +106,8 @@ def check(
     if not refs and not repos:
         raise click.MissingParameter(param_type="argument", param_hint="'REF...'")
     with console.progress("Reading headers") as progress:
-        report = check_api.check(
+        run_check = partial(
+            check_api.check,
             [*refs, *(f"-hf {repo}" for repo in repos)],
             runtimes or None,
             upgrade_to=upgrade_to,
@@ -119,8 +125,13 @@ def check(
             offline=offline,
             exact=exact,
             keep_going=True,
-            progress=progress,
         )
+        report = run_check(progress=progress) if not diff and not write else None
+    if report is None:
+        from . import corrections
+
+        corrections.run(refs, run_check, diff=diff, write=write, strict=strict, skip_unrelated=skip_unrelated)
+        return
     if skip_unrelated:
         report = options.without_unrelated(report)
     if upgrade_to is None:

@@ -18,6 +18,7 @@ from .conditions import Company, Conditions
 from .flag_uses import Flag, FlagSet, read_uses
 from .launch import Preset, PresetKey, PresetsOutline, Settings
 from .parse import ReadText
+from .words import assigned, group_at
 
 SHARED_SECTION = "*"
 DEFAULT_SECTION = "default"
@@ -52,7 +53,7 @@ class Ini(NamedTuple):
     def outline(self, name: str) -> PresetsOutline:
         """Leave out the values. `name` is the file's."""
         keys = [
-            PresetKey(section=section, key=key)
+            PresetKey(section=str(section), key=key)
             for section, settings in self.sections.items()
             for key in settings
         ]
@@ -72,13 +73,16 @@ def parse(text: str) -> Ini:
         content = line.lstrip(" \t")
         if not content or content.startswith((";", "#")):
             continue
-        heading = _HEADING.fullmatch(content)
-        setting = _SETTING.fullmatch(content.lstrip("-"))
+        heading = _HEADING.fullmatch(line, len(line) - len(content))
+        setting = _SETTING.fullmatch(line, len(line) - len(content.lstrip("-")))
         if heading:
-            section, _, _ = heading["name"].partition("\n")  # Further lines of it could hold a secret.
+            section = next(
+                group_at(heading, "name").matches(".*")
+            )  # Further lines of it could hold a secret.
             sections[section] = {}  # A repeated section replaces the earlier one.
         elif setting and setting["key"] != _RESERVED_KEY:
-            sections.setdefault(section, {})[setting["key"]] = setting["value"].strip(" \t")
+            value = assigned(group_at(setting, "key"), group_at(setting, "value").trimmed(" \t"))
+            sections.setdefault(section, {})[setting["key"]] = value
         if not _HEADING.fullmatch(line) and not _SETTING.fullmatch(line):
             bad_lines.append(number)
     return Ini(sections=sections, bad_line=min(bad_lines, default=None))
@@ -91,7 +95,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
     position = 0
     while position < len(text):
         pattern = _HEADING_OR_LINE if position < last_bracket else _LINE
-        line = next(pattern.finditer(text, position)).group()
+        line = group_at(next(pattern.finditer(text, position)))
         yield number, line
         number += line.count("\n") + 1
         position += len(line) + 1

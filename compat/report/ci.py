@@ -86,15 +86,23 @@ def _of_finding(finding: Finding, result: Result, strict: bool) -> str:
     return _annotation(
         level,
         title=f"{finding.code} on {result.runtime_name}",
-        ref=result.model.ref,
-        lines=[f"{file_name(result.model)}: {finding.message}", finding.fix, *finding.repairs],
+        ref=finding.source.file if finding.source else result.model.ref,
+        line=finding.source.line if finding.source else None,
+        lines=[
+            f"{result.entry or file_name(result.model)}: {finding.message}",
+            finding.fix,
+            *finding.repairs,
+        ],
     )
 
 
-def _annotation(level: str, *, title: str, ref: str | None, lines: list[str | None]) -> str:
+def _annotation(
+    level: str, *, title: str, ref: str | None, lines: list[str | None], line: int | None = None
+) -> str:
     properties = {"title": title}
     if ref and Path(ref).is_relative_to(Path.cwd()):
-        properties = {"file": Path(ref).relative_to(Path.cwd()).as_posix(), **properties}
+        place = {"file": Path(ref).relative_to(Path.cwd()).as_posix()} | ({"line": str(line)} if line else {})
+        properties = place | properties
     written = [f"{name}={safe(value).translate(_PROPERTY_ESCAPES)}" for name, value in properties.items()]
     message = "\n".join(safe(line) for line in lines if line)
     return f"::{level} {','.join(written)}::{message.translate(_MESSAGE_ESCAPES)}"

@@ -180,7 +180,7 @@ def finding(item: Finding) -> dict[str, Any]:
     return {
         name: getattr(item, name)
         for name in ("code", "effect", "subjects", "message", "prints", "fix", "flags", "repairs")
-    }
+    } | {"source": item.source and item.source._asdict()}
 
 
 def _result(result: Result) -> dict[str, Any]:
@@ -188,6 +188,7 @@ def _result(result: Result) -> dict[str, Any]:
         "runtime": runtime(result.runtime),
         "backend": result.backend,
         "entry": result.entry,
+        "source": result.source and result.source._asdict(),
         "verdict": result.verdict,
         "findings": list(map(finding, result.findings)),
         "flags": dict(result.flags) or flags_by_name(result.args),

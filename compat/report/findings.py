@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from ..memory.amounts import PARTS, Device, Memory
 from ..results import Finding, Result
-from ..util.formatting import format_list, format_size, plural
+from ..util.formatting import format_list, format_size, plural, shown_path
 from .terminal import COLOURS, Page
 
 _AFFECTS = "    affects:    "
+_AT = "    at:         "
 _PRINTS = "    it prints:  "
 _FIX = "    fix:        "
 _REPAIR = "    repair:     "
@@ -34,13 +35,17 @@ class _Variant(NamedTuple):
 
     finding: Finding
     files_by_runtime: dict[str, list[str]]
+    lines: list[str]
 
 
-def write_finding(page: Page, finding: Finding, affects: str = "", names: Iterable[str] = ()) -> None:
+def write_finding(
+    page: Page, finding: Finding, affects: str = "", names: Iterable[str] = (), lines: Sequence[str] = ()
+) -> None:
     """Write one finding in full. `names` are those of the files in `affects`."""
     page.line(_message(finding), f"  {finding.code}  ", COLOURS[finding.effect])
     if affects:
         page.line(affects, _AFFECTS, keep_whole=names)
+    _write_lines(page, lines or _lines(finding))
     if finding.prints:
         page.line(finding.prints, _PRINTS, wrap=False)
     if finding.fix:
@@ -61,9 +66,20 @@ def write_grouped(
         scopes = [_scope(variant, files, runtimes, noun) for variant in variants]
         findings = [variant.finding for variant in variants]
         if len(variants) == 1:
-            write_finding(page, findings[0], scopes[0], files)
+            write_finding(page, findings[0], scopes[0], files, variants[0].lines)
         else:
             _write_variants(page, findings, scopes, files)
+            _write_lines(page, [line for variant in variants for line in variant.lines])
+
+
+def _lines(finding: Finding) -> list[str]:
+    source = finding.source
+    return [f"{shown_path(source.file)}:{source.line}"] if source and finding.effect != "note" else []
+
+
+def _write_lines(page: Page, lines: Sequence[str]) -> None:
+    if lines:
+        page.line(format_list(dict.fromkeys(lines), shown=8), _AT, keep_whole=lines)
 
 
 def _message(finding: Finding) -> str:
@@ -76,7 +92,10 @@ def _group_by_code(occurrences: Iterable[Occurrence]) -> list[list[_Variant]]:
     groups: dict[tuple[str, str], dict[tuple[str | None, ...], _Variant]] = {}
     for finding, file, runtime in occurrences:
         variants = groups.setdefault((finding.code, finding.effect), {})
-        variant = variants.setdefault((finding.message, finding.prints, finding.fix), _Variant(finding, {}))
+        variant = variants.setdefault(
+            (finding.message, finding.prints, finding.fix), _Variant(finding, {}, [])
+        )
+        variant.lines.extend(_lines(finding))
         affected = variant.files_by_runtime.setdefault(runtime, [])
         if file not in affected:
             affected.append(file)

@@ -1,5 +1,6 @@
 """Wording shared by messages and reports."""
 
+import os
 from collections.abc import Callable, Iterable
 
 
@@ -49,6 +50,11 @@ def command_line(words: Iterable[str]) -> str:
     import shlex
 
     return shlex.join(listed)
+
+
+def shown_path(path: str) -> str:
+    """Write an absolute path as it is from the current folder, if it lies within that."""
+    return path.removeprefix(os.getcwd() + os.sep)  # noqa: PTH109
 
 
 def closest_match(name: str, names: Iterable[str], likeness: float = 0.6) -> str | None:

@@ -132,7 +132,7 @@ VARIANTS = [
             "routing: {scheduler: {settings: {fifo: {priority: {c: 1}}}}}",
         ),
         taken=(
-            *("  c: {cmd: other --port 9001, proxy: 'http://127.0.0.1:9001'}", "apiKeys: [${env.A_KEY}]"),
+            *("  c: {cmd: vllm --port 9001, proxy: 'http://127.0.0.1:9001'}", "apiKeys: [${env.A_KEY}]"),
             *(
                 "x-anchors: '${no}'",
                 "macros: {unused: '${no}'}",
