@@ -45,6 +45,13 @@ def worst(effects: Iterable[str]) -> str:
     return "ok"
 
 
+class Source(NamedTuple):
+    """A line of a launch file, or of a file that it names."""
+
+    file: str
+    line: int
+
+
 class Finding(NamedTuple):
     """One reason why a model fails, misbehaves or cannot be checked, or a harmless note."""
 
@@ -80,6 +87,8 @@ class Finding(NamedTuple):
     """Sentences on why it is not certain. In a result they are part of `message`."""
     seen_on: str | None = None
     """The name of the build on which it was found, if that is not the user's. Likewise part of `message`."""
+    source: Source | None = None
+    """For a launch file's entry: where the word that it is about is written, or else the entry."""
 
     @property
     def blocks(self) -> bool:
@@ -190,6 +199,8 @@ class Result(NamedTuple):
     """How best to start it. None if it cannot run, and for a plan's cell or a launch file's entry."""
     fine_print: tuple[str, ...] = ()
     """Those of `unchecked` that hold for any such launch, or that the user can do nothing about."""
+    source: Source | None = None
+    """For a launch file's entry: that of its deciding finding, or else the entry's own line."""
 
     @property
     def verdict(self) -> str:

@@ -113,6 +113,10 @@ class Command(NamedTuple):
     They are the command's own words, less those that name the model. Those of llama-bench, KoboldCpp and
     Ollama are translated into llama-server's.
     """
+    settings: Mapping[str, str] = {}
+    """For KoboldCpp's file of settings: the JSON of each value, by its name."""
+    setting_names: Mapping[str, str] = {}
+    """The name of the setting that each flag is a translation of."""
     token: str | None = None
     """The hub token, if an argument gives one."""
     offline: bool = False

@@ -13,6 +13,10 @@ class Fault(NamedTuple):
     """The words of the program that reads the file."""
     effect: Literal["fails", "warns"] = "fails"
     """It "fails" if that program refuses the file."""
+    word: str | None = None
+    """What is at fault, which may know where it is written."""
+    correction: str | None = None
+    """What to write in the place of `word`, if that is plain."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,8 @@ class Conditions(NamedTuple):
     """What may be in memory when the entry is loaded. It may name the entry itself, which does not count."""
     idle: str | None = None
     """Why the entry is not started with the others, and how to have it started."""
+    port: str | None = None
+    """The number that llama-swap puts in the place of ${PORT}."""
 
     @property
     def is_refused(self) -> bool:

@@ -12,6 +12,8 @@ from typing import TypeAlias
 import yaml
 from yaml.composer import Composer
 
+from ..launch.conditions import Fault
+from ..launch.words import Word, traced
 from ..util.files import read_knowledge
 from ..util.formatting import closest_match, quote
 from .base import mistake
@@ -26,6 +28,7 @@ _NULL_TAG = "tag:yaml.org,2002:null"
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 _INTEGER = r"[-+]?(?:0[xX][0-9a-fA-F]{1,16}|0[oO]?[0-7]{1,22}|0[bB][01]{1,64}|0|[1-9][0-9]{0,18})"
 _FLOAT = r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]{1,2})?"
+_BEFORE_TEXT = re.compile(r"(?:[&!]\S*+\s*+)*+(?:[|>].*+)?")  # an anchor, a tag, and the header of a block
 _YES_OR_NO = r"[yYnN]|yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF"
 _KIND_WORDS = {
     "text": "text",
@@ -38,10 +41,9 @@ _KIND_WORDS = {
 }
 
 
-class Typed(str):
+class Typed(Word):
     """The text of a scalar that YAML takes for an integer, a float or a boolean."""
 
-    __slots__ = ("kind",)
     kind: str
 
 
@@ -63,10 +65,10 @@ class _Composer(Composer, yaml.CSafeLoader):
 def load_all(text: str, *, may_be_empty: bool = False) -> list[dict[str, Value]]:
     """Parse a file into its documents, of which there is at least one. Each must be a mapping."""
     try:
-        documents = [root for root in yaml.compose_all(text, _Composer) if root.tag != _NULL_TAG]
+        documents = [root for root in yaml.compose_all(str(text), _Composer) if root.tag != _NULL_TAG]
         if not documents and not may_be_empty:
             raise mistake("It is empty.")
-        converter = _Converter()
+        converter = _Converter(Word.of(text))
         return [as_mapping(converter.convert(root), "The file") for root in documents] or [{}]
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a key.
@@ -148,8 +150,8 @@ def field_kinds(file_format: str) -> dict[str, list[str]]:
     return fields
 
 
-def misfits(body: Value, file_format: str, *, may_be_null: bool = False) -> Iterator[tuple[str, str]]:
-    """Yield a message and a fix for each value of a kind, or under a name, that a format does not take."""
+def misfits(body: Value, file_format: str, *, may_be_null: bool = False) -> Iterator[Fault]:
+    """Yield a fault for each value of a kind, or under a name, that a format does not take."""
     fields = field_kinds(file_format)
     closed = read_knowledge("launch_files.json")[file_format].get("closed", ())
     children: dict[str, set[str]] = {}
@@ -158,23 +160,29 @@ def misfits(body: Value, file_format: str, *, may_be_null: bool = False) -> Iter
         for depth, part in enumerate(parts):
             children.setdefault(".".join(parts[:depth]), set()).add(part)
 
-    def walk(value: Value, pattern: str, shown: str) -> Iterator[tuple[str, str]]:
+    def walk(value: Value, pattern: str, shown: str, name: str) -> Iterator[Fault]:
         if isinstance(value, Replacement) or (value is None and may_be_null):
             return
         if pattern in fields and _kinds_of(value).isdisjoint(fields[pattern]):
-            yield _wrong_kind(value, fields[pattern], shown)
+            yield _wrong_kind(value, fields[pattern], shown, name)
             return
         known = children.get(pattern, set())
         for key, inner in _items(value).items():
             part = key if key in known else "*"
             if part in known:
-                yield from walk(inner, f"{pattern}.{part}".lstrip("."), f"{shown}.{key}".lstrip("."))
+                yield from walk(
+                    inner,
+                    f"{pattern}.{part}".lstrip("."),
+                    f"{shown}.{key}".lstrip("."),
+                    key if isinstance(key, Word) else name,
+                )
             elif pattern in closed and not key.startswith("x-"):
                 close = closest_match(key, known, likeness=0.75)
                 fix = f"Did you mean {close}?" if close else "Check its spelling and its indentation."
-                yield f"{quote(key)} is no field of {f'`{shown}`' if shown else 'the top level'}.", fix
+                message = f"{quote(key)} is no field of {f'`{shown}`' if shown else 'the top level'}."
+                yield Fault(message=message, fix=fix, word=key)
 
-    return walk(body, "", "")
+    return walk(body, "", "", "")
 
 
 def _items(value: Value) -> Mapping[str, Value]:
@@ -193,7 +201,7 @@ def _kinds_of(value: Value) -> set[str]:
     return {"list" if isinstance(value, list) else "mapping"}
 
 
-def _wrong_kind(value: Value, kinds: list[str], shown: str) -> tuple[str, str]:
+def _wrong_kind(value: Value, kinds: list[str], shown: str, name: str) -> Fault:
     found = _KIND_WORDS[min(_kinds_of(value))]
     wanted = " or ".join(dict.fromkeys(_KIND_WORDS[kind] for kind in kinds if kind not in ("null", "yes-no")))
     fix = "Check the indentation."
@@ -203,10 +211,13 @@ def _wrong_kind(value: Value, kinds: list[str], shown: str) -> tuple[str, str]:
         fix = "Write each item on a line of its own, after `- `."
     elif isinstance(value, str) and "mapping" not in kinds:
         fix = "Write it without quotes or a unit."
-    return f"`{shown}` is {found}, and must be {wanted}.", fix
+    fault = Fault(message=f"`{shown}` is {found}, and must be {wanted}.", fix=fix, word=name)
+    if isinstance(value, Typed) and value.place and "text" in kinds:
+        return fault._replace(word=value, correction=f'"{value}"')
+    return fault
 
 
-def _as_go_prints(plain: str) -> str:
+def _as_go_prints(plain: Word) -> str:
     """A scalar without quotes that is a boolean or a number is read as one, and written anew."""
     digits = plain.replace("_", "") if re.match(r"[-+]?[0-9]", plain) else plain
     if plain in ("true", "True", "TRUE", "false", "False", "FALSE"):
@@ -217,7 +228,7 @@ def _as_go_prints(plain: str) -> str:
         text, kind = repr(float(digits)).removesuffix(".0"), "float"
     else:
         return plain
-    typed = Typed(text)
+    typed = Typed(text, plain.parts if text == plain else ())
     typed.kind = kind
     return typed
 
@@ -225,8 +236,16 @@ def _as_go_prints(plain: str) -> str:
 class _Converter:
     """Turns PyYAML's nodes into values. It counts them, since a few aliases can stand for billions."""
 
-    def __init__(self) -> None:
+    def __init__(self, source: Word) -> None:
+        self._source = source
         self._count = 0
+        self._text = cache(self._placed)
+
+    def _placed(self, node: yaml.Node) -> Word:
+        written = self._source.cut(node.start_mark.index, node.end_mark.index)
+        start = next(_BEFORE_TEXT.finditer(written)).end()
+        (text,) = traced([node.value], written.cut(start))
+        return text
 
     def convert(self, node: yaml.Node) -> Value:
         self._count += 1
@@ -248,8 +267,8 @@ class _Converter:
         if node.tag == _NULL_TAG:
             return None
         if isinstance(node, yaml.ScalarNode) and not node.style:
-            return _as_go_prints(node.value)
-        return str(node.value)
+            return _as_go_prints(self._text(node))
+        return self._text(node)
 
     def _mapping(self, node: yaml.MappingNode) -> dict[str, Value]:
         merged: dict[str, Value] = {}
@@ -263,5 +282,5 @@ class _Converter:
             elif key in own:
                 raise mistake(f"Line {line} repeats the name {quote(key)}.", "Rename or remove one of them.")
             else:
-                own[key] = self.convert(value_node)
+                own[self._text(key_node)] = self.convert(value_node)
         return merged | own
