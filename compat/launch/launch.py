@@ -198,6 +198,11 @@ class Launch(NamedTuple):
         return self.unmodelled
 
     @property
+    def flag_words(self) -> tuple[str, ...]:
+        """The names of its flags. The cells of a sweep that differ only in values have the same."""
+        return tuple(word.partition("=")[0].replace("_", "-") for word in self.flags if word.startswith("-"))
+
+    @property
     def spec_types(self) -> tuple[str, ...]:
         """The values of --spec-type."""
         return tuple(filter(None, (self.spec_type or "").split(",")))

@@ -12,7 +12,7 @@ from ...header.facts import Facts, token_type
 from ...header.records import Tensor, Value
 from ...memory.settings import Settings, is_fitting, resolve_settings
 from ...table.backends import CPU
-from ...table.capabilities import Capabilities
+from ...table.capabilities import Capabilities, Timeline
 from ...table.formulas import calculate, formula
 from ...util.memo import memoize
 from ..base import RuleContext
@@ -22,6 +22,13 @@ _COMPANIONS = ("draft", "projector", "adapter")
 _RECURRENT_TENSORS = ("*.ssm_*", "*.time_mix_*", "*.shortconv.*")
 _RECURRENT_KEYS = (".ssm.state_size", ".wkv.head_size", ".shortconv.l_cache")
 _POOLING_NAMES = {0: "none", 1: "mean", 2: "cls", 3: "last", 4: "rank"}  # llama_pooling_type
+
+
+@memoize
+def _names_of_flag(timeline: Timeline, name: str) -> frozenset[str]:
+    from ...launch.flag_uses import FlagSet
+
+    return frozenset({name, *FlagSet.of_any_build(timeline).other_names(name)})
 
 
 @memoize
@@ -196,13 +203,15 @@ class LaunchTerms:
 
     def _uses(self, name: str) -> list[str] | None:
         """The value of each use of a flag, under any of its names."""
-        if not self._launch.flags:
+        if not self._launch.flag_words:
             return []
         if self._build is None:
             return None
-        from ...launch.flag_uses import FlagSet, read_uses
+        from ...launch.flag_uses import read_uses
 
-        names = {name, *FlagSet.of_any_build(self._build.timeline).other_names(name)}
+        names = _names_of_flag(self._build.timeline, name)
+        if names.isdisjoint(self._launch.flag_words):  # Reading `flags` keeps cells from sharing the answer.
+            return []
         return [use.argument for use in read_uses(self._launch.flags) if use.name in names]
 
     def flag(self, name: str) -> bool | None:
