@@ -108,6 +108,19 @@ GAVE_UP = Marks(
     r"Failed to (?:load model from file|create llama_context)",  # llama-cpp-python
 )
 """Lines with which a runtime ends a start that has failed. They seldom give the reason."""
+OWN_LINES = Marks(
+    r"llama_model_load",
+    r"load_(?:tensors|backend|model): ",
+    r"print_(?:info|meta): ",
+    r"llama_(?:context|init_from_model|new_context_with_model): ",
+    r"error loading model(?: \w{1,20})?: \w",
+    r"GGML_ASSERT",
+    r"\.(?:c|cpp|cu|m):\d+: ",
+    r"what\(\): ",
+    r"panic: ",
+    r"source=(?:runner|ggml)\.go",  # Ollama's runner
+)
+"""Lines that come from the runtime itself, and not from a front end around it."""
 
 
 def line_span(log: str, at: int) -> tuple[int, int]:

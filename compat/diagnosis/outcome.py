@@ -15,8 +15,20 @@ from ..table.target import Target
 from . import causes, refused_flags, symptoms
 from .advisories import LoggedBugs
 from .logged_run import LoggedRun
-from .marks import ANSWERED, CARRIED_ON, GAVE_UP, READY, WORKING, Marks, line_at, line_span, lines_with
+from .marks import (
+    ANSWERED,
+    CARRIED_ON,
+    GAVE_UP,
+    OWN_LINES,
+    READY,
+    WORKING,
+    Marks,
+    line_at,
+    line_span,
+    lines_with,
+)
 from .memory import MemoryDiagnosis
+from .places import placed
 from .symptoms import SYMPTOMS, Finder, Sighting, Symptom
 
 _STOP_TOKEN = re.compile(r"EOG token +=\s(\d{1,9})")
@@ -69,6 +81,11 @@ _HARMLESS = re.compile(
 _OLLAMAS_REPORT = re.compile(r"terminated|timed out|model failed to load|unexpectedly stopped")
 _EXCEPTION = re.compile(r"(?m)\b(?:Value|Runtime|OS|Key|Assertion|NotImplemented)Error(?:: |$)")
 _LINES_BEFORE = 20
+_WITHOUT_CAUSE = ("runtime-refused", "cause-not-found")
+_LAST_WORDS = re.compile(r"(?:[\w.]{0,30}Error|error): ")  # how a client or a parser ends
+_NAMED_FILE = re.compile(
+    r"(?:load (?:text )?model|from file|from path): ++(?P<file>[^\"'\n]{0,400}?(?:\.gguf|sha256-\w{64}))"
+)
 
 
 def result_of(
@@ -131,9 +148,26 @@ class _Diagnosis:
 
     def cause(self) -> Finding | None:
         """Find why the run failed, if it did."""
-        cause = next(filter(None, self._possible_causes()), None)
-        if cause:
+        cause = next(filter(None, self._possible_causes()), None) or self._unsettled()
+        if cause is None or cause.code not in _WITHOUT_CAUSE:
             return cause
+        relayed = self._relayed()
+        if self._has_loaded and cause.effect == "unknown":  # a server outlives most errors of its parts
+            return relayed or cause
+        in_part = placed(cause, self._log, self._run.program)
+        if in_part and (relayed or _LAST_WORDS.match(in_part.prints or "")):
+            return in_part._replace(effect="fails")
+        return in_part or relayed or cause
+
+    def _relayed(self) -> Finding | None:
+        """Report a front end's message, if the log has nothing that the runtime itself printed."""
+        sighting = self._finder.first(SYMPTOMS["front_ends"], self._log, self._survived)
+        if sighting is None or OWN_LINES.first(self._log):
+            return None
+        file = _NAMED_FILE.search(sighting.line)
+        return sighting.finding(self._run.program)._replace(subjects=(file["file"],) if file else ())
+
+    def _unsettled(self) -> Finding | None:
         answered = ANSWERED.last(self._log)
         if answered:
             start = max(answered.end(), self._survived)
@@ -159,6 +193,8 @@ class _Diagnosis:
             yield self._first(symptoms.of_groups("drafts", "control_vectors"), start, abort=abort)
             # The runtime may have lost its last lines, but a trial load has met the same fault.
             yield self._first(failures, start=0, abort=abort)
+        if reason and "signal: killed" in (reason.prints or ""):  # all that Ollama knows of its runner's end
+            yield self.memory.inferred(start)
         yield reason
         yield self.memory.inferred(start)
         yield _crash(log, start)
@@ -243,7 +279,7 @@ def _crash(log: str, start: int) -> Finding | None:
     if crashed is None:
         return None
     finding = _refused("The runtime crashed without giving a reason.", prints=line_at(log, crashed.start()))
-    return finding._replace(fix="Update the runtime. `ggufcheck check MODEL -- FLAGS` may find the cause.")
+    return finding._replace(fix="`ggufcheck check MODEL -- FLAGS` may find the cause.")
 
 
 def _exception(log: str) -> Finding | None:

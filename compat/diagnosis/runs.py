@@ -15,6 +15,7 @@ from ..table.current import current_table, downstream
 from ..table.target import Target
 from ..table.upstream import UPSTREAM, SupportTable
 from .logged_run import LoggedRun, logged_facts, read_runs
+from .named_file import with_check
 from .outcome import result_of
 from .text import without_digits
 
@@ -60,7 +61,8 @@ def diagnose_text(
         gist = (without_digits(run.text), run.file, run.launch, run.machine, target.runtime)
         if gist not in results:
             facts = logged_facts(run, log_path, table)
-            results[gist] = result_of(run, facts, target, table.timeline, table.advisories)
+            result = result_of(run, facts, target, table.timeline, table.advisories)
+            results[gist] = with_check(result, target, log_path, table)
         diagnosed.append(DiagnosedRun(logged=logged, result=results[gist]))
     return diagnosed
 

@@ -92,7 +92,8 @@ class Sighting(NamedTuple):
         )
 
 
-def _read_symptom(entry: Mapping[str, Any]) -> Symptom:
+def read_symptom(entry: Mapping[str, Any]) -> Symptom:
+    """Make a symptom from its entry in the data."""
     lines = [_read_line(line) for line in entry["lines"]]
     return Symptom(**entry)._replace(lines=lines, fix=_read_advice(entry.get("fix", ())))
 
@@ -126,7 +127,7 @@ _KNOWLEDGE = read_knowledge("symptoms.json")
 SHARED_FIXES = {name: _read_advice(steps) for name, steps in _KNOWLEDGE["shared_fixes"].items()}
 """The fixes that `check` gives too, by name."""
 _SHARED_BY_TEXT = {worded(advice, program=None): advice for advice in SHARED_FIXES.values()}
-SYMPTOMS = {group: list(map(_read_symptom, entries)) for group, entries in _KNOWLEDGE["symptoms"].items()}
+SYMPTOMS = {group: list(map(read_symptom, entries)) for group, entries in _KNOWLEDGE["symptoms"].items()}
 """The symptoms of each group, in order of priority."""
 
 

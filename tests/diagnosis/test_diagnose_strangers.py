@@ -16,6 +16,7 @@ from ggufcheck.diagnosis import symptoms
 from ggufcheck.diagnosis.marks import Marks
 from ggufcheck.launch.flag_uses import FLAGS
 from ggufcheck.table.current import current_table, downstream
+from ggufcheck.util.files import read_knowledge
 from support.backtracking import exceeds, hostile_texts
 from support.logs import GAVE_UP, LOADED, NO_ROOM, opening
 from support.outside import rows
@@ -77,6 +78,7 @@ def test_no_written_pattern_is_slow():
         patterns.update(patterns_in(vars(import_module(module.name))))
     for symptom in all_symptoms():
         patterns |= {symptom.context, symptom.unless}
+    patterns |= {part["places"] for part in read_knowledge("message_places.json")["parts"]}
     for advisory in current_table().advisories:
         patterns.update(advisory.in_logs)
     assert len(patterns) > 150

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import ggufcheck
-from ggufcheck.diagnosis import symptoms
+from ggufcheck.diagnosis import places, symptoms
 from ggufcheck.diagnosis.programs import worded
 from ggufcheck.rules.engine.advisories import finding_of
 from ggufcheck.rules.explanations import EXPLANATIONS
@@ -18,7 +18,7 @@ from ggufcheck.table.current import current_table, downstream
 from ggufcheck.util.files import read_knowledge
 from support import ROOT
 
-LISTED = symptoms.of_groups(*symptoms.SYMPTOMS)
+LISTED = [*symptoms.of_groups(*symptoms.SYMPTOMS), *(part.symptom for part in places._parts())]
 PROGRAMS = read_knowledge("log_programs.json")
 NOTHING_TO_SET = "Update the program, or try another file: it has no setting for this."
 
