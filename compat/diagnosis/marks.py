@@ -109,11 +109,11 @@ GAVE_UP = Marks(
 )
 """Lines with which a runtime ends a start that has failed. They seldom give the reason."""
 OWN_LINES = Marks(
-    r"llama_model_load",
+    r"llama_model_load(?!er: failed to load model from)",
     r"load_(?:tensors|backend|model): ",
     r"print_(?:info|meta): ",
     r"llama_(?:context|init_from_model|new_context_with_model): ",
-    r"error loading model(?: \w{1,20})?: \w",
+    r"error loading model(?: \w{1,20})?: (?!llama_model_loader)\w",
     r"GGML_ASSERT",
     r"\.(?:c|cpp|cu|m):\d+: ",
     r"what\(\): ",

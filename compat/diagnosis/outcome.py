@@ -77,6 +77,7 @@ _HARMLESS = re.compile(
     r"|failed to (?:mlock|munlock|VirtualLock|set (?:thread|process|affinity))|level=(?:INFO|DEBUG|WARN)"
     r"|failed to find (?:a memory slot|free space)|failed to (?:truncate|restore)|tool call example"
     r"|failed to initialize speculative|failed to find ggml_backend_init|rocblaslt error"
+    r"|exception ignored in"
 )
 _OLLAMAS_REPORT = re.compile(r"terminated|timed out|model failed to load|unexpectedly stopped")
 _EXCEPTION = re.compile(r"(?m)\b(?:Value|Runtime|OS|Key|Assertion|NotImplemented)Error(?:: |$)")
@@ -84,7 +85,8 @@ _LINES_BEFORE = 20
 _WITHOUT_CAUSE = ("runtime-refused", "cause-not-found")
 _LAST_WORDS = re.compile(r"(?:[\w.]{0,30}Error|error): ")  # how a client or a parser ends
 _NAMED_FILE = re.compile(
-    r"(?:load (?:text )?model|from file|from path): ++(?P<file>[^\"'\n]{0,400}?(?:\.gguf|sha256-\w{64}))"
+    r"(?:load (?:text )?model:|from (?:file|path):|loader: failed to load model from) ++"
+    r"(?P<file>[^\"'\n]{0,400}?(?:\.gguf|sha256-\w{64}))"
 )
 
 
@@ -151,9 +153,9 @@ class _Diagnosis:
         cause = next(filter(None, self._possible_causes()), None) or self._unsettled()
         if cause is None or cause.code not in _WITHOUT_CAUSE:
             return cause
-        relayed = self._relayed()
         if self._has_loaded and cause.effect == "unknown":  # a server outlives most errors of its parts
-            return relayed or cause
+            return cause
+        relayed = self._relayed()
         in_part = placed(cause, self._log, self._run.program)
         if in_part and (relayed or _LAST_WORDS.match(in_part.prints or "")):
             return in_part._replace(effect="fails")
@@ -164,10 +166,11 @@ class _Diagnosis:
         sighting = self._finder.first(SYMPTOMS["front_ends"], self._log, self._survived)
         if sighting is None or OWN_LINES.first(self._log):
             return None
-        file = _NAMED_FILE.search(sighting.line)
+        file = _NAMED_FILE.search(self._log, self._survived)
         return sighting.finding(self._run.program)._replace(subjects=(file["file"],) if file else ())
 
     def _unsettled(self) -> Finding | None:
+        """Report that no cause was found, unless the run went well."""
         answered = ANSWERED.last(self._log)
         if answered:
             start = max(answered.end(), self._survived)

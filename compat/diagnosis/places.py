@@ -14,7 +14,7 @@ from .programs import worded
 from .symptoms import Symptom, read_symptom
 
 _LINES_BEFORE = 3
-_SOURCE_POSITION = re.compile(r"(?P<file>(?<![\w.-])[\w.-]{1,40}+(?<=\w)):\d{1,6}: ")
+_SOURCE_POSITION = re.compile(r"(?P<file>(?<![\w.-])[\w.-]{1,40}+(?<=\w))(?::\d{1,6}: |, line \d)")
 _SOURCE_SUFFIXES = (".c", ".cpp", ".h", ".cu", ".cuh", ".m")
 _LONGEST_FOLDER = 40
 
