@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-slow lint docs lowest bench fuzz conformance mutations reviewed advisories candidates
+.PHONY: setup demo test test-slow lint docs lowest bench fuzz conformance mutations reviewed advisories candidates messages
 
 setup: .venv/installed
 
@@ -66,6 +66,10 @@ advisories: setup
 READ_TO ?= 4404
 candidates: setup
 	@$(BIN)/python -m ggufcheck.mining.advisories candidates --after $(READ_TO) $(CLONE)
+
+# CLONE and OLLAMA are clones of llama.cpp and Ollama. SNAPSHOTS are folders with newer sources of llama.cpp.
+messages: setup
+	$(BIN)/python -m ggufcheck.mining.messages data/messages.json $(CLONE) $(OLLAMA) $(SNAPSHOTS)
 
 conformance: setup
 	cd tests && ../$(BIN)/python -m conformance $(ARGS)

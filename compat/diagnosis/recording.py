@@ -21,13 +21,12 @@ from ..store.packing import fingerprint
 from ..store.runs import Ending, Observation, Prediction
 from ..util.formatting import command_line
 from ..util.secrets import mask_secrets
+from .named_file import NETWORK_PATH
 from .runs import DiagnosedRun, diagnose_text
 
 _KILLED = 137  # SIGKILL, which an operator sends as well as a system that is out of memory
 _CANNOT_LISTEN = re.compile(r"(?i)couldn't bind|address already in use|port is already allocated")
 _REFUSED_FLAG = re.compile(r'(?:invalid|unknown|handling) argument:? "?(?P<flag>-[\w-]+)')
-
-_NETWORK_PATH = re.compile(r"[/\\]{2}|\\\?")  # Windows calls the host as soon as such a path is looked up
 
 
 def of_log(run: DiagnosedRun) -> Observation:
@@ -125,7 +124,7 @@ def _is_safe_to_check(run: DiagnosedRun, runtime: str | None) -> bool:
         return False
     named = (launch.mmproj, launch.draft, launch.template_file, *launch.adapters, *launch.control_vectors)
     files = [file for file in named if file]
-    if any(map(_NETWORK_PATH.match, (logged.file or "", *launch.flags, *files))):
+    if any(map(NETWORK_PATH.match, (logged.file or "", *launch.flags, *files))):
         return False
     return all(map(os.path.isfile, files))
 
