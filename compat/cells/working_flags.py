@@ -1,13 +1,16 @@
 """Corrects the flags of a launch that fails, and checks that the corrected launch works."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from functools import cache
 
 from ..errors import InputError
-from ..launch.flag_uses import read_uses
-from ..launch.flags import edit_flags, without_overrides
+from ..launch import llama
+from ..launch.command import Command
+from ..launch.flag_uses import Words, read_uses
+from ..launch.flags import edit_flags, has_words, without_overrides
 from ..launch.launch import Launch
-from ..results import Finding
+from ..results import Finding, Result
 from ..util.formatting import command_line
 from ..util.log import get_logger
 from .launches import LaunchResolver, LoadConfig
@@ -15,8 +18,7 @@ from .launches import LaunchResolver, LoadConfig
 _log = get_logger(__name__)
 
 _MAX_CORRECTIONS = 24
-# Other programs' flags were translated into llama-server's, so the user could not paste ours.
-_PROGRAMS_WITH_SERVER_FLAGS = ("server", "cli", "multimodal", "tool", "unknown")
+_MAX_BENCH_CHECKS = 500
 
 
 def working_flags(
@@ -29,7 +31,7 @@ def working_flags(
 
     One fix is applied at a time and the launch is checked again, since it may cure or uncover other faults.
     """
-    if config.launch.program not in _PROGRAMS_WITH_SERVER_FLAGS:
+    if config.launch.program == "koboldcpp":  # its flags were translated, so the user could not paste ours
         return None
     if sum(finding.of_arguments and finding.effect == "fails" for finding in findings) > _MAX_CORRECTIONS:
         return None
@@ -54,9 +56,76 @@ def working_flags(
         if _drops_a_companion(config.launch, corrected.launch):
             return None
         findings = blaming_overrides(findings_with(corrected), corrected, findings_with)
+        if any(finding.of_arguments and finding.effect == "warns" for finding in findings):
+            return None  # they are another program's flags, and the server would refuse them
         if not any(map(_needs_correction, findings)):
             return words
     return None
+
+
+def working_bench_flags(
+    config: LoadConfig, launches: LaunchResolver, findings_with: Callable[[LoadConfig], Sequence[Finding]]
+) -> Words | None:
+    """llama-bench's arguments, less the models, corrected so that every one of its launches works.
+
+    Its lists add up, so a cure takes the place of the value that failed, and the other values stay.
+    """
+    words = config.launch.bench_words
+    tried = {words}
+    checks_left = _MAX_BENCH_CHECKS
+    for _ in range(_MAX_CORRECTIONS):
+        try:
+            cells = zip(llama.bench_cells(words), llama.read_bench(Command(), words).launches, strict=True)
+        except InputError:
+            return None
+        for values, flags in cells:
+            checks_left -= 1
+            if checks_left < 0:
+                return None
+            cell = _with_flags(config, flags, launches)
+            findings = findings_with(cell._replace(launch=cell.launch._replace(bench_words=words)))
+            if faults := list(filter(_needs_correction, findings)):
+                corrections = (_bench_correction(words, values, fault) for fault in faults)
+                break
+        else:
+            return llama.without_bench_models(words)
+        untried = next((words for words in corrections if words and words not in tried), None)
+        if untried is None:
+            return None
+        words = untried
+        tried.add(words)
+    return None
+
+
+def _bench_correction(words: Words, cell: llama.BenchValues, finding: Finding) -> Words | None:
+    """Apply a fix, which is in llama-bench's words if it replaces some, and else in llama-server's."""
+    if finding.replaces and finding.code == "invalid-flags" and has_words(words, finding.replaces):
+        return edit_flags(words, remove=finding.replaces, add=finding.flags)
+    cure = llama.in_bench_terms(finding.flags)
+    if not cure:
+        return None
+    for name, value in cure.items():
+        words = llama.with_bench_value(words, name, cell.get(name), value)
+    return words
+
+
+def with_bench_flags(result: Result, corrected: Words | None) -> Result:
+    """Give a failing launch of llama-bench its corrected arguments, and let the fixes advise those.
+
+    A flag that is added to the command would only lengthen a list.
+    """
+    if corrected is None:
+        return result
+
+    def reworded(finding: Finding) -> Finding:
+        if not finding.fix or not finding.flags or finding.replaces or not finding.blocks:
+            return finding
+        added = f"Run with `{shlex.join(finding.flags)}`"
+        return finding._replace(
+            fix=finding.fix.replace(added, f"Write the flags as `{command_line(corrected)}`")
+        )
+
+    return result._replace(working_flags=corrected, findings=tuple(map(reworded, result.findings)))
 
 
 def blaming_overrides(
@@ -123,6 +192,10 @@ def _with_flags(config: LoadConfig, words: Sequence[str], launches: LaunchResolv
         presets=config.launch.presets,
         backend=config.launch.backend,
     )
+    if launch.program not in ("server", "unknown"):  # what the program implies stays
+        launch = launch._replace(mmproj_auto=launch.mmproj_auto and config.auto_mmproj)
+        if launch.slots is None:
+            launch = launch._replace(slots=1, kv_unified=True)
     projector = resolved.companions.projector or config.companions.projector
     return config._replace(
         launch=launch,

@@ -1,11 +1,14 @@
 """Reads numbers and lists as llama.cpp's C++ does. Each raises ValueError where that would throw."""
 
 import re
+from collections.abc import Iterator
+from itertools import count, takewhile
 
 _INTEGER = re.compile(r"\s*[-+]?[0-9]{1,400}")
 _HEXADECIMAL = re.compile(r"\s*[-+]?0x[0-9a-f]{1,16}", re.IGNORECASE)
 _REAL = re.compile(r"\s*[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|nan)", re.IGNORECASE)
 _CSV_FIELD = re.compile(r'(?:"(?P<quoted>(?:[^"]|"")*)"?)?(?P<rest>[^,]*)')
+_RANGE = re.compile(r"(?P<first>-?[0-9]+)(?:-(?P<last>[0-9]+)(?:(?P<operator>[+*])(?P<step>[0-9]+))?)?")
 _SMALLEST_FLOAT = 1.17549435e-38
 _LARGEST_FLOAT = 3.40282347e38
 
@@ -63,6 +66,22 @@ def atof(text: str) -> float:
     if not digits:
         return 0.0
     return float(digits.group())
+
+
+def int_range(text: str) -> Iterator[int]:
+    """Read N, first-last, first-last+step or first-last*factor. Mirrors llama-bench's `parse_int_range`."""
+    match = _RANGE.fullmatch(text)
+    if not match:
+        raise ValueError(text)
+    first = stoi(match["first"])
+    last = stoi(match["last"] or match["first"])
+    step = stoi(match["step"] or "1")
+    multiplies = match["operator"] == "*"
+    second = first * step if multiplies else first + step
+    if second <= first <= last:  # it would never end
+        raise ValueError(text)
+    numbers = (first * step**power for power in count()) if multiplies else count(first, step)
+    return takewhile(lambda number: number <= last, numbers)
 
 
 def split(text: str, separator: str | None) -> list[str]:

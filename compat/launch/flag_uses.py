@@ -24,6 +24,7 @@ Source = Literal["path", "url", "repo", "file", "token", "docker"]
 """What a flag says about where a model comes from."""
 
 PARSER = "command_line/parser"
+PROGRAMS = "command_line/programs"
 _REMOVED = "command_line/removed"
 _PRESETS = "command_line/presets"
 
@@ -54,7 +55,6 @@ class FlagSpec(NamedTuple):
     opposite: str | None = None
     variables: tuple[str, ...] = ()
     bench_name: str | None = None
-    bench_ranges: bool = False
     log_pattern: str | None = None
     must_name: Literal["file", "folder"] | None = None
     not_modelled: str | None = None
@@ -233,14 +233,15 @@ def _flags_on_build(timeline: Timeline, number: int, program: str) -> FlagSet:
     build = Capabilities(timeline, number)
     accepted = build.all(f"arguments/{program}")
     forms: dict[str, list[Flag]] = {}
-    if accepted and program != "bench":  # llama-bench has a parser of its own
+    has_common_parser = program != "bench"
+    if accepted and has_common_parser:
         removed = build.all(_REMOVED)
         presets = build.all(_PRESETS)
         forms |= {name: [_flag(name, removed)._replace(is_removed=True)] for name in removed}
         forms |= {name: [_flag(name, presets)._replace(presets_only=True)] for name in presets}
     forms |= {name: [_flag(name, accepted)] for name in accepted}
     keeps_underscores = build.all(PARSER) and not build.has(PARSER, "underscores-are-hyphens")
-    return FlagSet(forms, underscores_are_hyphens=not keeps_underscores)
+    return FlagSet(forms, underscores_are_hyphens=not (has_common_parser and keeps_underscores))
 
 
 @memoize

@@ -8,8 +8,9 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ..table.kinds import FlagFacts, ValueKind
@@ -30,6 +31,8 @@ ON_OFF = {
     "-1": "auto",
 }
 """The words that llama.cpp accepts for on, off and auto."""
+AS_DIGIT = {"on": "1", "off": "0"}
+"""How every build of llama-bench takes on and off."""
 
 _EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 ALL_EXPERTS_ON_CPU = (TensorOverride(pattern=_EXPERT_TENSORS, device="CPU"),)
@@ -323,13 +326,18 @@ def refusal_of(facts: FlagFacts, values: Sequence[str]) -> Refusal | None:
     for kind, value in zip(facts.get("takes", ()), values, strict=False):
         if kind == "devices":
             return _devices(value)
+        if kind in _BENCH_LISTS:
+            return next(filter(None, _BENCH_LISTS[kind](value, facts)), None)
+        if facts.get("is_lenient"):
+            return None
         if kind == "not-empty" and not "".join(c_values.split(value, facts.get("separator"))).strip():
             return Refusal(expected="a value that is not empty", item=value, error=facts.get("error"))
         for item in c_values.split(value, facts.get("separator")):
             refusal = _item(kind, item, facts)
             if refusal:
                 return refusal
-            if kind == "word" and item == "none":  # `common_speculative_types_from_names` stops there
+            # `common_speculative_types_from_names` stops at none.
+            if item == "none" and "ngram-mod" in facts.get("words", ()):
                 break
     return None
 
@@ -415,6 +423,55 @@ def _placements(value: str) -> Refusal | None:
                 is_certain=not _may_be_of_unknown_backend(buffer_type),
             )
     return None
+
+
+def listed_numbers(value: str) -> list[str]:
+    """Split one of llama-bench's lists of numbers, which may end with a comma."""
+    return value.removesuffix(",").split(",") if value else []
+
+
+def _ranges(value: str, facts: FlagFacts) -> Iterator[Refusal | None]:
+    for item in listed_numbers(value):
+        try:
+            c_values.int_range(item)
+        except ValueError:
+            yield Refusal(expected="numbers, or rising ranges such as 1-16*2", item=item)
+        else:
+            yield _number(_NUMBERS["int"], item, facts)
+
+
+def _bools(value: str, facts: FlagFacts) -> Iterator[Refusal | None]:
+    for item in listed_numbers(value):
+        if not facts.get("is_lenient") and not re.match(r"\s*\+?0*[01](?![0-9])", item):
+            yield Refusal(expected="0 or 1", item=item)
+
+
+def _int_pair(value: str, facts: FlagFacts) -> Iterator[Refusal | None]:
+    if value.count(",") != 1:
+        yield Refusal(expected="two numbers, such as 512,128", item=value)
+    yield from (_number(_NUMBERS["int"], item, facts) for item in value.split(","))
+
+
+def _device_lists(value: str, _facts: FlagFacts) -> Iterator[Refusal | None]:
+    """Mirrors `parse_devices_arg`."""
+    for names in value.split(","):
+        if names.strip() != "auto":
+            refusal = _devices(",".join(name.strip() for name in names.split("/")))
+            yield refusal and refusal._replace(expected="auto, none, or names of GPUs such as CUDA0/CUDA1")
+
+
+def _placement_lists(value: str, _facts: FlagFacts) -> Iterator[Refusal | None]:
+    for group in value.split(","):
+        yield from map(_placements, takewhile(bool, group.split(";")))
+
+
+_BENCH_LISTS: dict[ValueKind, Callable[[str, FlagFacts], Iterator[Refusal | None]]] = {
+    "ranges": _ranges,
+    "bool": _bools,
+    "int-pair": _int_pair,
+    "device-lists": _device_lists,
+    "placement-lists": _placement_lists,
+}
 
 
 def _may_be_of_unknown_backend(device: str) -> bool:

@@ -15,6 +15,8 @@ from .flag_values import ON_OFF
 from .launch import Launch
 
 _DEFAULTS = Launch()
+_PROMPT_FILE = ("-f", "--file")
+_ADDED_TOKENS = 8
 
 
 def normalize_flag(word: str) -> str:
@@ -40,12 +42,14 @@ def with_flags(launch: Launch, flags: Sequence[str]) -> Launch:
 
 
 def with_files_checked(launch: Launch, read: Callable[[str], str | None]) -> Launch:
-    """Add the path of each file whose text is malformed to `Launch.unread`. The text itself goes nowhere.
+    """Measure the prompt's file, and add the path of each malformed file to `Launch.unread`. No text is kept.
 
     `read` returns a file's text, or None if it cannot be read.
     """
     files = {(use.name, use.argument): use.spec for use in read_uses(launch.flags)}
     for (name, path), spec in files.items():
+        if name in _PROMPT_FILE:
+            launch = launch._replace(most_prompt_tokens=_most_tokens(read(path)))
         if spec is None or spec.parse_file is None:
             continue
         text = read(path)
@@ -58,12 +62,30 @@ def with_files_checked(launch: Launch, read: Callable[[str], str | None]) -> Lau
     return launch
 
 
+def _most_tokens(text: str | None) -> int | None:
+    """At worst each byte is a token, a space is three and a line's end two, and a few are added."""
+    if text is None:
+        return None
+    return len(text.encode("utf-8", "replace")) + 2 * text.count(" ") + text.count("\n") + _ADDED_TOKENS
+
+
 def as_read_with(launch: Launch, flags: FlagSet) -> Launch:
     """Return the launch as a build with these flags reads it."""
+    if launch.bench_words:
+        return _as_read_by_bench(launch, flags)
     fields = _fields_on_build(launch.flags, flags)
     if not fields:
         return launch
     return launch._replace(**fields)
+
+
+def _as_read_by_bench(launch: Launch, flags: FlagSet) -> Launch:
+    """Where llama-bench takes 0 or 1 for flash attention, any word means off."""
+    flag = flags.find("--flash-attn")
+    values = [use.argument for use in read_uses(launch.flags) if use.name == "--flash-attn"]
+    if not values or not flag or flag.facts.get("takes") != ["bool"]:
+        return launch
+    return launch._replace(flash="on" if c_values.atol(values[-1]) else "off")
 
 
 @lru_cache(maxsize=8192)  # a sweep asks for each model
@@ -156,6 +178,11 @@ def edit_flags(words: Sequence[str], *, remove: Sequence[str], add: Sequence[str
         else:
             kept += use.words
     return (*kept, *add)
+
+
+def has_words(words: Words, wanted: Words) -> bool:
+    """Tell whether `edit_flags` would find some consecutive words."""
+    return _position_of(wanted, words) is not None
 
 
 def without_overrides(words: Sequence[str], keys: Container[str]) -> Words:

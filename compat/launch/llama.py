@@ -1,16 +1,15 @@
 """Finds the models and launches in the arguments of llama-server, llama-bench and the programs like them."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice, product, zip_longest
 
 from ..errors import InputError
-from ..util.formatting import quote
+from . import c_values, flag_values
 from .command import Command, ModelArgument
-from .flag_uses import FLAGS, FlagSet, FlagSpec, Source, read_uses
-from .flag_values import ON_OFF
+from .flag_uses import FLAGS, FlagSet, FlagSpec, Source, Words, read_uses
+from .flag_values import AS_DIGIT, ON_OFF
 from .launch import Settings
 
 VARIABLE_PREFIX = "LLAMA_ARG_"
@@ -26,7 +25,6 @@ _OFFLINE_VARIABLES = ("LLAMA_OFFLINE", "LLAMA_ARG_OFFLINE")  # b9360 renames it
 MAX_CELLS = 10_000
 _DEFAULT_PROMPT_TOKENS = "512"
 _DEFAULT_GENERATED_TOKENS = "128"
-_RANGE = r"(?P<first>-?\d{1,9})(?:-(?P<last>\d{1,9})(?:(?P<operator>[+*])(?P<step>\d{1,9}))?)?"
 
 # The flags that llama-server has too.
 _AXES = {spec.name: spec for spec in FLAGS if spec.bench_name}
@@ -39,11 +37,14 @@ _KEYS: dict[str, str] = {
     **_LENGTHS,
     **SOURCES,
 }
-_BENCH_FLAGS = FlagSet.taking_any_word(_KEYS)
+_BENCH_FLAGS = FlagSet.taking_any_word(SOURCES)
+_COUNTING = (flag_values.count, flag_values.layer_count, flag_values.experts_on_cpu)
 _NOT_LISTS = ("--prompt-and-gen", "token")
 
 Arguments = defaultdict[str, list[str]]
 """The values of each flag, by its long name or, if it says where the model is, by its `source`."""
+BenchValues = dict[str, str]
+"""One of llama-bench's values for each of some flags, by the flag's long name."""
 
 
 def in_repo(repo_and_tag: str, file: str | None) -> ModelArgument:
@@ -129,9 +130,9 @@ def read_bench(command: Command, words: Sequence[str]) -> Command:
 def _collect(words: Sequence[str]) -> Arguments:
     arguments: Arguments = defaultdict(list)
     for use in read_uses(words, _BENCH_FLAGS):
-        if use.flag is None:
+        key = _KEYS.get(use.name)
+        if key is None:
             continue
-        key = _KEYS[use.name]
         if key in _NOT_LISTS:
             arguments[key].append(use.argument)
         else:
@@ -147,42 +148,96 @@ def _bench_models(arguments: Arguments) -> tuple[ModelArgument, ...]:
     return tuple(models)
 
 
-def _launches(arguments: Arguments) -> tuple[tuple[str, ...], ...]:
-    axes = [_axis(_AXES[key], values) for key, values in arguments.items() if key in _AXES]
-    if math.prod(len(axis) for axis in axes) > MAX_CELLS:
-        raise _too_many_combinations()
+def _launches(arguments: Arguments) -> tuple[Words, ...]:
     # Unlike the server, llama-bench fits the model only on request, and otherwise offloads every layer.
     common = ["--fit", "off", "--n-gpu-layers", "all"]
     if "--fit-target" in arguments:
         common = ["--fit", "on"]
     common += ["--ctx-size", str(_longest_test(arguments))]
-    return tuple((*common, *chain.from_iterable(cell)) for cell in product(*axes))
+    return tuple(
+        (*common, *(word for name, value in cell.items() for word in _server_words(_AXES[name], value)))
+        for cell in _cells(arguments)
+    )
 
 
-def _axis(spec: FlagSpec, values: list[str]) -> list[tuple[str, ...]]:
-    """Translate each distinct value of a flag into llama-server's words."""
-    if spec.bench_ranges:
-        values = [str(number) for number in _numbers(values)]
-    return [_server_words(spec, value) for value in dict.fromkeys(values)]
+def bench_cells(words: Sequence[str]) -> list[BenchValues]:
+    """List the values of each launch of a llama-bench command, in the order of `Command.launches`."""
+    return _cells(_collect(words))
 
 
-def _server_words(spec: FlagSpec, value: str) -> tuple[str, ...]:
-    if spec.takes_value and value:
-        # Commas separate llama-bench's values, so it has semicolons where the server has commas.
-        return (spec.name, value.replace(";", ","))
-    if value == "1":
-        return (spec.name,)
-    if spec.opposite:
-        return (spec.opposite,)
-    return ()
-
-
-def _numbers(values: Sequence[str]) -> list[int]:
-    all_numbers = chain.from_iterable(map(_expand_range, values))
-    numbers = list(islice(all_numbers, MAX_CELLS + 1))
-    if len(numbers) > MAX_CELLS:
+def _cells(arguments: Arguments) -> list[BenchValues]:
+    axes = {key: bench_values(_AXES[key], values) for key, values in arguments.items() if key in _AXES}
+    if math.prod(map(len, axes.values())) > MAX_CELLS:
         raise _too_many_combinations()
-    return numbers
+    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+def bench_values(spec: FlagSpec, values: Sequence[str]) -> list[str]:
+    """Return the distinct values in a list of llama-bench's, with its ranges expanded."""
+    if spec.parse in _COUNTING:
+        values = _expanded(values)
+    return list(dict.fromkeys(values)) or [""]
+
+
+def _server_words(spec: FlagSpec, value: str) -> Words:
+    if not spec.takes_value:
+        flag = spec.name if c_values.atol(value) else spec.opposite
+        return (flag,) if flag else ()
+    # Commas separate llama-bench's values, so it has semicolons where the server has commas.
+    return (spec.name, value.replace(";", ",")) if value else ()
+
+
+def in_bench_terms(server_words: Sequence[str]) -> BenchValues | None:
+    """Return llama-bench's values that ask for the same as llama-server's flags. None if it has none such."""
+    values = {}
+    for use in read_uses(server_words):
+        spec = use.spec
+        if spec and spec.bench_name and spec.takes_value:
+            value = use.argument.replace(",", ";")
+            values[spec.name] = AS_DIGIT.get(value or "on", value) if spec.takes_on_off else value
+        elif spec and spec.bench_name:
+            values[spec.name] = "1"
+        elif opposite := next((axis for axis in _AXES.values() if axis.opposite == use.name), None):
+            values[opposite.name] = "0"
+        else:
+            return None
+    return values
+
+
+def with_bench_value(words: Sequence[str], name: str, old: str | None, new: str) -> Words:
+    """Put a new value in the place of an old one in a flag's list, or give the flag if it is absent."""
+    spec = _AXES[name]
+    values = bench_values(spec, _collect(words)[name])
+    listed = ",".join(dict.fromkeys(new if value in (old, "") else value for value in values))
+    edited: list[str] = []
+    is_written = False
+    for use in read_uses(words, _BENCH_FLAGS):
+        if _KEYS.get(use.name) != name:
+            edited += use.words
+        elif not is_written:
+            edited += [use.word, listed]
+            is_written = True
+    return tuple(edited) if is_written else (*edited, spec.bench_name or name, listed)
+
+
+def without_bench_models(words: Sequence[str]) -> Words:
+    """Return llama-bench's arguments, less those that name the models."""
+    uses = read_uses(words, _BENCH_FLAGS)
+    return tuple(word for use in uses if use.word not in SOURCES for word in use.words)
+
+
+def _expanded(items: Sequence[str]) -> list[str]:
+    values = list(islice(chain.from_iterable(map(_values_of, filter(None, items))), MAX_CELLS + 1))
+    if len(values) > MAX_CELLS:
+        raise _too_many_combinations()
+    return values
+
+
+def _values_of(item: str) -> Iterator[str]:
+    try:
+        return map(str, c_values.int_range(item))
+    except ValueError:  # the rules judge it, as each build's parser does
+        return iter([item])
 
 
 def _too_many_combinations() -> InputError:
@@ -190,27 +245,13 @@ def _too_many_combinations() -> InputError:
     return InputError("invalid-flags", message, "Split them into several runs.")
 
 
-def _expand_range(text: str) -> Iterator[int]:
-    """Expand N, first-last, first-last+step or first-last*factor. Mirrors `parse_int_range`."""
-    match = re.fullmatch(_RANGE, text)
-    if not match:
-        message = f"{quote(text)} is not a number or a range."
-        raise InputError("invalid-flags", message, "See llama-bench --help.")
-    number = int(match["first"])
-    last = int(match["last"] or number)
-    step = int(match["step"] or 1)
-    while True:
-        yield number
-        following = number * step if match["operator"] == "*" else number + step
-        if not number < following <= last:
-            return
-        number = following
-
-
 def _longest_test(arguments: Arguments) -> int:
     """Count the tokens of the longest test. Each test has its own context, so if that one fits, all do."""
-    lengths = _numbers(arguments["--n-prompt"] or [_DEFAULT_PROMPT_TOKENS])
-    lengths += _numbers(arguments["--n-gen"] or [_DEFAULT_GENERATED_TOKENS])
-    lengths += [sum(_numbers(pair.split(","))) for pair in arguments["--prompt-and-gen"]]
-    depth = max(_numbers(arguments["--n-depth"]), default=0)
-    return max(1, *lengths) + depth
+
+    def counts(items: Sequence[str]) -> list[int]:
+        return [c_values.atol(value) for value in _expanded(items)]
+
+    lengths = counts(arguments["--n-prompt"] or [_DEFAULT_PROMPT_TOKENS])
+    lengths += counts(arguments["--n-gen"] or [_DEFAULT_GENERATED_TOKENS])
+    lengths += [sum(counts(pair.split(","))) for pair in arguments["--prompt-and-gen"]]
+    return max([1, *lengths]) + max([0, *counts(arguments["--n-depth"])])

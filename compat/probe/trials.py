@@ -36,10 +36,15 @@ _PROGRAMS = {
     "server": ("llama-server", "server"),
     "cli": ("llama-cli", "main"),
     "multimodal": ("llama-mtmd-cli",),
+    "completion": ("llama-completion",),
+    "perplexity": ("llama-perplexity",),
+    "embedding": ("llama-embedding",),
+    "bench": ("llama-bench",),
 }
 # A flag that lacks its value takes --version for it. These then stop the parser, so that nothing starts.
 _NO_FLAGS = ("--end-of-flags",) * 2
 _ERROR = re.compile(r"^.*\b(?:error|invalid|unknown|what\(\)).*", re.MULTILINE | re.IGNORECASE)
+_BENCH_ERROR = re.compile(r"^error: invalid parameter for argument: (?P<word>[^\r\n]*)", re.MULTILINE)
 _PARSER_ERROR = re.compile(r"^error(?:: | while handling).*", re.MULTILINE)
 
 
@@ -174,6 +179,8 @@ def try_flags(install: Install, program_kind: str, words: Sequence[str]) -> Flag
         return None
     program = install.programs[names[0]]
     try:
+        if program_kind == "bench":
+            return _try_bench(program, words)
         outcome = _parse(program, words)
         if outcome.status == 0:
             return FlagTrial(words=tuple(words), refusal=None)
@@ -191,6 +198,17 @@ def try_flags(install: Install, program_kind: str, words: Sequence[str]) -> Flag
     if lacks_value:
         culprit = next((word for word in reversed(words) if word.startswith("-")), "")
     return FlagTrial(words=tuple(words), refusal=refusal, culprit=culprit, lacks_value=lacks_value)
+
+
+def _try_bench(program: Path, words: Sequence[str]) -> FlagTrial | None:
+    """llama-bench has no --version. It runs in an empty folder, and stops when it does not find its model."""
+    log = run([program, "-m", "absent.gguf", *words]).log
+    if refusal := _BENCH_ERROR.search(log):
+        culprit = next((word for word in words if word.replace("_", "-") == refusal["word"]), refusal["word"])
+        return FlagTrial(words=tuple(words), refusal=refusal.group(), culprit=culprit)
+    if "failed to load model" in log:
+        return FlagTrial(words=tuple(words), refusal=None)
+    return None
 
 
 def _parse(program: Path, words: Sequence[str]) -> Outcome:

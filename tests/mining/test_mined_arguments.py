@@ -96,3 +96,45 @@ def test_handwritten_flags():
 
 def test_a_tree_without_a_parser_has_no_flags():
     assert mine("README.md", "")["arguments/server"] == {}
+
+
+BENCH = """
+static ggml_type ggml_type_from_name(const std::string & s) {
+    if (s == "soft") { return SOFT; }
+    if (s == "hard") { return HARD; }
+}
+static cmd_params parse_cmd_params(int argc, char ** argv) {
+    if (arg == "--width") {
+        params.width = parse_int_range(argv[++i]);
+    } else if (arg == "--shift") {
+        params.shift = parse_int_range(argv[++i], /*negative=*/true);
+    } else if (arg == "--glow") {
+        params.glow = string_split<bool>(argv[++i], ',');
+    } else if (arg == "--grain") {
+        auto p = string_split<std::string>(argv[++i], ',');
+        for (const auto & t : p) { params.grain.push_back(ggml_type_from_name(t)); }
+    } else if (can_tint() && (arg == "--hue")) {
+        auto p = string_split<std::string>(argv[++i], ',');
+        for (const auto & h : p) { if (h == "red") { params.hue = 1; } else { invalid_param = true; } }
+    }
+}
+"""
+
+
+def test_llama_benchs_lists():
+    assert mine("tools/llama-bench/llama-bench.cpp", BENCH)["arguments/bench"] == {
+        "--width": {"takes": ["ranges"], "least": 0},
+        "--shift": {"takes": ["ranges"]},
+        "--glow": {"takes": ["bool"], "separator": ",", "is_lenient": True},
+        "--grain": {"takes": ["word"], "words": ["soft", "hard"], "separator": ","},
+        "--hue": {"takes": ["word"], "words": ["red"], "separator": ","},
+    }
+
+
+def test_a_list_is_strict_where_splitting_throws():
+    files = {
+        "tools/llama-bench/llama-bench.cpp": BENCH,
+        "common/common.h": "static std::vector<T> string_split(const std::string & s) {\n throw bad();\n}\n",
+    }
+    flags = arguments(Tree({path: path for path in files}, lambda path: files[path].encode()))
+    assert flags["arguments/bench"]["--glow"] == {"takes": ["bool"], "separator": ","}

@@ -150,13 +150,13 @@ def _describe_one(body: str, is_integer: bool, definitions: Definitions) -> Flag
         return _describe_number(body, kind, definitions)
     if not refusals:
         return {"takes": ["text"]}
-    words = _words(body, definitions)
+    words = compared_words(body, definitions)
     if words and refusals == 1 and re.search(r"else \{ (?:throw|invalid_param)", body):
         return _with_error({"takes": ["word"], "words": words}, body)
     return {"takes": ["unknown"]}
 
 
-def _words(body: str, definitions: Definitions) -> list[str]:
+def compared_words(body: str, definitions: Definitions) -> list[str]:
     """List the words with which a handler compares its value."""
     words = cpp.compared(body, r"\bvalue")
     for test in definitions.word_tests:
@@ -174,7 +174,7 @@ def _with_error(facts: FlagFacts, code: str) -> FlagFacts:
 
 def _describe_number(body: str, kind: ValueKind, definitions: Definitions) -> FlagFacts:
     facts: FlagFacts = {"takes": [kind]}
-    words = _words(body, definitions)
+    words = compared_words(body, definitions)
     if words:
         facts["words"] = words
     understood = 0

@@ -1,18 +1,20 @@
 """The flags that a build's programs take. Reads `common_params_parser_init` and the parsers before it."""
 
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from ...table.kinds import FlagFacts
 from .. import cpp
 from ..tree import Features, Tree
 from .argument_values import Definitions, Handler, NameList, describe, error_text
+from .bench_values import BenchSource, describe_list
 
 _NAMES = rf"\{{ ?(?:{cpp.STRING},? ?)*\}}"
 _DECLARATION = re.compile(rf" ?\w+_arg\( ?(?P<names>{_NAMES}), ?(?P<negative_names>{_NAMES})?")
 _HANDLER = re.compile(r"\[[^\]]*\] ?\( ?\w+_params ?&[^,)]*(?P<parameters>[^)]*)\) ?\{")
-_FLAG_TEST = re.compile(r'\bif ?\( ?arg == "-')
+_FLAG_TEST = re.compile(r'\bif ?\( ?(?:\w+\(\) && \()?arg == "-')
 _NEXT_WORD = r"\bCHECK_ARG\b|if \(\+\+i >= argc\) \{[^{}]*\}|\+\+i\b(?!\))"
 _ALL_PROGRAMS = "COMMON"
 
@@ -128,6 +130,8 @@ _EXAMPLES = {
     "cli": ("CLI", "MAIN"),
     "completion": ("COMPLETION",),
     "multimodal": ("MTMD", "LLAVA"),
+    "perplexity": ("PERPLEXITY",),
+    "embedding": ("EMBEDDING",),
 }
 _DECLARED_MESSAGES = {
     "unknown-flag": r"^error: invalid argument",
@@ -153,7 +157,11 @@ def arguments(tree: Tree) -> Features:
         features = _from_handwritten_parsers(tree, definitions)
 
     bench_parser = cpp.function(tree["bench"], "parse_cmd_params")
-    features["arguments/bench"] = _flags(_handwritten_options(bench_parser), definitions=None)
+    features["arguments/bench"] = _bench_flags(bench_parser, tree, definitions)
+    features["command_line/programs"] = {
+        **_messages(bench_parser, {"bench-refusal": _HANDWRITTEN_MESSAGES["bad-parameter"]}),
+        **_messages(tree["cli"], {"cli-only-chats": r"^--no-conversation is not supported"}),
+    }
     speculative_types = features.get("arguments/server", {}).get("--spec-type", {}).get("words", ())
     features["speculative_type"] = dict.fromkeys(speculative_types, True)
     features["default"] = {}
@@ -163,6 +171,12 @@ def arguments(tree: Tree) -> Features:
     if tree["cli"]:
         features["behaviour"]["cli-takes-projector"] = True
     return features
+
+
+def _bench_flags(parser: str, tree: Tree, definitions: Definitions) -> dict[str, FlagFacts]:
+    split = cpp.function(tree["bench"], "split") or cpp.function(tree["common.h"], "string_split")
+    source = BenchSource(text=tree["bench"], split_throws="throw" in split, definitions=definitions)
+    return _flags(_handwritten_options(parser), partial(describe_list, source=source))
 
 
 def server_tools(tree: Tree) -> Features:
@@ -182,19 +196,20 @@ def _from_declarations(source: str, definitions: Definitions) -> Features:
     removed = [option for option in options if _ONLY_REFUSES.match(option.handler.body)]
     current = [option for option in options if option not in removed]
 
+    described = partial(describe, definitions=definitions)
     parser = _parser_facts(cpp.function(source, "_params_parse_ex"), _DECLARED_MESSAGES)
     if len(options) < len(declared):
         parser["has-unread-flags"] = True
     features: Features = {
         "command_line/parser": parser,
         "command_line/removed": _removed_flags(removed, source),
-        "command_line/presets": _flags(_preset_options(source), definitions),
+        "command_line/presets": _flags(_preset_options(source), described),
     }
     for program, examples in _EXAMPLES.items():
         example = next((name for name in examples if f"LLAMA_EXAMPLE_{name}" in source), None)
         if example:
             taken = [option for option in current if option.is_taken_by(example)]
-            features[f"arguments/{program}"] = _flags(taken, definitions)
+            features[f"arguments/{program}"] = _flags(taken, described)
     return features
 
 
@@ -208,32 +223,37 @@ def _from_handwritten_parsers(tree: Tree, definitions: Definitions) -> Features:
     names = {name for option in server_options for name in option.names}
     if not names.issuperset(_FLAG_LITERAL.findall(server or common)):
         parser["has-unread-flags"] = True
+    described = partial(describe, definitions=definitions)
+    shared = _flags(options, described)
     return {
         "command_line/parser": parser,
-        "arguments/server": _flags(server_options, definitions),
-        "arguments/cli": _flags(options, definitions),
+        "arguments/server": _flags(server_options, described),
+        **{f"arguments/{program}": shared for program in ("cli", "perplexity", "embedding")},
     }
 
 
 def _parser_facts(parser: str, messages: dict[str, str]) -> dict[str, object]:
-    facts: dict[str, object] = {}
-    for name, message in cpp.find_messages(parser, messages).items():
-        first_line, *_ = message.split("\n")
-        if first_line.endswith(":"):  # the flag is appended to it
-            first_line += " %s"
-        facts[name] = first_line
+    facts = _messages(parser, messages)
     if "'_', '-'" in parser:
         facts["underscores-are-hyphens"] = True
     return facts
 
 
-def _flags(options: list[Option], definitions: Definitions | None) -> dict[str, FlagFacts]:
-    """Make the facts for each name. Without definitions, values are counted but not described."""
+def _messages(code: str, patterns: dict[str, str]) -> dict[str, object]:
+    facts: dict[str, object] = {}
+    for name, message in cpp.find_messages(code, patterns).items():
+        first_line, *_ = message.split("\n")
+        if first_line.endswith(":"):  # the flag is appended to it
+            first_line += " %s"
+        facts[name] = first_line
+    return facts
+
+
+def _flags(options: list[Option], described: Callable[[Handler], FlagFacts]) -> dict[str, FlagFacts]:
+    """Make the facts for each name. `described` tells what a handler demands of its values."""
     flags: dict[str, FlagFacts] = {}
     for option in options:
-        facts: FlagFacts = {"takes": ["text"] * option.handler.arity}
-        if definitions:
-            facts = describe(option.handler, definitions).copy()
+        facts = described(option.handler).copy()
         if not option.has_fixed_arity:
             facts = {}
         if option.variable:

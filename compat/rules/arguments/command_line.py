@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...launch.flag_uses import FLAGS_BY_NAME, PARSER, FlagSet, Use, Words, read_uses
+from ...launch.flag_uses import FLAGS_BY_NAME, PARSER, PROGRAMS, FlagSet, Use, Words, read_uses
 from ...launch.flag_values import Refusal
 from ...launch.flags import as_read_with
 from ...launch.launch import Launch
@@ -12,15 +12,17 @@ from ...table.target import FlagTrial, Target
 from ...util.formatting import format_build_ranges, format_list, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, render
-from . import consequences
+from . import consequences, programs
 from .corrections import Corrector, says_how_to_load
-from .findings import first_faults, refused, with_correction
+from .findings import first_faults, not_judged, refused, with_correction
 
 _PROGRAMS = {
     "cli": "llama-cli",
     "completion": "llama-completion",
     "multimodal": "llama-mtmd-cli",
     "bench": "llama-bench",
+    "perplexity": "llama-perplexity",
+    "embedding": "llama-embedding",
 }
 _TAKE_PASTED_FLAGS = ("cli", "completion", "multimodal")
 
@@ -33,10 +35,14 @@ def check_command_line(launch: Launch, build: Capabilities) -> Findings:
 
 
 def _all_findings(launch: Launch, build: Capabilities) -> Findings:
-    if launch.bench_words:
-        yield from _Parser(build, "bench", launch.bench_words).faults(launch.bench_words)
-    parser = _Parser(build, launch.program, launch.flags)
-    if launch.as_typed and parser.flags and launch.program != "bench":
+    parser = _Parser(build, launch.program, launch.bench_words or launch.flags)
+    if launch.bench_words and parser.flags:
+        faults = list(first_faults(parser.faults(launch.bench_words)))
+        yield from faults or consequences.of_translated_launch(launch, FlagSet.of(build))
+        stray = {finding.replaces[:2] for finding in faults}
+        misread = programs.of_bench(launch.bench_words, parser.flags)
+        yield from (finding for finding in misread if not finding.replaces or finding.replaces not in stray)
+    elif launch.as_typed and parser.flags:
         foreign = [use.word for use in read_uses(launch.flags, parser.flags) if not use.flag]
         program = _program_meant(launch, foreign, build)
         if program:
@@ -44,7 +50,12 @@ def _all_findings(launch: Launch, build: Capabilities) -> Findings:
             parser = _Parser(build, program, launch.flags)
         yield from parser.faults(launch.flags)
         yield from consequences.of_launch(launch, parser.flags, build)
+        yield from programs.of_launch(launch, parser.flags, build)
     elif FlagSet.of(build):
+        if launch.as_typed and launch.program in _PROGRAMS:
+            name = _PROGRAMS[launch.program]
+            message = f"The support table has no flags of {name} for this build, which may not have it."
+            yield not_judged(launch.flags[0], message)
         yield from _Parser(build, "server", launch.flags).unknown_names(launch.flags)
         yield from consequences.of_translated_launch(launch, FlagSet.of(build))
 
@@ -109,12 +120,22 @@ class _Parser:
     def _stray_word(self, use: Use, previous: Use | None) -> Finding:
         message = f"{quote(use.word)} is neither a flag nor the value of one."
         faulty = use.words
+        if previous and previous.is_accepted and self.flags.forms(previous.argument):
+            return self._swallowed_flag(previous, use)
         if previous and previous.is_accepted:
             faulty = (*previous.words, *use.words)
             if not previous.values:
                 message = f"This build's {previous.word} takes no value, but {quote(use.word)} follows it."
         finding = self._not_a_flag(use.word, message)
         return with_correction(finding, faulty, self._corrector.for_stray_word(use, previous))
+
+    def _swallowed_flag(self, use: Use, stray: Use) -> Finding:
+        """A flag without its value took the next flag for it, whose own value is then left over."""
+        message = f"This build's {use.word} takes a value, and so takes {use.argument} for it."
+        correction = self._corrector.for_missing_value(use._replace(values=(), arguments=()))
+        if correction is not None:
+            correction += (*use.values, *stray.words)
+        return with_correction(self._not_a_flag(stray.word, message), (*use.words, *stray.words), correction)
 
     def _unknown_flag(self, use: Use) -> Finding:
         name, equals_sign, _ = use.word.partition("=")
@@ -138,7 +159,7 @@ class _Parser:
         return finding
 
     def _not_a_flag(self, word: str, message: str) -> Finding:
-        if self._build.has(PARSER, "has-unread-flags"):
+        if self._build.has(PARSER, "has-unread-flags") and self._program != "bench":
             message = f"{quote(word)} is not known, but not all of this build's flags could be read."
             return refused(word, message).doubted()
         return refused(word, message, prints=self._printed("unknown-flag", word))
@@ -162,6 +183,8 @@ class _Parser:
         return with_correction(finding, use.words, self._corrector.for_bad_value(use, refusal.item))
 
     def _refusal_line(self, use: Use) -> str | None:
+        if self._program == "bench":
+            return self._printed("bad-value", use.word)
         if not use.refusal or not use.refusal.error:
             return None
         return self._handler_error(use.word, render(self._build, use.refusal.error, use.refusal.item))
@@ -173,7 +196,9 @@ class _Parser:
 
     def _printed(self, message: str, word: str, *values: str) -> str | None:
         wording = self._build.get(PARSER, message)
-        if not wording or self._program == "bench":
+        if self._program == "bench":  # which says the same of any fault
+            wording, values = self._build.get(PROGRAMS, "bench-refusal"), ()
+        if not wording:
             return None
         return render(self._build, wording, self.flags.normalize(word), *values)
 
@@ -181,7 +206,7 @@ class _Parser:
 def as_read_by(target: Target, launch: Launch) -> Launch:
     """Return the launch as a runtime reads its words."""
     flags = _flags_of(target, launch.program)
-    if not flags or not launch.as_typed:
+    if not flags or not (launch.as_typed or launch.bench_words):
         return launch
     return as_read_with(launch, flags)
 
@@ -216,7 +241,8 @@ def _flags_on(timeline: Timeline, build: int, program: str) -> FlagSet:
 def _unknown_upstream(launch: Launch, upstream: Timeline) -> Iterator[Finding]:
     """For a runtime whose flags are not known, report the words that no upstream build takes either."""
     unread = {name for name, _ in launch.unread}
-    for use in read_uses(launch.flags, FlagSet.of_any_build(upstream)):
+    program = launch.program if launch.as_typed and launch.program in _PROGRAMS else "server"
+    for use in read_uses(launch.flags, FlagSet.of_any_build(upstream, program)):
         is_ours = (
             use.word in FLAGS_BY_NAME and use.flag is None
         )  # another program's, which a field stands for

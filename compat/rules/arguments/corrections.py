@@ -7,7 +7,7 @@ from typing import Any
 
 from ...launch import c_values
 from ...launch.flag_uses import FLAGS_BY_NAME, FlagSet, Use, Words, accepts, read_uses
-from ...launch.flag_values import LOAD_MODES, ON_OFF, LoadMode
+from ...launch.flag_values import AS_DIGIT, LOAD_MODES, ON_OFF, LoadMode
 from ...launch.flags import parse_flags
 from ...table.capabilities import Capabilities
 from ...table.kinds import FlagFacts
@@ -16,12 +16,13 @@ from ...util.formatting import closest_match
 from ...util.secrets import MASK
 
 _DASHES = "-\N{EN DASH}\N{EM DASH}"
-_STATES = {**ON_OFF, "yes": "on", "no": "off"}
+STATES = {**ON_OFF, "yes": "on", "no": "off"}
 _FLAG_LIKENESS = 0.8
 _QUALIFIER = re.compile(r"^--no|\b(?:min|max|draft|[a-mo-z])\b")
 """Parts of a name that tell like flags apart, as in --top-k and --top-p. A difference in them is no typo."""
 _COMPANION_FIELDS = ("mmproj", "draft", "adapters", "control_vectors")
 _LONGEST_MISSPELLING = 200
+_MOST_ITEMS = 8
 
 
 class Corrector:
@@ -51,13 +52,21 @@ class Corrector:
         if loading and self._program != "bench":
             return self._for_load_mode(use, loading)
         candidates = (words for meaning in meanings if meaning for words in self._same_as(*meaning))
-        return self._first_accepted(candidates) or _dropped(use)
+        return self._first_accepted(candidates) or self._for_each_item(use) or _dropped(use)
+
+    def _for_each_item(self, use: Use) -> Words | None:
+        """Correct one of llama-bench's lists item by item, since its uses of a flag add up."""
+        items = list(dict.fromkeys(use.argument.split(",")))
+        if self._program != "bench" or not 1 < len(items) <= _MOST_ITEMS:
+            return None
+        uses = [self._first_accepted(self._same_as(use.typed_name, item)) for item in items]
+        return tuple(word for words in uses for word in words or ()) if all(uses) else None
 
     def for_stray_word(self, use: Use, previous: Use | None) -> Words | None:
         """Correct a word that no flag takes. The correction includes the use before it, if that is good."""
         if not previous or not previous.is_accepted or not previous.flag:
             return self._first_accepted([(f"--{use.word}", *use.values)]) or _dropped(use)
-        state = _STATES.get(use.word.lower())
+        state = STATES.get(use.word.lower())
         if state and not previous.values and not use.values:
             if state == "on":
                 return previous.words
@@ -105,7 +114,7 @@ class Corrector:
         positive = name.replace("--no-", "--", 1)
         if not forms and not values and _takes_word(self._ever, positive, "off"):
             return positive, "off"
-        state = _STATES.get(values[0].lower()) if len(values) == 1 else None
+        state = STATES.get(values[0].lower()) if len(values) == 1 else None
         if not state or not forms or any(flag.arity != 0 for flag in forms):
             return name, *values
         if state == "on":
@@ -153,9 +162,11 @@ class Corrector:
         if not values:
             if _takes_word(self._flags, name, "on"):
                 yield name, "on"
+            elif any(flag.facts.get("takes") == ["bool"] for flag in self._flags.forms(name)):
+                yield name, "1"
             return
         first, *others = values
-        if not others and _STATES.get(first) == "on":
+        if not others and STATES.get(first) == "on":
             yield (name,)
         if len(others) == 1:
             yield name, f"{first}:{others[0]}"
@@ -181,7 +192,8 @@ class Corrector:
         """Only letter case and hyphens may differ: a value with a like name is another value."""
         replacements = [
             *(words[-1] for words in self._equivalents(use.word, (item,))),
-            _STATES.get(item.lower()),
+            STATES.get(item.lower()),
+            AS_DIGIT.get(STATES.get(item.lower(), "")),
             item.lower(),
             item.upper(),
             *(word for word in facts.get("words", ()) if _letters(word) == _letters(item)),
