@@ -18,7 +18,7 @@ from random import Random
 
 from click.testing import CliRunner
 
-from ggufcheck.commands import main as ggufcheck
+from ggufcheck.commands import cli
 from support import recipe
 
 from . import real, server
@@ -109,7 +109,7 @@ def observe(program, flags):
 def check(build, program, flags):
     """Whether `run` would stop the command, and its results."""
     words = ["run", "--dry-run", "--json", "-r", f"b{build}", "--", program, "-m", "model.gguf", *flags]
-    done = CliRunner().invoke(ggufcheck, words, env={"GGUFCHECK_DB": "checks.db"}, catch_exceptions=False)
+    done = CliRunner().invoke(cli, words, env={"GGUFCHECK_DB": "checks.db"}, catch_exceptions=False)
     return done.exit_code in (1, 2), json.loads(done.stdout)["results"]
 
 

@@ -81,6 +81,10 @@ def test_a_word_for_flash_attention_warns_where_it_is_read_as_off(judged):
     assert "with flash attention off" in finding["message"]
 
 
+def test_a_fault_that_a_later_format_of_output_overwrites_does_not_fail(judged):
+    assert [result["verdict"] for result in judged("llama-bench -o yaml -o json", 9222)] == ["unknown"]
+
+
 def test_a_fix_does_not_advise_lengthening_a_list(judged):
     failing, _ = judged("llama-bench -fa 0,1 -ctv q8_0", 9222)
     assert failing["findings"][0]["fix"].startswith("Write the flags as `-fa 1 -ctv q8_0`.")
@@ -93,7 +97,7 @@ def test_another_programs_flags_are_not_offered_to_the_server(run, write):
 
 
 def test_a_table_that_does_not_describe_the_values_settles_nothing():
-    (finding,) = of_bench(["-ngl", "all"], FlagSet.taking_any_word(["--n-prompt", "-ngl"]))
+    (finding,) = of_bench(["-ngl", "all"], FlagSet.taking_any_word(["--n-prompt", "-ngl"]), [])
     assert finding.effect == "unknown"
 
 

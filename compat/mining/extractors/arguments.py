@@ -170,6 +170,7 @@ def arguments(tree: Tree) -> Features:
         features["default"]["bench_flash_attn"] = "auto"
     if tree["cli"]:
         features["behaviour"]["cli-takes-projector"] = True
+        features["command_line/programs"].setdefault("cli-only-chats", True)  # later builds do not say so
     return features
 
 

@@ -13,7 +13,7 @@ _NAME_FUNCTIONS = ("ggml_type_from_name", "output_format_from_str")
 _SYNTAXES: dict[ValueKind, str] = {
     "int-pair": r"p\.size\(\) != 2\b.*stoi\(p\[1\]\)",
     "device-lists": r"parse_devices_arg\(",
-    "placement-lists": r"unrecognized buffer type",
+    "placement-lists": r"buft_list\.find\(buffer_type\)",
 }
 
 

@@ -38,10 +38,9 @@ def _all_findings(launch: Launch, build: Capabilities) -> Findings:
     parser = _Parser(build, launch.program, launch.bench_words or launch.flags)
     if launch.bench_words and parser.flags:
         faults = list(first_faults(parser.faults(launch.bench_words)))
-        yield from faults or consequences.of_translated_launch(launch, FlagSet.of(build))
-        stray = {finding.replaces[:2] for finding in faults}
-        misread = programs.of_bench(launch.bench_words, parser.flags)
-        yield from (finding for finding in misread if not finding.replaces or finding.replaces not in stray)
+        yield from programs.of_bench(launch.bench_words, parser.flags, faults)
+        if not faults:
+            yield from consequences.of_translated_launch(launch, FlagSet.of(build))
     elif launch.as_typed and parser.flags:
         foreign = [use.word for use in read_uses(launch.flags, parser.flags) if not use.flag]
         program = _program_meant(launch, foreign, build)
@@ -52,7 +51,7 @@ def _all_findings(launch: Launch, build: Capabilities) -> Findings:
         yield from consequences.of_launch(launch, parser.flags, build)
         yield from programs.of_launch(launch, parser.flags, build)
     elif FlagSet.of(build):
-        if launch.as_typed and launch.program in _PROGRAMS:
+        if launch.flags and launch.as_typed and launch.program in _PROGRAMS:
             name = _PROGRAMS[launch.program]
             message = f"The support table has no flags of {name} for this build, which may not have it."
             yield not_judged(launch.flags[0], message)

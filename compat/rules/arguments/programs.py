@@ -15,22 +15,43 @@ from .corrections import STATES
 from .findings import about_flag, not_judged, with_correction
 
 _AS_WRITTEN = {"bool": re.compile(r"[01]"), "int": re.compile(r"-?[0-9]+")}
+_OUTPUT_FORMATS = ("--output", "--output-err")
 _PERPLEXITY_CONTEXT = 512
 _OTHER_SCORES = ("--hellaswag", "--winogrande", "--multiple-choice", "--kl-divergence")
 _OTHER_TEXTS = ("--prompt", "--binary-file")
 
 
-def of_bench(words: Sequence[str], flags: FlagSet) -> Iterator[Finding]:
-    """Warn of the items that llama-bench reads otherwise than they are written. Mirrors `string_split`."""
+def of_bench(words: Sequence[str], flags: FlagSet, faults: Sequence[Finding]) -> Iterator[Finding]:
+    """Pass on the parser's faults, and warn of items that are misread. Mirrors `parse_cmd_params`."""
     lengths = flags.find("--n-prompt")
     if lengths and lengths.facts.get("takes") == ["text"]:
         message = "The support table does not say which values this build's llama-bench takes."
         yield not_judged(words[0], message, fix="Run `ggufcheck runtimes update`.")
-    for use in read_uses(words, flags):
-        if use.flag and use.is_accepted and use.flag.facts.get("separator") == ",":
+    uses = read_uses(words, flags)
+    forgettable = _forgettable_faults(uses)
+    for fault in faults:
+        if fault.subjects[0] in forgettable:
+            fault = fault.doubted("A later -o or -oe may make llama-bench go on without it.")
+        yield fault
+    corrected = {fault.replaces[:2] for fault in faults}
+    for use in uses:
+        if use.flag and use.is_accepted and use.words not in corrected and "separator" in use.flag.facts:
             (kind,) = use.flag.facts["takes"]
             if kind in _AS_WRITTEN:
                 yield from _misread_items(use, kind, flags)
+
+
+def _forgettable_faults(uses: Sequence[Use]) -> set[str]:
+    """Three handlers only note a fault, and a good format of output that follows overwrites the note."""
+    noted: set[str] = set()
+    forgettable: set[str] = set()
+    for use in uses:
+        name = use.flag.name if use.flag else None
+        if use.refusal and name in (*_OUTPUT_FORMATS, "--override-tensor"):
+            noted.add(use.word)
+        elif name in _OUTPUT_FORMATS:
+            forgettable |= noted
+    return forgettable
 
 
 def _misread_items(use: Use, kind: str, flags: FlagSet) -> Iterator[Finding]:
@@ -71,20 +92,21 @@ def of_launch(launch: Launch, flags: FlagSet, build: Capabilities) -> Findings:
 
 
 def _without_conversation(uses: dict[str, Use], build: Capabilities) -> Iterator[Finding]:
-    """Mirrors `main` in tools/cli/cli.cpp, which complains and then starts a chat all the same."""
+    """Mirrors `main` in tools/cli/cli.cpp, which starts a chat whatever the flags say."""
     use = uses.get("--no-conversation")
     complaint = build.get(PROGRAMS, "cli-only-chats")
     if not use or not complaint:
         return
+    prints = complaint if isinstance(complaint, str) else None
     ends = "--single-turn" in uses
-    outcome = "the prompt goes through the chat template" if ends else "it waits for input, and never ends"
+    outcome = "the prompt goes through the chat template" if ends else "it starts a chat, and waits for input"
     finding = about_flag(use.word, f"This build's llama-cli ignores {use.word}: {outcome}.")
     fix = "Run llama-completion with these flags."
     if ends:
-        yield finding._replace(effect="warns", prints=complaint, fix=fix)
+        yield finding._replace(effect="warns", prints=prints, fix=fix)
     else:
         fix += " For one turn of a chat, write `--single-turn` instead."
-        yield finding._replace(prints=complaint, fix=fix, flags=("--single-turn",), replaces=use.words)
+        yield finding._replace(prints=prints, fix=fix, flags=("--single-turn",), replaces=use.words)
 
 
 def _perplexity_text(launch: Launch, uses: dict[str, Use]) -> Findings:
