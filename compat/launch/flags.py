@@ -12,7 +12,7 @@ from ..util.secrets import mask_secrets
 from . import c_values
 from .flag_uses import FLAGS_BY_NAME, ON_EVERY_BUILD, FlagSet, FlagSpec, Use, Words, read_uses
 from .flag_values import ON_OFF
-from .launch import Launch
+from .launch import Launch, TextSize
 
 _DEFAULTS = Launch()
 _PROMPT_FILE = ("-f", "--file")
@@ -49,7 +49,7 @@ def with_files_checked(launch: Launch, read: Callable[[str], str | None]) -> Lau
     files = {(use.name, use.argument): use.spec for use in read_uses(launch.flags)}
     for (name, path), spec in files.items():
         if name in _PROMPT_FILE:
-            launch = launch._replace(most_prompt_tokens=_most_tokens(read(path)))
+            launch = launch._replace(prompt_size=_size_of(read(path)))
         if spec is None or spec.parse_file is None:
             continue
         text = read(path)
@@ -62,11 +62,13 @@ def with_files_checked(launch: Launch, read: Callable[[str], str | None]) -> Lau
     return launch
 
 
-def _most_tokens(text: str | None) -> int | None:
-    """At worst each byte is a token, a space is three and a line's end two, and a few are added."""
+def _size_of(text: str | None) -> TextSize | None:
+    """At worst a byte is a token, a space three and a line's end two. Few tokens span several words."""
     if text is None:
         return None
-    return len(text.encode("utf-8", "replace")) + 2 * text.count(" ") + text.count("\n") + _ADDED_TOKENS
+    most = len(text.encode("utf-8", "replace")) + 2 * text.count(" ") + text.count("\n") + _ADDED_TOKENS
+    words = max(len(line.split()) for line in text.split("\n"))
+    return TextSize(most_tokens=most, least_tokens_in_longest_line=words * 3 // 4)
 
 
 def as_read_with(launch: Launch, flags: FlagSet) -> Launch:

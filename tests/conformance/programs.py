@@ -71,7 +71,8 @@ PROGRAMS = {
     "llama-embedding": (
         "-c 256 -p Hello --pooling last",
         f"{_COMMON} | --embd-normalize 2 | --embd-output-format json | --attention causal | --pooling max"
-        " | --embeddings | --reranking | -f short.txt",
+        " | --embeddings | --reranking | -f short.txt"
+        " | -f long.txt -b 256",
     ),
 }
 
@@ -101,7 +102,7 @@ def observe(program, flags):
             status = None
     printed = Path("run.log").read_text("utf-8", "replace")
     has_no_score = program.name == "llama-perplexity" and not re.search(
-        r"Final estimate|\[1\]\d|^ +\d+ +\d", printed
+        r"seconds per pass|standard deviation|Final estimate", printed
     )
     return status == 0 and not has_no_score, printed
 

@@ -32,6 +32,8 @@ def judged(run, write, tmp_path, monkeypatch):
         ("llama-bench -fa 0,1 -ub 16-64*2 -b 64, -pg 8,2 -o jsonl --n_gen 1", 9222),
         ("llama-bench -dev auto,none -ot a=CPU;b=CPU, -ts 1/1 -d 8-4", 9222),
         ("llama-bench -fa on,off -ngl -1 -lm none,mmap", 12651),
+        ("llama-bench -fa off -mmp false", 9222),
+        ("llama-embedding -f long.txt -c 8192", 9222),
         ("llama-cli -no-cnv", 7327),
         ("llama-completion -no-cnv", 9222),
         ("llama-perplexity -f long.txt --chunks 1", 9222),
@@ -66,6 +68,7 @@ def test_what_the_program_takes_passes(judged, command, build):
         ("llama-perplexity -f long.txt -c 0", 9222, "-f long.txt"),
         ("llama-perplexity -f short.txt", 9222, None),
         ("llama-perplexity", 9222, None),
+        ("llama-embedding -f long.txt -c 512 -b 512", 9222, None),
         ("llama-embedding -p a --port 80", 9222, "-p a"),
     ],
 )

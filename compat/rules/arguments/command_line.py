@@ -119,7 +119,8 @@ class _Parser:
     def _stray_word(self, use: Use, previous: Use | None) -> Finding:
         message = f"{quote(use.word)} is neither a flag nor the value of one."
         faulty = use.words
-        if previous and previous.is_accepted and self.flags.forms(previous.argument):
+        is_bench = self._program == "bench"  # whose switches, unlike the others', need a value
+        if is_bench and previous and previous.is_accepted and self.flags.forms(previous.argument):
             return self._swallowed_flag(previous, use)
         if previous and previous.is_accepted:
             faulty = (*previous.words, *use.words)

@@ -1,4 +1,4 @@
-"""What llama-bench, llama-cli and llama-perplexity make of words that their parsers take."""
+"""What llama-bench and its siblings make of words that their parsers take."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -56,7 +56,8 @@ def _forgettable_faults(uses: Sequence[Use]) -> set[str]:
 
 def _misread_items(use: Use, kind: str, flags: FlagSet) -> Iterator[Finding]:
     items = listed_numbers(use.argument)
-    misread = next((item for item in items if not _AS_WRITTEN[kind].fullmatch(item)), None)
+    odd = [item for item in items if not _AS_WRITTEN[kind].fullmatch(item)]
+    misread = next((item for item in odd if STATES.get(item.lower()) != "off"), None)  # off is rightly 0
     if misread is None:
         return
     number = c_values.atol(misread)
@@ -89,6 +90,8 @@ def of_launch(launch: Launch, flags: FlagSet, build: Capabilities) -> Findings:
         yield from _without_conversation(uses, build)
     elif launch.program == "perplexity":
         yield from _perplexity_text(launch, uses)
+    elif launch.program == "embedding" and flags.forms("--embd-separator"):  # older builds cut a line short
+        yield from _embedded_lines(launch, uses, build)
 
 
 def _without_conversation(uses: dict[str, Use], build: Capabilities) -> Iterator[Finding]:
@@ -120,7 +123,9 @@ def _perplexity_text(launch: Launch, uses: dict[str, Use]) -> Findings:
         return
     if any(name in uses for name in (*_OTHER_SCORES, *_OTHER_TEXTS)):
         return
-    most_tokens = launch.most_prompt_tokens if "--file" in uses else 0
+    most_tokens = launch.prompt_size and launch.prompt_size.most_tokens
+    if "--file" not in uses:
+        most_tokens = 0
     needed = f"{2 * context:,} tokens, which is twice the context"
     if most_tokens is None or most_tokens >= 2 * context:
         yield Unchecked(f"Whether the text has the {needed}, that llama-perplexity needs.")
@@ -129,3 +134,17 @@ def _perplexity_text(launch: Launch, uses: dict[str, Use]) -> Findings:
         yield about_flag(uses["--file"].word, message, fix="Give a longer text, or a smaller --ctx-size.")
     else:
         yield about_flag("--file", "llama-perplexity has no text to score.", fix="Name a file with -f.")
+
+
+def _embedded_lines(launch: Launch, uses: dict[str, Use], build: Capabilities) -> Findings:
+    """Check that each line fits in a batch. Mirrors `main` in examples/embedding/embedding.cpp."""
+    if "--file" not in uses or any(name in uses for name in (*_OTHER_TEXTS, "--embd-separator")):
+        return
+    context = build.get("default", "n_ctx") if launch.context is None else launch.context
+    batch = max(launch.batch or build.get("default", "n_batch") or 0, context or 0)
+    if launch.prompt_size and 0 < batch < launch.prompt_size.least_tokens_in_longest_line:
+        use = uses["--file"]
+        message = f"A line of {quote(use.argument)} has more tokens than the batch of {batch:,}."
+        yield about_flag(use.word, message, fix="Divide the line, or raise --batch-size and --ctx-size.")
+    else:
+        yield Unchecked("Whether each line of the text fits in a batch, as llama-embedding needs.")
