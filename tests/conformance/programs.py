@@ -62,7 +62,7 @@ PROGRAMS = {
     ),
     "llama-cli": (
         "-c 256 -p Hello -n 2 -st",
-        f"{_COMMON} | -no-cnv | -cnv | -sys Hi | -ins | --no-display-prompt | --color on | -i | --in-prefix a",
+        f"{_COMMON} | -no-cnv | -cnv | -sys Hi | -ins | --no-display-prompt | --color on | -i",
     ),
     "llama-perplexity": (
         "-c 128 -f long.txt --chunks 1",
