@@ -72,6 +72,7 @@ conformance: setup
 	cd tests && ../$(BIN)/python -m conformance.flags
 	cd tests && ../$(BIN)/python -m conformance.meaning
 	cd tests && ../$(BIN)/python -m conformance.launches
+	cd tests && ../$(BIN)/python -m conformance.programs
 	cd tests && ../$(BIN)/python -m conformance.advisories
 	cd tests && ../$(BIN)/python -m conformance.repairs
 	cd tests && ../$(BIN)/python -m conformance.launch_files

@@ -131,6 +131,7 @@ class Checker:
         self.sources: SourceReader | None = None
         """Set with --source."""
         self._ignored: frozenset[str] = frozenset()
+        self._bench_flags: dict[object, tuple[str, ...] | None] = {}
 
     def ignore(self, ids: Iterable[str]) -> None:
         """Leave advisories out. The results are then not stored, since they are not the whole truth."""
@@ -321,8 +322,13 @@ class Checker:
             result = result._replace(findings=findings)
         if result.verdict != "fails" or not target.is_llama_server:
             return result
-        from .working_flags import working_flags
+        from .working_flags import with_bench_flags, working_bench_flags, working_flags
 
+        if config.launch.bench_words:  # all launches of the command have the same correction
+            key = model.file.ref, runtime, config.launch.bench_words, config.launch.backend, config.machine
+            if key not in self._bench_flags:
+                self._bench_flags[key] = working_bench_flags(config, self._launches, findings_with)
+            return with_bench_flags(result, self._bench_flags[key])
         return result._replace(
             working_flags=working_flags(result.findings, config, self._launches, findings_with)
         )

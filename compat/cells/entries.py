@@ -41,7 +41,7 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 # The kinds of program whose flags the support table lists, and those that read LLAMA_ARG_* variables.
-_LISTED_KINDS = ("server", "cli", "multimodal")
+_LISTED_KINDS = ("server", "cli", "multimodal", "completion", "perplexity", "embedding")
 _READ_VARIABLES = (*_LISTED_KINDS, "tool", "unknown")
 _HAVE_SLOTS = ("server", "unknown", "ollama")
 

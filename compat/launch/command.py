@@ -96,7 +96,8 @@ class Command(NamedTuple):
     named_in: tuple[str, ...] = ()
     """The launch files that have a say in its program: that one, and those which led to it."""
     kind: str = ""
-    """One of server, cli, multimodal, bench, tool, koboldcpp, ollama and llama-swap.
+    """One of server, cli, multimodal, completion, perplexity, embedding, bench, tool, koboldcpp, ollama and
+    llama-swap.
 
     It is utility for a runtime's command that runs no model, and unknown for any other program.
     """

@@ -57,6 +57,13 @@ class TensorOverride(NamedTuple):
     device: str
 
 
+class TextSize(NamedTuple):
+    """Bounds on the tokens that any vocabulary makes of a text."""
+
+    most_tokens: int
+    least_tokens_in_longest_line: int
+
+
 class Launch(NamedTuple):
     """What a command line asks of a runtime.
 
@@ -73,6 +80,8 @@ class Launch(NamedTuple):
     """Pairs of a flag and a value that could not be read, and so set no field."""
     paths: tuple[tuple[str, str], ...] = ()
     """For each word that was looked up on disk, whether it names a "file", a "folder" or "nothing"."""
+    prompt_size: TextSize | None = None
+    """That of the file of --file. None if it was not read."""
     mmap: bool = True
     """Whether the weights are mapped from the file, rather than read into memory."""
     mlock: bool = False

@@ -25,7 +25,10 @@ _KINDS = {
     r"llama-serve.*|server": "server",
     r"llama-cli.*": "cli",
     r"llama-mtmd-cli.*": "multimodal",
-    r"llama-(?:complet|perplexity|embedding|batched-bench|imatrix|speculative|fit-params).*|main": "tool",
+    r"llama-complet.*": "completion",
+    r"llama-perplexity.*": "perplexity",
+    r"llama-embedding.*": "embedding",
+    r"llama-(?:batched-bench|imatrix|speculative|fit-params).*|main": "tool",
 }
 _UNIFIED_PROGRAM = "llama"
 # The script of llama.cpp's `full` images, and the program that each first argument starts.

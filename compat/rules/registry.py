@@ -17,7 +17,7 @@ from .tokens import special, template, tokenizer
 
 
 def _has_flags(context: RuleContext, build: Capabilities) -> bool:
-    return bool(context.launch.flags or context.launch.bench_words)
+    return bool(context.launch.flags or context.launch.bench_words) or context.launch.program == "perplexity"
 
 
 def _has_presets(context: RuleContext, build: Capabilities) -> bool:

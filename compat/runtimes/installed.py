@@ -140,9 +140,10 @@ class InstalledRuntime:
         else:
             target = self.probed_target({})
         target = target._replace(backend=self._backend.name, backend_is_usual=self._backend.is_usual)
-        if not launch.flags or not launch.as_typed or not self.probe.can_run:
+        typed = launch.flags if launch.as_typed else launch.bench_words
+        if not typed or not self.probe.can_run:
             return target
-        words = harmless_words(launch.flags, FlagSet.of_any_build(self._timeline, launch.program))
+        words = harmless_words(typed, FlagSet.of_any_build(self._timeline, launch.program))
         return target._replace(flag_trial=self._try_flags(launch.program, tuple(words)))
 
     def probed_target(self, model_names: dict[str, list[str]]) -> Target:

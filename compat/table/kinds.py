@@ -42,7 +42,7 @@ FAMILIES = {
     "arguments": "arguments/PROGRAM: a flag that the program accepts. The value says what follows it.",
     "command_line": "command_line/parser: a message or trait of the parser. command_line/removed: a flag "
     "that is declared only to be refused. command_line/presets: a key that only presets have. "
-    "command_line/tools: a name that --tools takes.",
+    "command_line/tools: a name that --tools takes. command_line/programs: a line that one program prints.",
     "adapters": "adapters/lora and adapters/control-vector: a check on such a file, or how it is applied.",
     "backends": "backends/cuda, /rocm, /metal, /vulkan and /sycl: when the back end refuses an operation, "
     "and how it names its devices. backends/loader: what llama.cpp does about a refusal.",
@@ -100,6 +100,11 @@ ValueKind = Literal[
     "cpu-mask",
     "cpu-range",
     "logit-bias",
+    "bool",
+    "ranges",
+    "int-pair",
+    "device-lists",
+    "placement-lists",
     "unknown",
 ]
 """How a value is parsed. docs/data.md describes each. It is "unknown" if the miner did not understand."""
@@ -166,6 +171,8 @@ class FlagFacts(TypedDict, total=False):
     only: list[float]
     """The only numbers that it accepts."""
     finite: bool
+    is_lenient: bool
+    """Whether it refuses no item: one that does not start with a number is read as 0."""
     error: str
     """What it prints about a value that it refuses, as a printf format."""
     variable: str

@@ -36,6 +36,7 @@ def test_flags_and_launch_fields_match():
         "is_program_named",
         "presets",
         "bench_words",
+        "prompt_size",
         "unread",
         "paths",
         "pipeline",

@@ -199,7 +199,7 @@ def test_koboldcpp_tells_its_version_in_its_source(write, run, tmp_path):
         ("llama client -m a.gguf", "cli"),
         ("llama bench -m a.gguf", "bench"),
         ("llama batched-bench -m a.gguf", "tool"),
-        ("llama complete -m a.gguf", "tool"),
+        ("llama complete -m a.gguf", "completion"),
         ("llama download -hf o/r", "utility"),
         ("llama quantize a.gguf b.gguf Q4_0", "utility"),
         ("ollama list", "utility"),

@@ -66,7 +66,7 @@ def _new_words(launch: Launch, upstream: Timeline) -> set[str]:
 
     flags = FlagSet.of_any_build(upstream, launch.program)
     words = set()
-    for use in read_uses(launch.flags, flags):
+    for use in read_uses(launch.bench_words or launch.flags, flags):
         forms = flags.forms(use.name)
         choices = {choice for form in forms for choice in form.facts.get("words", ())}
         has_new_choice = choices and use.values and not choices.issuperset(use.argument.split(","))
