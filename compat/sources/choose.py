@@ -9,11 +9,12 @@ from typing import NamedTuple
 from ..errors import ASK_CONVERTIBLE, InputError
 from ..header.file_names import is_companion_name, shard_name
 from ..util.formatting import closest_match, format_list, quote
-from .records import File, Listing, NoGgufError, Selection
+from .records import File, Listing, NoGgufError, PresetsError, Selection
 from .references import DEFAULT_REVISION, DownloadRules, HubRef
 
 _QUANT_LABEL = r"(?i)(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F(?:P)?\d+\w*|MXFP\d\w*|NVFP\d\w*))(?=[-.]|$)"
 
+_PRESETS = "preset.ini"
 _MAX_QUANTS_SHOWN = 30
 # What the name of a draft's side file holds, and the values of --spec-type that ask for it. Without any
 # value, the first kind that a repo has is taken.
@@ -191,9 +192,12 @@ def select_in_repo(ref: HubRef, paths: list[str], file_at: Callable[[str], File]
             return model
         return model._replace(side_drafts=tuple(map(file_at, _side_drafts(ref, paths, path))))
 
-    if ref.as_llama_cpp and "preset.ini" in paths:
-        message = "The repo has a preset.ini, which llama.cpp takes in the place of a model."
-        raise InputError("preset", message, "Download that file, and check it as a launch file.")
+    if ref.as_llama_cpp and _PRESETS in paths:
+        if ref.download_rules.repo_presets == "router":
+            raise PresetsError(file_at(_PRESETS))
+        if ref.download_rules.repo_presets == "section" and ref.draft_types is None:
+            message = "This build takes its settings from a section of the repo's preset.ini, which is not followed."
+            raise InputError("preset", message, "Download that file, and check it as a launch file.")
     if ref.path in paths:
         return Selection(files=(with_side_files(ref.path),))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import InputError
 from . import caches, choose, local
 from .choose import select_in_repo
-from .records import File, Selection
+from .records import File, PresetsError, Selection
 from .references import HubRef, Reference, format_ref
 
 StoredFileLookup = Callable[[str], dict[str, File]]
@@ -79,6 +79,8 @@ def _in_repo(
     files = {ref.removeprefix(reference.prefix): file for ref, file in by_ref.items()}
     try:
         selection = select_in_repo(reference, sorted(files), files.__getitem__)
+    except PresetsError:
+        raise
     except InputError:
         return None
     if selection.listed:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..errors import InputError
 from ..header.records import Stream
+from ..util.formatting import format_size
 
 MISSING_FILE = "absent"
 """The `content` of a file that is known not to exist."""
@@ -45,6 +46,17 @@ class File(NamedTuple):
     stored: bool = False
     """Whether it comes from the database, without its source being asked."""
 
+    def read(self, limit: int) -> bytes:
+        """All of a small file. Raises InputError if it has more than `limit` bytes."""
+        data = bytearray()
+        with self.open() as stream:
+            while max(len(data), stream.size or 0) <= limit:
+                chunk = stream.read(limit - len(data))
+                if not chunk:
+                    return bytes(data)
+                data += chunk
+        raise InputError("unreadable", f"It is over the limit of {format_size(limit)}.", ref=self.ref)
+
 
 class Listing(NamedTuple):
     """Everything that a folder or repo holds now. It tells which stored files have been removed."""
@@ -72,6 +84,22 @@ class Selection(NamedTuple):
     """Set only if a folder, or a repo's main branch, was just listed at its source."""
     errors: tuple[InputError, ...] = ()
     """One for each subfolder that could not be read. The other files can still be checked."""
+
+
+class PresetsError(InputError):
+    """A repo has a preset.ini, which the build's -hf takes in the place of a model."""
+
+    def __init__(self, file: File) -> None:
+        message = (
+            "This build takes the repo's preset.ini in the place of a model, which is not followed here."
+        )
+        super().__init__(
+            "preset",
+            message,
+            "Check `llama-server -hf` of the repo on this build alone, or one of the models that the file names.",
+            file.ref,
+        )
+        self.file = file
 
 
 class NoGgufError(InputError):

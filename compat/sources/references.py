@@ -54,14 +54,17 @@ class DownloadRules(NamedTuple):
     """Whether, without --spec-type, it takes any such file, which then decides the type."""
     drafts_by_tag: bool = False
     """Whether a side file is chosen by the tag, so that it needs no model beside it."""
+    repo_presets: str | None = None
+    """What it makes of a repo's preset.ini: a "router", the settings of one "section", or nothing."""
 
     @classmethod
     def of(cls, build: Capabilities) -> "DownloadRules":
         """Look up a build's rules."""
         facts = build.all(DOWNLOAD)
-        if not facts:
-            return cls()
+        if "default-tags" not in facts:
+            return cls(repo_presets=facts.get("repo-presets"))
         return cls(
+            repo_presets=facts.get("repo-presets"),
             default_tags=tuple(facts["default-tags"]),
             skipped_names=tuple(facts["skipped-names"]),
             anchors_tag="anchors-tag" in facts,
