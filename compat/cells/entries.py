@@ -23,6 +23,7 @@ from ..memory.machine import AUTO
 from ..results import Finding, Result
 from ..runtimes import registry
 from ..runtimes.resolver import RuntimeResolver
+from ..sources.records import File, PresetsError
 from ..sources.references import DownloadRules, HubRef, Reference
 from ..table.capabilities import Capabilities
 from ..table.current import current_table
@@ -30,9 +31,10 @@ from ..util.concurrency import MAX_WORKERS, parallel_map
 from ..util.formatting import plural
 from ..util.secrets import mask_secrets
 from .checker import Cell, Subject
-from .entry_finder import read_settings
+from .entry_finder import EntryFinder, read_settings
 from .launches import LoadConfig, Options
 from .models import ModelHandle
+from .repo_presets import routed_entries
 from .session import Session
 from .together import Neighbours, Share, Use
 from .unknown_entries import faults_of_file, unknown_subject
@@ -64,6 +66,8 @@ class EntryCells:
         self._session = session
         self._options = options
         self._open = cache(self._open_models)
+        self.repo_presets: dict[str | Reference, File] = {}
+        """The preset.ini that each of some references to repos stands for."""
         self._unread: dict[tuple[ModelArgument, ...], ModelHandle] = {}
 
     def subjects(
@@ -96,7 +100,27 @@ class EntryCells:
                     neighbours.add(entry)
         if not self._options.no_models:
             self._read_remote_headers((entry, name) for entry, runtimes in started for name in runtimes)
-        return subjects
+        files = [self._presets_of(entry, runtimes_of) for entry in entries]
+        if not any(files):
+            return subjects
+        finder = EntryFinder(self._session)
+        followed: list[Command] = []
+        for entry, file in zip(entries, files, strict=True):
+            with self._session.report.collecting_errors(entry.file, entry.name):
+                followed += routed_entries(entry, file, finder) if file else [entry]
+        return self.subjects(followed, runtimes_of)
+
+    def _presets_of(self, entry: Command, runtimes_of: Callable[[Command], Sequence[str]]) -> File | None:
+        """The preset.ini that makes an entry a router on all of its runtimes. A router's model is none."""
+        if self.repo_presets and entry.kind == "server" and not entry.preset:
+            with suppress(InputError):
+                files = [
+                    self.repo_presets.get(reference)
+                    for runtime in runtimes_of(entry)
+                    for reference in _references(entry, self._build(runtime))
+                ]
+                return files[0] if files and all(files) else None
+        return None
 
     def check(self, entries: Sequence[Command], runtimes: Sequence[str] | None) -> None:
         """Add each entry's results or errors to the report: on `runtimes`, or with None on its own."""
@@ -239,7 +263,11 @@ class EntryCells:
 
     def _open_models(self, reference: str | Reference) -> list[ModelHandle]:
         loader = self._session.loader
-        selection = loader.locate(reference)
+        try:
+            selection = loader.locate(reference)
+        except PresetsError as error:
+            self.repo_presets[reference] = error.file
+            raise
         models = [loader.open_shared(file) for file in selection.files]
         if selection.listed:
             return [model for model in models if not model.is_companion] or models

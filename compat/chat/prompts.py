@@ -5,7 +5,6 @@ steps a build takes is in the support table.
 """
 
 import json
-import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,8 +18,12 @@ from .requests import BODIES, WORKS, Conversation, Json, Outcome
 Messages = list[Json]
 _NEEDLE = "ggufcheck_needle"
 _USER = {"role": "user", "content": "Hello"}
-# An argument's name as JSON, Python or XML writes it, but not as text inside JSON.
-_SHOWN_ARGUMENT = re.compile(rf"""["'=>]{_NEEDLE}(?:["']:|"?>|<)""")
+# How minja expects a template to write an argument's name: as JSON or Python, and with these traits as XML.
+_ARGUMENT_FORMS = (f'"{_NEEDLE}":', f"'{_NEEDLE}':")
+_XML_FORMS = {
+    "sees-parameter-tags": (f"<parameter={_NEEDLE}>",),
+    "sees-xml-arguments": (f">{_NEEDLE}<", f'<parameter name="{_NEEDLE}">'),
+}
 _NOT_FOLLOWED = Outcome("unknown", "this build prepares the messages in a way that ggufcheck does not follow")
 
 
@@ -63,7 +66,14 @@ class Template:
         return presented
 
     def _shows(self, messages: Messages, **variables: Any) -> str:
-        return self.attempt(self.presented(messages), **variables).prompt or ""
+        attempt = self.attempt(self.presented(messages), **variables)
+        if self.server["fills-in"] and self.lacking(attempt):  # minja takes an error for an empty prompt
+            return ""
+        return attempt.prompt or ""
+
+    def lacking(self, attempt: Attempt) -> list[str]:
+        """The features that an attempt reached, and that the build's engine does not have."""
+        return [name for name in attempt.features_run if name not in self.features]
 
     @cached_property
     def _with_text(self) -> Attempt:
@@ -109,8 +119,10 @@ class Template:
     @cached_property
     def shown_arguments(self) -> object:
         """Arguments in a form that minja sees the template show: text, or else an object; or None."""
+        forms = [*_ARGUMENT_FORMS, *(form for trait in self.traits for form in _XML_FORMS.get(trait, ()))]
         for arguments in (json.dumps({_NEEDLE: "Oslo"}), {_NEEDLE: "Oslo"}):
-            if _SHOWN_ARGUMENT.search(self._shows([_USER, self._minjas_call(arguments)])):
+            prompt = self._shows([_USER, self._minjas_call(arguments)])
+            if any(form in prompt for form in forms):
                 return arguments
         return None
 
@@ -126,6 +138,12 @@ class Template:
             "content": "ggufcheck_result",
         }
         return result["content"] in self._shows([_USER, self._minjas_call(self.shown_arguments), result])
+
+    @cached_property
+    def stops_at_example(self) -> bool:
+        """Whether minja stops in the conversation that `common_chat_format_example` renders."""
+        example = [_USER | {"role": "system"}, _USER, _USER | {"role": "assistant"}, _USER]
+        return self.attempt(self.presented(_filled_in(example, (), self))).stops_engine
 
     def _minjas_call(self, arguments: object) -> Json:
         takes_null = self._shows([_USER, {"role": "assistant", "content": None}] * 2)
@@ -195,7 +213,7 @@ def serve(
         messages = template.presented(_filled_in(messages, conversation.tools, template))
 
     attempt = template.attempt(messages, **{"enable_thinking": True} | variables)
-    lacking = [name for name in attempt.features_run if name not in template.features]
+    lacking = template.lacking(attempt)
     if lacking:
         kind, _, name = lacking[0].partition(":")
         return Outcome(
@@ -214,6 +232,8 @@ def serve(
 def _failure(attempt: Attempt, template: Template) -> Outcome:
     """An error is quoted only if it is the template's own text, since any other may be the request's."""
     error = attempt.render_error or ""
+    if attempt.stops_engine and template.server["fills-in"] and template.stops_at_example:
+        return Outcome("unknown", "the server may replace the chat template as it starts", needs="template")
     if attempt.stops_engine:
         return Outcome(
             "fails", f"this build's engine stops in the chat template, where {error}", needs="template"
@@ -300,6 +320,16 @@ def _content_in_parts(messages: Messages, template: Template) -> Messages:
     ]
 
 
+def _with_languages(messages: Messages, template: Template) -> Messages:
+    languages = {"source_lang_code": "en-GB", "target_lang_code": "en-GB"}
+    return [
+        message | {"content": [{"type": "text", "text": _text(message), **languages}]}
+        if message["role"] == "user"
+        else message
+        for message in messages
+    ]
+
+
 def _add_system(messages: Messages, template: Template, text: str = "Respond in JSON format.") -> Messages:
     """minja adds to the client's system message. The engine that followed it puts its own in that place."""
     first, *others = messages
@@ -319,6 +349,7 @@ _STEPS: dict[str, Callable[[Messages, Template], Messages]] = {
     "move_tool_calls_to_content": _calls_as_content,
     "empty_content": _empty_content,
     "content_in_parts": _content_in_parts,
+    "translates": _with_languages,
     "add_system": _add_system,
 }
 _HARMLESS = ("requires_non_null_content", "trim_all_content", "use_generic_schema", "tools_as_functions")

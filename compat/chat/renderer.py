@@ -243,6 +243,7 @@ def _rendering(source: str, reply: "Reply") -> Rendering:
         finished=reply.get("finished"),
         features=tuple(reply.get("features", ())),
         features_run=tuple(reply.get("features_run", ())),
+        has_member_of_call=reply.get("has_member_of_call", False),
         samples=tuple(reply.get("samples", {}).items()),
         raises=reply.get("raises", False),
         fails_on_one_message=reply.get("fails_on_one_message", False),

@@ -31,6 +31,8 @@ class Rendering(NamedTuple):
     """Every feature that appears in the template."""
     features_run: tuple[str, ...] = ()
     """The features that the sample conversation reaches."""
+    has_member_of_call: bool = False
+    """Whether it has the form `f(x).y` or `f(x)[0]`, which some engines cannot parse."""
     interrupted: bool = False
     """A passing fault, such as a killed process, stopped the rendering. Cache nothing that depends on it."""
     raises: bool = False

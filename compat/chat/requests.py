@@ -1,7 +1,8 @@
 """The kinds of request that clients send, and a request's body with a marker word in each of its parts."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 Status = Literal["works", "ignored", "fails", "unknown"]
@@ -120,6 +121,15 @@ BODIES: dict[str, Json] = {
 """The body that stands for each kind of chat request."""
 
 
+def _places_of_text(holder: Any) -> Iterator[tuple[Any, Any]]:
+    """The object or list, and the key, of each text in it at any depth. Its own come first."""
+    members = list(holder.items() if isinstance(holder, dict) else enumerate(holder))
+    yield from ((holder, key) for key, value in members if isinstance(value, str))
+    for _, value in members:
+        if isinstance(value, dict | list):
+            yield from _places_of_text(value)
+
+
 class Conversation:
     """A copy of a request's messages and tools, with a marker word in each part that the model should see.
 
@@ -175,8 +185,8 @@ class Conversation:
 
     def _call(self, call: Json) -> Json:
         arguments = call["function"]["arguments"]
-        arguments = json.loads(arguments) if isinstance(arguments, str) else dict(arguments)
-        for key in [key for key, value in arguments.items() if isinstance(value, str)][:1]:
-            arguments[key] = self._marked(arguments[key], "the arguments of a tool call")
+        arguments = dict(json.loads(arguments if isinstance(arguments, str) else json.dumps(arguments)))
+        for holder, key in islice(_places_of_text(arguments), 1):
+            holder[key] = self._marked(holder[key], "the arguments of a tool call")
         function = {"name": call["function"]["name"], "arguments": json.dumps(arguments)}
         return {"type": "function", "function": function} | ({"id": call["id"]} if call.get("id") else {})

@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache, wraps
 from itertools import pairwise, product
+from keyword import iskeyword
 from typing import Any, NamedTuple, NoReturn, NotRequired, TypedDict
 
-from jinja2 import Template, TemplateError, TemplateSyntaxError, Undefined, nodes
+from jinja2 import Template, TemplateError, TemplateSyntaxError, Undefined, nodes, pass_context
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 from jinja2.visitor import NodeTransformer
@@ -56,6 +57,7 @@ class Reply(TypedDict, total=False):
     finished: str
     features: list[str]
     features_run: list[str]
+    has_member_of_call: bool
     samples: dict[str, str]
     raises: bool
     fails_on_one_message: bool
@@ -117,6 +119,7 @@ class _Environment(SandboxedEnvironment):
             lstrip_blocks=True,
             optimized=False,
             undefined=_Blank,
+            finalize=pass_context(lambda _, value: self._printed(value)),  # never while it compiles
             extensions=["jinja2.ext.loopcontrols"],
         )
         self.features_run: set[str] = set()
@@ -153,15 +156,35 @@ class _Environment(SandboxedEnvironment):
                 self._refuse_if("no-list-as-text", f"a list is given to the filter '{name}'")
             if name == "selectattr" and isinstance(subject, str):
                 self._looped(subject)
-            return original(*args, **options)
+            if feature == "filter:tojson":
+                self._refuse_options(options.keys() - {"indent"})
+            result = original(*args, **options)
+            # The engines' filters give lists, where Jinja's give generators.
+            return list(result) if self.traits and isinstance(result, Iterator) else result
 
         functions[name] = recorded
+
+    def _refuse_options(self, names: set[str]) -> None:
+        if "ensure_ascii" in names:
+            self._refuse_if("no-ensure-ascii", "`tojson` is given `ensure_ascii`")
+        if names - {"ensure_ascii"}:
+            self._refuse_if("no-json-options", "`tojson` is given an option that it lacks")
+
+    def _printed(self, value: Any) -> Any:
+        """What `{{ value }}` shows. Mirrors `gather_string_parts_recursive`."""
+        if "prints-no-objects" not in self.traits:
+            return value
+        if isinstance(value, list):
+            return "".join(str(self._printed(item)) for item in value)
+        return "" if isinstance(value, dict) else value
 
     def call(self, context: Context, callee: Any, /, *args: Any, **options: Any) -> Any:
         """Record a call of a string's, list's or dictionary's method."""
         method = getattr(callee, "__wrapped__", callee)  # the sandbox wraps str.format
         if isinstance(getattr(method, "__self__", None), str | list | dict):
             self.features_run.add(f"method:{callee.__name__}")
+            if callee.__name__ == "split" and (len(args) != 1 or options.keys() & {"sep", "maxsplit"}):
+                self._refuse_if("no-split-limit", "`split` is given other than one argument")
         if self.traits and isinstance(callee, Undefined):
             raise _EngineError("it calls a function that the value does not have")
         return super().call(context, callee, *args, **options)
@@ -212,6 +235,8 @@ class _Environment(SandboxedEnvironment):
     def _is_in(self, item: Any, container: Any) -> bool:
         if isinstance(item, Undefined) and not isinstance(container, Undefined):
             self._refuse_if("no-undefined-operand", "`in` is applied to a missing value")
+        if not isinstance(container, Undefined) and (item is None or container is None):
+            self._refuse_if("no-null-operand", "`in` is applied to null")
         if self.traits and isinstance(item, list | dict) and isinstance(container, dict):
             self._refuse_if("no-list-as-key", "a list is used as a key")
         if container is None and "null-is-undefined" in self.traits:
@@ -245,10 +270,23 @@ def _strftime_now(pattern: str) -> str:
     return "today"
 
 
-def _features(environment: _Environment, source: str, tree: nodes.Template) -> set[str]:
+def _has_member_of_call(tokens: list[tuple[str, str]]) -> bool:
+    """Whether `.` or `[` follows a function's call. The tree does not tell that from `(f(x)).y`."""
+    is_call = []
+    tokens = [("", ""), *tokens]
+    for (_, before), (kind, name), (own_kind, text), (_, after) in zip(
+        tokens, tokens[1:], tokens[2:], tokens[3:], strict=False
+    ):
+        if (own_kind, text) == ("operator", "("):
+            is_call.append(kind == "name" and before != "." and not iskeyword(name))
+        elif (own_kind, text) == ("operator", ")") and is_call and is_call.pop() and after in (".", "["):
+            return True
+    return False
+
+
+def _features(tokens: list[tuple[str, str]], tree: nodes.Template) -> set[str]:
     """Every statement, filter, test and method that appears in a template."""
     features = set()
-    tokens = [(kind, text) for _, kind, text in environment.lex(source) if kind != "whitespace"]
     for (previous_kind, _), (_, text) in pairwise(tokens):
         if previous_kind == "block_begin" and not text.startswith(("end", "el")):
             features.add(f"statement:{text}")
@@ -294,12 +332,13 @@ def _compiled(source: str, casts: tuple[str, ...]) -> tuple[_Environment, Templa
             None,
             {"syntax_error": f"line {error.lineno}: {error.message}"[:_MAX_ERROR_LENGTH]},
         )
-    features = _features(environment, source, tree)
+    tokens = [(kind, text) for _, kind, text in environment.lex(source) if kind != "whitespace"]
+    features = _features(tokens, tree)
     for feature in features:
         if feature.startswith(("filter:", "test:")):
             environment.watch(feature)
 
-    reply: Reply = {"features": sorted(features)}
+    reply: Reply = {"features": sorted(features), "has_member_of_call": _has_member_of_call(tokens)}
     errors: list[Exception] = []
     with _collecting(errors):
         return environment, environment.from_string(_Hooks().visit(tree)), reply

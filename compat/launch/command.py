@@ -43,6 +43,8 @@ class FileView(NamedTuple):
     """Whether no file is to be looked at."""
     is_windows: bool = False
     """Whether its paths are written for Windows, wherever they are checked."""
+    downloaded: tuple[tuple[str, str], ...] = ()
+    """The reference and the text of each file of settings that it fetches itself."""
 
 
 class Package(NamedTuple):
@@ -193,9 +195,9 @@ def read_file(files: FileView, path: str, read: Callable[[str], str]) -> str:
 
 
 def inline_text(files: FileView, path: str) -> str | None:
-    """Return the text of a container's file, if its Compose file spells that out."""
+    """Return the text of a file that is downloaded, or that a Compose file spells out."""
     texts = {mount.target: mount.text for mount in files.mounts or ()}
-    return texts.get(_in_container(files, path))
+    return dict(files.downloaded).get(path, texts.get(_in_container(files, path)))
 
 
 def from_folder(folder: Path, path: str) -> str:

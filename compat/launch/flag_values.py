@@ -149,6 +149,11 @@ def grammar(text: str) -> str:
     return text
 
 
+def json_members(text: str) -> list[tuple[str, str]]:
+    """Parse a JSON object into its names, each with the JSON of its value."""
+    return [(name, json.dumps(value)) for name, value in json_object(text).items()]
+
+
 def json_object(text: str) -> dict[str, Any]:
     """Parse a JSON object."""
     try:

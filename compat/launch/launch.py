@@ -91,6 +91,8 @@ class Launch(NamedTuple):
     """A chat template, or a built-in one's name, to use in place of the model's."""
     template_file: str | None = None
     """The path of a chat template to use in place of the model's."""
+    template_variables: tuple[tuple[str, str], ...] = ()
+    """The name and the JSON of each variable that the chat template is given. The last of a name counts."""
     prompt_format: str | None = None
     """What Ollama is given to make prompts with, in words. It is empty for a manifest that has nothing."""
     skips_chat_parsing: bool = False

@@ -28,7 +28,6 @@ from ..table.capabilities import Capabilities
 from ..table.current import current_table
 from ..table.kinds import HASHES, SCRIPT, SPLITTING
 from ..util.files import cache_folder
-from ..util.formatting import format_size
 from ..util.log import get_logger
 from .parse import parse_source
 
@@ -115,7 +114,9 @@ def keep_template(template: str) -> str | None:
 
 def _from_disk(path: Path, wanted: Sequence[str]) -> SourceFiles:
     if path.suffix.lower() == ".json" and path.name not in FILE_NAMES:  # a config.json under another name
-        return SourceFiles(ref=format_ref(path), names=(CONFIG,), contents={CONFIG: _read(local.file(path))})
+        return SourceFiles(
+            ref=format_ref(path), names=(CONFIG,), contents={CONFIG: local.file(path).read(MAX_BYTES)}
+        )
     folder = path
     if os.path.isfile(path):  # noqa: PTH113
         if path.name not in FILE_NAMES and path.suffix != ".safetensors":
@@ -130,7 +131,7 @@ def _from_disk(path: Path, wanted: Sequence[str]) -> SourceFiles:
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError("unreadable", f"It cannot be read: {reason}.", "Check the path.") from None
-    contents = {name: _read(local.file(folder / name)) for name in wanted if name in names}
+    contents = {name: local.file(folder / name).read(MAX_BYTES) for name in wanted if name in names}
     return SourceFiles(ref=format_ref(folder), names=tuple(names), contents=contents)
 
 
@@ -151,22 +152,11 @@ def _from_hub(locator: Locator, reference: HubRef, wanted: Sequence[str]) -> Sou
         if is_unchanged and name in kept.contents:
             contents[name] = kept.contents[name]
         else:
-            contents[name] = _read(files[name])
+            contents[name] = files[name].read(MAX_BYTES)
     current = _Kept(content_ids={name: file.content for name, file in files.items()}, contents=contents)
     if current != kept:
         _keep(archive, _pack(current))
     return SourceFiles(ref=ref, names=tuple(files), contents=contents)
-
-
-def _read(file: File) -> bytes:
-    data = bytearray()
-    with file.open() as stream:
-        while max(len(data), stream.size or 0) <= MAX_BYTES:
-            chunk = stream.read(MAX_BYTES - len(data))
-            if not chunk:
-                return bytes(data)
-            data += chunk
-    raise InputError("unreadable", f"It is over the limit of {format_size(MAX_BYTES)}.", ref=file.ref)
 
 
 def _folder() -> Path:

@@ -96,8 +96,8 @@ def check_command(
         session.launches.resolve((), options, runtimes=[own])
         if runtime:
             session.runtimes.resolve(runtime)
+        cells = EntryCells(session, options)
         try:
-            cells = EntryCells(session, options)
             entries = EntryFinder(session).of_command(call) or cells.with_configured_model(call, own)
             if not entries and not session.report.errors:
                 raise InputError("no-model", "The command names no model with -m, -hf or a URL.")
@@ -108,7 +108,7 @@ def check_command(
             bug = InputError("internal", f"ggufcheck itself failed: {error!r}.", "Please report it.")
             session.report.errors.append(bug)
     report = session.build_report()
-    if call.models:  # a router starts without the models that it cannot read
+    if call.models and not cells.repo_presets:  # a router starts without the models that it cannot read
         errors = tuple(_mark_if_fatal(error, call, must_download) for error in report.errors)
         report = replace(report, errors=errors)
     return CheckedCommand(report=report, predictions=predictions)

@@ -196,7 +196,7 @@ def select_in_repo(ref: HubRef, paths: list[str], file_at: Callable[[str], File]
         if ref.download_rules.repo_presets == "router":
             raise PresetsError(file_at(_PRESETS))
         if ref.download_rules.repo_presets == "section" and ref.draft_types is None:
-            message = "This build takes its settings from a section of the repo's preset.ini, which is not followed."
+            message = "This build takes its settings from the repo's preset.ini, which is not followed."
             raise InputError("preset", message, "Download that file, and check it as a launch file.")
     if ref.path in paths:
         return Selection(files=(with_side_files(ref.path),))

@@ -96,7 +96,7 @@ class PresetsError(InputError):
         super().__init__(
             "preset",
             message,
-            "Check `llama-server -hf` of the repo on this build alone, or one of the models that the file names.",
+            "Check the repo with llama-server on this build alone, or a model that the file names.",
             file.ref,
         )
         self.file = file

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing, contextmanager
+from itertools import product
 from pathlib import Path
 
 import requests
@@ -23,107 +24,15 @@ from support import companions, recipe, small_models
 from support.templates import TEMPLATES, VOCABULARY
 
 from . import ollama, real, server
+from .request_bodies import BODIES, READ, TASK, parts, say
 from .score import Measurement, Score
 
-BUILDS = (5649, 7700, 8606, 9222)
+BUILDS = (5649, 7327, 7700, 8224, 8606, 9222)
 TARGETS = {"working passed": 0.99, "trouble named": 0.9, "fix works": 1.0, "import right": 1.0}
 OLLAMA = "0.24.0"
 _NOT_PARSED = r"Failed to parse input at pos|does not match the expected"
-
-
-def _say(role, content, **others):
-    return {"role": role, "content": content, **others}
-
-
-def _tool(name, description, properties):
-    parameters = {"type": "object", "properties": properties, "required": list(properties)[:1]}
-    return {
-        "type": "function",
-        "function": {"name": name, "description": description, "parameters": parameters},
-    }
-
-
-def _call(number, name, **arguments):
-    return {
-        "id": f"id000000{number}",
-        "type": "function",
-        "function": {"name": name, "arguments": json.dumps(arguments)},
-    }
-
-
-def _parts(*texts):
-    return [{"type": "text", "text": text} for text in texts]
-
-
-_RULES = _say("system", "Follow zqrules.")
-_TASK = _say("user", "Do zqtask.")
-_READ = _tool("read", "Read zqread.", {"path": {"type": "string", "description": "A path."}})
-_SEARCH = _tool(
-    "search",
-    "Search zqsearch.",
-    {
-        "query": {"type": "string"},
-        "depth": {"type": "integer", "minimum": 1},
-        "filter": {"type": "object", "properties": {"hidden": {"type": "boolean"}}},
-        "value": {"description": "Anything."},
-    },
-)
-_READS = _say("assistant", "", tool_calls=[_call(1, "read", path="zqpath")])
-_RESULT = _say("tool", "Line zqline", tool_call_id="id0000001")
-_SCHEMA = {"type": "object", "properties": {"name": {"type": "string"}, "age": {"type": "integer"}}}
-BODIES = {
-    "long_chat": {
-        "messages": [_RULES, _TASK, _say("assistant", "Done zqdone."), _say("user", "Next zqnext.")]
-    },
-    "greeting_first": {"messages": [_RULES, _say("assistant", "Welcome zqhello."), _TASK]},
-    "system_last": {"messages": [_TASK, _say("system", "Remember zqreminder.")]},
-    "developer_and_tools": {"messages": [_say("developer", "Follow zqrules."), _TASK], "tools": [_READ]},
-    "parts_everywhere": {
-        "messages": [
-            _say("system", _parts("Follow zqrules.", "And zqmore.")),
-            _say("user", _parts("Do zqtask.")),
-            _say("assistant", _parts("Done zqdone.")),
-            _say("user", _parts("See zqfile.", "Next zqnext.")),
-        ]
-    },
-    "untyped_parameter": {"messages": [_RULES, _TASK], "tools": [_SEARCH, _READ], "tool_choice": "required"},
-    "two_calls": {
-        "messages": [
-            _TASK,
-            _say(
-                "assistant",
-                None,
-                tool_calls=[_call(1, "read", path="zqpath"), _call(2, "read", path="zqother")],
-            ),
-            _RESULT,
-            _say("tool", "Row zqrow", tool_call_id="id0000002"),
-        ],
-        "tools": [_READ],
-    },
-    "after_a_call": {
-        "messages": [
-            _RULES,
-            _TASK,
-            _READS,
-            _RESULT,
-            _say("assistant", "Done zqdone."),
-            _say("user", "Next zqnext."),
-        ],
-        "tools": [_READ],
-    },
-    "text_with_a_call": {
-        "messages": [_TASK, _READS | {"content": "Looking zqlook."}, _RESULT],
-        "tools": [_READ],
-    },
-    "json_object": {
-        "messages": [_RULES, _TASK],
-        "response_format": {"type": "json_object", "schema": _SCHEMA},
-    },
-}
-
-
 _PIXEL = "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
-_IMAGE = _say("user", [*_parts("See."), {"type": "image_url", "image_url": {"url": _PIXEL}}])
+_IMAGE = say("user", [*parts("See."), {"type": "image_url", "image_url": {"url": _PIXEL}}])
 _CHAT = "/v1/chat/completions"
 
 
@@ -134,14 +43,24 @@ def with_template(template):
 
 _COMPLETE = with_template(TEMPLATES["complete"])
 KINDS = [
-    ("tools", _COMPLETE, _CHAT, {"messages": [_TASK], "tools": [_READ]}),
-    ("streamed-tools", _COMPLETE, _CHAT, {"messages": [_TASK], "tools": [_READ], "stream": True}),
+    ("tools", _COMPLETE, _CHAT, {"messages": [TASK], "tools": [READ]}),
+    ("streamed-tools", _COMPLETE, _CHAT, {"messages": [TASK], "tools": [READ], "stream": True}),
     ("images", _COMPLETE, _CHAT, {"messages": [_IMAGE]}),
     ("embeddings", _COMPLETE, *server.REQUESTS["embedding"]),
     ("embeddings", small_models.encoder(), *server.REQUESTS["embedding"]),
     ("rerank", small_models.encoder(classifier=True), *server.REQUESTS["rerank"]),
 ]
 """Kinds that need flags, each with a model, and the route and body of a request."""
+OF_KINDS = {
+    "tools": {"messages": [TASK], "tools": [READ]},
+    "late-system": {"messages": [TASK, say("assistant", "Done."), say("system", "Stay zqrole."), TASK]},
+    "developer": {"messages": [say("developer", "Follow zqrules."), TASK]},
+}
+OF_TEMPLATES = [
+    ("system-first", ["--jinja"], ["late-system", "tools"]),
+    ("known-roles", ["--jinja"], ["developer", "tools"]),
+]
+"""Launches whose fix may add --chat-template, each with its template, flags and kinds."""
 
 
 @contextmanager
@@ -234,6 +153,37 @@ def compare_kinds(build, programs, work):
             flags = result.working_flags or ()
 
 
+def compare_template_flags(build, programs, work):
+    """Name kinds that need another template, and send them with the fix."""
+    model = work / "model.gguf"
+    for template, flags, kinds in OF_TEMPLATES:
+        recipe.build(with_template(TEMPLATES[template]), model)
+        (result,) = ggufcheck.check(model, build, flags=flags, requests=kinds).results
+        fixed = result.working_flags
+        if fixed is not None:
+            with serving(programs, fixed, work):
+                truths = [observe(OF_KINDS[kind], work) for kind in kinds]
+            detail = f"{template} on b{build}, {fixed}: {truths}"
+            yield Measurement("fix works", set(truths) == {"works"}, detail)
+
+
+def compare_nearest(builds, work):
+    """Send a kind to the build that a fix names, or else to the next of `builds` in that direction."""
+    model = work / "model.gguf"
+    for (name, template), kind in product(TEMPLATES.items(), OF_KINDS):
+        recipe.build(with_template(template), model)
+        results = ggufcheck.check(model, list(builds), requests=kind).results
+        fixes = " ".join(finding.fix or "" for result in results for finding in result.findings)
+        tried = set()
+        for way, number in re.findall(r"(Update|Go back) to b(\d+), the nearest", fixes):
+            beyond = [build for build in builds if (build - int(number)) * (1 if way == "Update" else -1) >= 0]
+            tried.update(sorted(beyond, reverse=way != "Update")[:1])
+        for build in tried:
+            with serving(builds[build], (), work):
+                truth = observe(OF_KINDS[kind], work)
+            yield Measurement("fix works", truth == "works", f"{name} on b{build}, {kind}: {truth}")
+
+
 def compare_imports(templates, program, work):
     """Import a model with each template into Ollama, and see which template it gets."""
     (work / "Modelfile").write_text("FROM ./model.gguf\n")
@@ -255,7 +205,9 @@ def compare_imports(templates, program, work):
 
 def main():
     parser = argparse.ArgumentParser(description="Compare predicted requests with real servers.")
-    parser.add_argument("builds", nargs="*", type=int, default=BUILDS)
+    parser.add_argument(
+        "builds", nargs="*", metavar="BUILD[=FOLDER]", help="FOLDER holds a llama-server of your own"
+    )
     parser.add_argument("--folder", type=Path, default=real.FOLDER)
     parser.add_argument("--templates", type=Path, metavar="DIR", help="also try the .jinja files here")
     parser.add_argument("--only", default="", metavar="REGEX", help="templates to try")
@@ -263,10 +215,15 @@ def main():
     files = sorted(options.templates.glob("*.jinja")) if options.templates else []
     templates = TEMPLATES | {file.stem: file.read_text("utf-8") for file in files}
     templates = {name: template for name, template in templates.items() if re.search(options.only, name)}
+    builds = {}
+    for argument in options.builds or map(str, BUILDS):
+        number, _, folder = argument.partition("=")
+        builds[int(number)] = Path(folder).resolve() if folder else real.install(options.folder, int(number))
     score = Score(TARGETS)
     with tempfile.TemporaryDirectory() as work:
-        for build in options.builds:
-            programs = real.install(options.folder, build)
+        score.add_all(compare_nearest(builds, Path(work)))
+        for build, programs in builds.items():
+            score.add_all(compare_template_flags(build, programs, Path(work)))
             score.add_all(compare_kinds(build, programs, Path(work)))
             for name, template in templates.items():
                 score.add_all(compare(name, template, build, programs, Path(work)))

@@ -72,17 +72,22 @@ def _architectures_with_rollback(source: str) -> list[str]:
 
 
 def download(tree: Tree) -> Features:
-    """Extract how -hf picks a repo's file. The builds that let the hub pick have none of these facts."""
+    """Extract how -hf picks a repo's file. The builds that let the hub pick have few of these facts."""
     source = tree["download"]
     picking = cpp.function(source, "find_best_model")
     default_tags = cpp.strings(cpp.block(picking, r"tags\s*="))
+    facts: dict[str, object] = {}
+    if '"preset.ini"' in source:
+        facts["repo-presets"] = "router"
+    elif '/preset.ini"' in tree["arguments"]:
+        facts["repo-presets"] = "section"
     if not default_tags:
-        return {DOWNLOAD: {}}
+        return {DOWNLOAD: facts}
 
     filters = picking + cpp.function(source, "gguf_filename_is_model")
     skipped = re.findall(r'\.find\("([^"]+)"\)\s*==\s*std::string::npos', filters)
     skipped += re.findall(r'\{\s*"\w+",\s*"([^"]+)"', cpp.block(source, r"> sidecars\s*="))
-    facts: dict[str, object] = {"default-tags": default_tags, "skipped-names": sorted(set(skipped))}
+    facts |= {"default-tags": default_tags, "skipped-names": sorted(set(skipped))}
     if re.search(r'std::regex pattern\("\(\^', picking):
         facts["anchors-tag"] = True
     if not re.search(r"if \(tag\.empty\(\)\)", picking):

@@ -87,6 +87,7 @@ def _refusals(tree: Tree) -> dict[str, Any]:
         "chat-with-embeddings": message("This server does not support completions"),
         "tools-without-jinja": message("tools param requires") or refuses_tools or False,
         "streamed-tools": message("Cannot use tools with stream"),
+        "thinking-as-text": cpp.capture(r"\((expected boolean, got string)\)", server) or False,
         "tool-fields": re.findall(
             r'function\.at\("(description|parameters)"\)(?:\.dump\(\))?,', tree["chat"]
         ),
@@ -119,7 +120,13 @@ def _engine_traits(tree: Tree) -> dict[str, object]:
             "no-member-of-null": "Trying to access property" in minja,
             "no-list-as-key": re.search("Un?hashable type|Unashable type", minja),
             "no-list-as-text": True,
+            "no-member-of-call": 'peekSymbols({ "[", ".", "(" })' not in minja,
+            "no-split-limit": 'expectArgs("split method", {1, 1}' in minja,
+            "no-json-options": 'simple_function("tojson"' in minja,
+            "no-ensure-ascii": '"ensure_ascii"' not in minja,
             "wraps-text": "requires_typed_content" in tree["minja-template"],
+            "sees-parameter-tags": "<parameter=argument_needle>" in tree["minja-template"],
+            "sees-xml-arguments": ">argument_needle<" in tree["minja-template"],
         }
     runtime = tree["jinja-runtime"]
     caps = tree["jinja-caps"]
@@ -129,6 +136,8 @@ def _engine_traits(tree: Tree) -> dict[str, object]:
         "no-list-as-key": checks_key,
         "no-undefined-key": checks_key and "property->is_undefined()" not in runtime,
         "no-undefined-operand": "on undefined values" in runtime,
+        "no-null-operand": "on null values" in runtime and "!is_val<value_none>(right_val) &&" not in runtime,
+        "prints-no-objects": runtime,
         "no-loop-over-text": "Expected iterable or object type in for loop" in runtime,
         "no-list-as-text": runtime and 'filter_id == "upper"' not in runtime + tree["jinja-values"],
         "no-repeated-text": runtime and not re.search(r'== "\*" &&\s*\(*is_val<value_string>', runtime),

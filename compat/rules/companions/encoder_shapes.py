@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterator
 from itertools import chain
+from typing import Any, NamedTuple
 
 from ...header.facts import Facts
 from ...results import Finding
+from ...table.formulas import formula
+from ...util.files import read_knowledge
 from ...util.formatting import format_list, quote
 from ...util.memo import memoize
 from ..file.tensor_table import extent
@@ -17,13 +20,32 @@ _DIVISORS = ("clip.vision.patch_size", "clip.vision.attention.head_count")
 _OF_THE_WIDTH = re.compile(r"v\.(?:(?:blk\.\d+\.ln[12]|pre_ln)\.(?:weight|bias)|patch_embd\.bias)")
 _LAST_NORM = "v.post_ln.weight"
 _COLOURS = 3
+_SIZE_KEYS = {"width": "clip.vision.embedding_length", "scale": "clip.vision.projector.scale_factor"}
 
 _Test = tuple[str, bool]
 """A tensor's name, and whether its shape suits."""
 
 
+class _Sizes(NamedTuple):
+    """What a formula of projector_sizes.json asks about."""
+
+    projector: Facts
+    subject: str
+
+    def call(self, name: str, *arguments: Any) -> int | None:
+        """The value of a name, or None if the file does not tell it."""
+        key = self.projector.header.integer
+        if name == "extent":
+            tensor = self.projector.tensors.get(self.subject)
+            return extent(tensor, *arguments) if tensor else None
+        if name == "side":
+            image, patch = key("clip.vision.image_size"), key("clip.vision.patch_size")
+            return image // patch if image is not None and patch else None
+        return key(_SIZE_KEYS[name])
+
+
 @memoize
-def size_findings(projector: Facts) -> list[Finding]:
+def size_findings(projector: Facts, kind: str) -> list[Finding]:
     """Find the sizes with which no graph is built. Mirrors `clip_graph::build_vit`."""
     header = projector.header
     width = header.integer("clip.vision.embedding_length")
@@ -32,8 +54,18 @@ def size_findings(projector: Facts) -> list[Finding]:
     zero = tuple(key for key in _DIVISORS if header.integer(key) == 0)
     if zero:
         return [_fault("invalid-hyperparameter", f"{zero[0]} is 0, and the runtime divides by it.", zero)]
+    needs = [need for need in read_knowledge("projector_sizes.json") if kind in need["types"]]
+    unmet = [
+        need["of"]
+        for need in needs
+        if formula(need["holds"]).evaluate(_Sizes(projector=projector, subject=need["of"]), {}) == 0
+    ]
+    for key in unmet[:1]:
+        if key not in projector.tensors:
+            return [_fault("invalid-hyperparameter", f"{key} leaves no room for one patch.", (key,))]
     layers = range(min(header.integer("clip.vision.block_count") or 0, len(projector.tensors)))
-    tests = [*_input(projector, width), *chain.from_iterable(_layer(projector, n, width) for n in layers)]
+    tests = [*_input(projector, width), *((name, False) for name in unmet)]
+    tests += chain.from_iterable(_layer(projector, n, width, may_fuse=not needs) for n in layers)
     wrong = tuple(dict.fromkeys(name for name, suits in tests if not suits))
     if not wrong:
         return []
@@ -65,7 +97,7 @@ def _divides(part: int, whole: int) -> bool:
     return part > 0 and whole % part == 0
 
 
-def _layer(projector: Facts, layer: int, width: int) -> Iterator[_Test]:
+def _layer(projector: Facts, layer: int, width: int, *, may_fuse: bool) -> Iterator[_Test]:
     prefix = f"v.blk.{layer}"
     inputs = {}
     outputs = {}
@@ -85,9 +117,8 @@ def _layer(projector: Facts, layer: int, width: int) -> Iterator[_Test]:
             yield bias.name, _divides(extent(bias, 0), outputs[part])
     for first, second in (("attn_q", "attn_out"), ("ffn_up", "ffn_down"), ("ffn_gate", "ffn_down")):
         if first in inputs and second in inputs and not (is_swapped and second == "ffn_down"):
-            factors = (
-                (1, 2) if first == "ffn_up" and "ffn_gate" not in inputs else (1,)
-            )  # a gate may be fused
+            may_hold_gate = may_fuse and first == "ffn_up" and "ffn_gate" not in inputs
+            factors = (1, 2) if may_hold_gate else (1,)
             yield f"{prefix}.{first}.weight", any(outputs[first] == n * inputs[second] for n in factors)
     heads = projector.header.integer("clip.vision.attention.head_count")
     if heads and "attn_out" in inputs:

@@ -172,7 +172,7 @@ def _check_projector(context: RuleContext, mmproj: Facts, build: Capabilities) -
             continue
         faults = list(contents(mmproj, encoder, build))
         if not faults and encoder.modality == "vision":
-            faults += size_findings(mmproj)
+            faults += size_findings(mmproj, encoder.type)
         if faults and build.all("translated_architecture"):
             faults = [unsettled("It is not as llama.cpp needs it, but the runtime may rewrite it.")]
         yield from faults

@@ -11,6 +11,7 @@ from ...chat.requests import TITLES, Outcome, Request
 from ...results import Effect, Finding
 from ...sources.environment import hub_endpoint
 from ...table.capabilities import BuildRange, Capabilities, Timeline, covers
+from ...table.kinds import SERVER
 from ...util.formatting import format_list, quote
 from ..base import RuleContext, shared
 from ..serving.requests import encoder_flags
@@ -162,6 +163,8 @@ def _with_flags(
     """The fix for a launch that lacks the flags for images, embeddings or reranking."""
     if outcome.reason == NO_PROJECTOR:
         return _with_projector(finding, context)
+    if outcome.prints and outcome.prints == build.get(SERVER, "thinking-as-text"):
+        return finding._replace(fix="Take the quotes off, in --chat-template-kwargs or in the request.")
     if request == Request("rerank"):
         if any(name.startswith("cls.") for name in context.facts.tensors):
             return finding._replace(flags=("--reranking",))

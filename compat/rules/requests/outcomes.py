@@ -221,6 +221,9 @@ class _Server:
             return Outcome("fails", f"this build needs each tool's `{lacking[0]}`", "Failed to parse tools")
         if body.get("response_format", {}).get("type") == "json_schema" and facts["json-schema"] is not True:
             return _refused_or_ignored(facts["json-schema"], "this build's server takes no JSON schema")
+        if isinstance(self._variables(body).get("enable_thinking"), str) and facts["thinking-as-text"]:
+            reason = "`enable_thinking` is text, and must be true or false without quotes"
+            return Outcome("fails", reason, facts["thinking-as-text"], needs="flags")
         if conversation.has_images and facts["images"] is not True:
             return _refused_or_ignored(facts["images"], "this build's server takes no images")
         if conversation.has_images and not self._sees_images():
@@ -243,6 +246,8 @@ class _Server:
                 return Outcome("unknown", "the chat template is out of reach", needs="flags")
             return _CHATML
         used = fate(context, self._build)
+        if used == "fails" and self._uses_jinja and context.render().raises:
+            used = "used"  # a handler may give the template what a plain conversation lacks
         return _OF_TEMPLATE.get(used) or (_CHATML if used == "chatml" else context.render().source)
 
     def _in_prompt(self, body: Json, conversation: Conversation) -> Outcome:
@@ -262,8 +267,13 @@ class _Server:
             forbids_calls=body.get("tool_choice") == "none",
             skips_parsing=launch.skips_chat_parsing,
         )
-        variables = body.get("chat_template_kwargs", {})
-        return prompts.serve(conversation, conditions, self._in_order("handlers", HANDLERS), variables)
+        handlers = self._in_order("handlers", HANDLERS)
+        return prompts.serve(conversation, conditions, handlers, self._variables(body))
+
+    def _variables(self, body: Json) -> Json:
+        """What the template is given: by --chat-template-kwargs, and over that by the request."""
+        by_flag = {name: json.loads(value) for name, value in self._context.launch.template_variables}
+        return by_flag | dict(body.get("chat_template_kwargs", {}))
 
     def _in_order(self, name: str, kind: str) -> list[Any]:
         entries = self._build.all(kind)

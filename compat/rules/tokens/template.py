@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from ...chat.renderer import SAMPLES
 from ...chat.rendering import ANSWER, QUESTION, Rendering
 from ...header.facts import Facts, token_type
 from ...results import Finding
 from ...table.capabilities import Capabilities
+from ...table.kinds import SERVER
 from ...util.formatting import closest_match, format_list, quote
 from ...util.memo import memoize
 from ..base import Findings, RuleContext, Unchecked, printed, render
@@ -102,7 +104,8 @@ def _parse_failure(
 ) -> Finding | None:
     """The finding for a template that the build tries to parse, and cannot."""
     unparsed = tuple(feature for feature in lacking if feature.startswith("statement:"))
-    if not rendering.syntax_error and not unparsed:
+    stops_at_call = rendering.has_member_of_call and "no-member-of-call" in (build.get(SERVER, "engine") or ())
+    if not rendering.syntax_error and not unparsed and not stops_at_call:
         return None
     # Builds that stop at such a template parse it even when told not to use it.
     refusal = printed(build, "template-refused") or printed(build, "template-throws")
@@ -117,12 +120,18 @@ def _parse_failure(
     cause = f"does not parse ({error})"
     if unparsed:
         cause = _describe_lacking(unparsed)
+    elif not error:
+        cause = "has the form `f(x).y`, which this build's engine cannot parse"
     return _unusable(cause, features=unparsed, refusal=refusal, fallback=printed(build, "template-fallback"))
 
 
 def _with_jinja(context: RuleContext, rendering: Rendering, build: Capabilities) -> Findings:
     """What happens when the build runs a template that parses."""
     reached = _lacking(rendering.features_run, build)
+    if reached and context.renderer and "system" in (build.get(SERVER, "fills-in") or ()):
+        # minja gives no system message to a template that fails on one.
+        plain = context.renderer().attempt(rendering.source, "", "", (), SAMPLES["a second turn"])
+        reached = reached if plain.prompt is None else _lacking(plain.features_run, build)
     if reached:
         at_once = bool(_lacking(rendering.features_run_on_one_message, build))
         cause = _describe_lacking(reached)
