@@ -175,7 +175,7 @@ def _check_projector(context: RuleContext, mmproj: Facts, build: Capabilities) -
             continue
         faults = list(contents(mmproj, encoder, build))
         if not faults and encoder.modality == "vision":
-            faults += size_findings(mmproj)
+            faults += size_findings(mmproj, encoder.type)
         if faults and build.all("translated_architecture"):
             faults = [unsettled("llama.cpp would refuse it, but this runtime may convert it while loading.")]
         yield from faults
