@@ -176,7 +176,9 @@ def compare_nearest(builds, work):
         fixes = " ".join(finding.fix or "" for result in results for finding in result.findings)
         tried = set()
         for way, number in re.findall(r"(Update|Go back) to b(\d+), the nearest", fixes):
-            beyond = [build for build in builds if (build - int(number)) * (1 if way == "Update" else -1) >= 0]
+            beyond = [
+                build for build in builds if (build - int(number)) * (1 if way == "Update" else -1) >= 0
+            ]
             tried.update(sorted(beyond, reverse=way != "Update")[:1])
         for build in tried:
             with serving(builds[build], (), work):

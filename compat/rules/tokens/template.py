@@ -104,7 +104,9 @@ def _parse_failure(
 ) -> Finding | None:
     """The finding for a template that the build tries to parse, and cannot."""
     unparsed = tuple(feature for feature in lacking if feature.startswith("statement:"))
-    stops_at_call = rendering.has_member_of_call and "no-member-of-call" in (build.get(SERVER, "engine") or ())
+    stops_at_call = rendering.has_member_of_call and "no-member-of-call" in (
+        build.get(SERVER, "engine") or ()
+    )
     if not rendering.syntax_error and not unparsed and not stops_at_call:
         return None
     # Builds that stop at such a template parse it even when told not to use it.
