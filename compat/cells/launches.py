@@ -17,8 +17,7 @@ from ..memory.amounts import Machine
 from ..memory.machine import AUTO, machine
 from ..runtimes.resolver import RuntimeResolver
 from ..sources import local
-from ..sources.choose import draft_types
-from ..sources.records import File
+from ..sources.records import File, draft_types
 from ..sources.references import DownloadRules, HubRef, redact_url
 from ..sources.text_files import read_text
 from ..table.backends import parse_backend

@@ -2,28 +2,20 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from ..errors import ASK_CONVERTIBLE, InputError
 from ..header.file_names import is_companion_name, shard_name
 from ..util.formatting import closest_match, format_list, quote
-from .records import File, Listing, NoGgufError, PresetsError, Selection
+from .records import DRAFT_TYPES, File, Listing, NoGgufError, PresetsError, Selection, draft_types
 from .references import DEFAULT_REVISION, DownloadRules, HubRef
 
 QUANT_LABEL = r"(?i)(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F(?:P)?\d+\w*|MXFP\d\w*|NVFP\d\w*))(?=[-.]|$)"
 
 _PRESETS = "preset.ini"
 _MAX_QUANTS_SHOWN = 30
-# What the name of a draft's side file holds, and the values of --spec-type that ask for it. Without any
-# value, the first kind that a repo has is taken.
-_DRAFT_TYPES = {
-    "mtp-": ("draft-mtp",),
-    "dspark-": ("draft-dspark",),
-    "dflash-": ("draft-dflash", "draft-dflash2", "draft-lilicorr"),
-    "eagle3-": ("draft-eagle3",),
-}
 
 
 class TagMatch(NamedTuple):
@@ -108,16 +100,11 @@ def side_file(paths: list[str], model: str, tag: str | None = None) -> str | Non
     return min(candidates, key=rank, default=None)
 
 
-def draft_types(path: str) -> Sequence[str]:
-    """The values of --spec-type that ask for a side file of this name. For any other file there are none."""
-    return next((types for mark, types in _DRAFT_TYPES.items() if mark in posixpath.basename(path)), ())
-
-
 def _side_drafts(ref: HubRef, paths: list[str], model: str) -> list[str]:
     """The best draft of each kind that the build knows. Mirrors `common_download_get_hf_plan`."""
     rules = ref.download_rules
     tag = _given_tag(ref) if rules.drafts_by_tag else None
-    marks = [mark for mark in _DRAFT_TYPES if rules.skipped_names is None or mark in rules.skipped_names]
+    marks = [mark for mark in DRAFT_TYPES if rules.skipped_names is None or mark in rules.skipped_names]
     kinds = ([path for path in paths if mark in posixpath.basename(path)] for mark in marks)
     return list(filter(None, (side_file(of_kind, model, tag) for of_kind in kinds)))
 

@@ -1,6 +1,7 @@
 """The records that every source returns."""
 
-from collections.abc import Callable
+import posixpath
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -10,6 +11,14 @@ from ..util.formatting import format_size
 
 MISSING_FILE = "absent"
 """The `content` of a file that is known not to exist."""
+# What the name of a draft's side file holds, and the values of --spec-type that ask for it. Without any
+# value, the first kind that a repo has is taken.
+DRAFT_TYPES = {
+    "mtp-": ("draft-mtp",),
+    "dspark-": ("draft-dspark",),
+    "dflash-": ("draft-dflash", "draft-dflash2", "draft-lilicorr"),
+    "eagle3-": ("draft-eagle3",),
+}
 
 
 class File(NamedTuple):
@@ -108,3 +117,8 @@ class NoGgufError(InputError):
     def __init__(self, message: str, fix: str, selection: Selection) -> None:
         super().__init__("no-gguf", message, fix)
         self.selection = selection
+
+
+def draft_types(path: str) -> Sequence[str]:
+    """The values of --spec-type that ask for a side file of this name. For any other file there are none."""
+    return next((types for mark, types in DRAFT_TYPES.items() if mark in posixpath.basename(path)), ())

@@ -45,7 +45,7 @@ def test_all_gives_a_row_for_each_runtime(write, run):
 def test_a_loader_that_is_not_modelled_is_not_said_to_refuse(write, judge, recipes):
     (finding,) = judge(write(**recipes["qwen35"]), "ik_llama.cpp").findings
     assert finding.code == "not-modelled"
-    assert finding.fix.startswith("Give the path")
+    assert "--runtime PATH/TO/llama-server" in finding.fix
 
 
 def test_the_fix_names_a_release_of_the_users_runtime(frozen_table, write, judge, recipes):

@@ -78,7 +78,7 @@ def test_the_main_job(frozen_table, hub, real_header, run, tmp_path):
     (repo := tmp_path / "hub/o/r").mkdir(parents=True)
     (repo / "x-IQ4_NL.gguf").hardlink_to(real_header("xing4-29b"))
     url = hub()
-    done = run("hf:o/r", "--runtime", "b9894")
+    done = run("hf:o/r", "--runtime", "b9894", "--verbose")
     assert done.exit_code == 1
     for part in (
         "(18.7 GiB) will not load on llama.cpp b9894",
