@@ -63,7 +63,7 @@ advisories: setup
 	$(BIN)/pytest -q tests/table/test_advisories.py $(ARGS)
 
 # CLONE is a clone of llama.cpp. READ_TO is the last build of the last pass: raise it after each.
-READ_TO ?= 4404
+READ_TO ?= 10587
 candidates: setup
 	@$(BIN)/python -m ggufcheck.mining.advisories candidates --after $(READ_TO) $(CLONE)
 

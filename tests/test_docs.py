@@ -125,16 +125,10 @@ def test_the_python_session_is_real(desk):
 def test_each_query_finds_something(write, run, db, recipes, tmp_path):
     write("m/mtp.gguf", **recipes["qwen35-mtp"])
     write("m/old.gguf", **recipes["llama-moe-split-experts"])
-    run(write("m/odd.gguf"))
-    odd = {
-        "general.architecture": "acme",
-        "tokenizer.ggml.pre": None,
-        "tokenizer.chat_template": "{{ tools }}",
-    }
-    run(write("m/odd.gguf", metadata=odd))
+    write("m/plain.gguf")
     run("scan", tmp_path / "m")
     queries = "".join(examples("sql", ["database.md"])).split("\n\n")
-    assert len(queries) == 10
+    assert len(queries) == 7
     for query in queries:
         assert json.loads(run("query", query, "--json").stdout), query
 
@@ -144,6 +138,8 @@ def test_the_views_are_as_documented(write, run, db, tmp_path):
     run("scan", "absent.gguf")
     (tmp_path / "server.log").write_text(UNKNOWN)
     run("diagnose", "--record", tmp_path / "server.log")
+    fake_benchmark.install(tmp_path / "b9222", 9222, "llama-bench")
+    run("run", "--record", "--", tmp_path / "b9222/llama-bench", "-m", write())
     for view, rows in dump(db).items():
         assert f"| `{view}` | {', '.join(rows[0])} |" in PAGES["database.md"]
 

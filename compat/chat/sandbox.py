@@ -30,7 +30,7 @@ _TEXT_FILTERS = ("upper", "lower", "capitalize", "title", "trim", "replace")
 
 
 class Job(TypedDict):
-    """A template to render. `answer`, `question` and `casts` are the constants of model/chat.py."""
+    """A template to render. `answer`, `question` and `casts` are the constants of rendering.py."""
 
     source: str
     bos: str

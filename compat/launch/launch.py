@@ -195,7 +195,7 @@ class Launch(NamedTuple):
     as_typed: bool = True
     """Whether the build gets exactly these flags, so that their spelling can be checked. No flag sets it."""
     backend: str | None = None
-    """The back end, as model/backends.py names it, or None if nothing tells it. No flag sets it."""
+    """The back end, as table/backends.py names it, or None if nothing tells it. No flag sets it."""
     backend_is_usual: bool = True
     """Whether the back end's compile options and card may be taken to be the usual ones. No flag sets it."""
     expert_cache: int = 0

@@ -64,7 +64,7 @@ def _changed_launch(name: str, comparison: Comparison) -> Iterator[str]:
 def of_explanations(explanations: Iterable[tuple[str, str, str, str]]) -> str:
     """Return the manual's page on finding codes."""
     sections = (
-        f"## {code}\n\n{_prose(what)}\n\n- Why it matters: {_prose(why)}\n- What to do: {_prose(fix)}"
+        f"## {code}\n\n{_prose(what)} {_prose(why)}\n\n**Fix:** {_prose(fix)}"
         for code, what, why, fix in explanations
     )
     return "\n\n".join(

@@ -121,7 +121,7 @@ verdict = Table(
     Column("question", Text),  # the cache key: a hash of all that the result depends on
     Column("answer", LargeBinary),  # the cached result; see packing.py
     Column("program", Text, nullable=False, server_default=""),  # its kind, if the user named one
-    Column("settings", Text),  # see parsing/settings.py
+    Column("settings", Text),  # see launch/settings.py
     UniqueConstraint("model_id", "runtime", "flags", "program", name="verdict_launch"),
 )
 verdict_finding = Table(

@@ -22,7 +22,7 @@ KINDS = {
     "limit": "A limit of the GGUF reader, such as the length of a tensor's name. The value is the number.",
     "mtp_drafting": "An architecture whose multi-token prediction block the build can draft with.",
     "override_type": "A type of value that --override-kv can set: int, float, bool or str.",
-    "pre_tokenizer": "A value of tokenizer.ggml.pre that the build knows.",
+    "pre_tokenizer": "A value of tokenizer.ggml.pre. The value has its defaults, such as add_bos.",
     "projector": "A type of multimodal projector that the build can load.",
     "projector_key": "A key from which the build reads a projector's type.",
     "projector_width": "A type of projector. The value is the tensor and axis that give its output width.",
@@ -34,7 +34,8 @@ KINDS = {
     "tokenizer": "A value of tokenizer.ggml.model. The value has its type and default token ids.",
     "translated_architecture": "An architecture whose files a runtime rewrites before llama.cpp loads them.",
     "type_size": "A tensor type's name. The value is its elements per block and its bytes per block.",
-    "unmined": "A family, kind or fact (KIND NAME) that was not mined from this build, but from another.",
+    "unmined": "A family, kind or fact (KIND NAME) that was not mined from this build, but from another. "
+    "A failure that rests on it is unknown.",
     "vocabulary_key": "A tokenizer key that the build reads. The value lists the types that it accepts.",
 }
 
@@ -57,17 +58,20 @@ FAMILIES = {
     "value. doubt/verdicts: 'ok' or 'fails', if that verdict cannot be trusted. The value says why.",
     "engine": "engine/ARCHITECTURE: the ways in which its text or embedding model fails in Ollama's engine.",
     "graph": "What computing a model takes. graph/operations: a tensor, with the operations that use it. "
-    "graph/kernels: an operation and a type that its CPU kernel takes. graph/traits: a trait and an "
-    "architecture that has it. graph/checks: a check or limit, with the message that it prints.",
+    "graph/kernels: an operation, with the line that it prints for a wrong type; or OPERATION TYPE, which "
+    "its CPU kernel takes. graph/traits: rope, gating, diffusion or drafter, and an architecture that has "
+    "it. graph/checks: a check or limit, with the message that it prints.",
     "template": "template/names: the name of a built-in chat template. "
     "template/checks: how a template is tested at start-up. A check's value is the message that it prints. "
-    "template/imports: how Ollama picks a template or renderer for a file. template/known: one it knows.",
+    "template/imports: Ollama's renderers by architecture, the edit distance within which it knows a "
+    "template, and whether it runs Jinja. template/known: the digest of one that it knows.",
     "requests": "requests/server: what the server does with a part of a client's request. requests/handlers: "
     "the code that serves one family of Jinja templates. requests/formats: a chat format that is built in.",
     "layout": "layout/ARCHITECTURE: a clause of its loader. layout/_shared has those of all architectures.",
-    "memory": "memory/traits: something that changes a build's use of memory. memory/front-end: a default of "
-    "a runtime that sets up llama.cpp by itself, such as Ollama.",
-    "sources": "sources/download: how -hf picks a file. sources/presets: how INI files are read. "
+    "memory": "memory/traits: something that changes a build's use of memory, or what its --fit does. "
+    "memory/front-end: a default of a runtime that sets up llama.cpp by itself, such as Ollama.",
+    "sources": "sources/download: how -hf picks a file. sources/presets: how presets, --models-dir and "
+    "config.ini are read. "
     "sources/programs: whether the build lacks the program `llama`.",
     "startup": "startup/context: a clause of the server's start-up. startup/order: where among them a "
     "message comes. startup/images: a projector whose images must fit in a micro-batch.",
@@ -145,7 +149,7 @@ def require_known_kind(kind: str) -> None:
     family, _, name = kind.partition("/")
     if kind in KINDS or (name and family in FAMILIES):
         return
-    raise UnknownKindError(f"{kind!r} is not a kind of fact. The kinds are listed in model/kinds.py.")
+    raise UnknownKindError(f"{kind!r} is not a kind of fact. The kinds are listed in table/kinds.py.")
 
 
 class ClassFacts(TypedDict, total=False):

@@ -5,6 +5,7 @@ import json
 import pytest
 from jsonschema_rs import Draft202012Validator
 
+from ggufcheck.table.kinds import KINDS
 from support import ROOT
 
 SCHEMA = json.loads((ROOT / "docs/support-table.schema.json").read_text("utf-8"))
@@ -39,8 +40,7 @@ def test_the_schema_refuses_a_malformed_entry(change):
     assert not validator("layout").is_valid([entry | change])
 
 
-def test_the_manual_lists_every_kind_of_fact():
-    page = (ROOT / "docs/data.md").read_text("utf-8")
+def test_every_kind_of_fact_is_described():
     files = ROOT.glob("data/*/support.json")
     kinds = {entry["kind"] for file in files for entry in json.loads(file.read_text("utf-8"))}
-    assert [kind for kind in kinds if f"`{kind}`" not in page] == []
+    assert kinds <= KINDS.keys()
