@@ -339,7 +339,7 @@ class Checker:
             key = model.file.ref, runtime, config.launch.bench_words, config.launch.backend, config.machine
             if key not in self._bench_flags:
                 self._bench_flags[key] = working_bench_flags(config, self._launches, findings_with)
-            return with_bench_flags(result, self._bench_flags[key])
+            return with_bench_flags(result, config.launch.bench_words, self._bench_flags[key])
         return result._replace(
             working_flags=working_flags(result.findings, config, self._launches, findings_with)
         )

@@ -109,21 +109,20 @@ def _bench_correction(words: Words, cell: llama.BenchValues, finding: Finding) -
     return words
 
 
-def with_bench_flags(result: Result, corrected: Words | None) -> Result:
+def with_bench_flags(result: Result, typed: Words, corrected: Words | None) -> Result:
     """Give a failing launch of llama-bench its corrected arguments, and let the fixes advise those.
 
     A flag that is added to the command would only lengthen a list.
     """
     if corrected is None:
         return result
+    changed = command_line(llama.changed_bench_flags(typed, corrected))
 
     def reworded(finding: Finding) -> Finding:
         if not finding.fix or not finding.flags or finding.replaces or not finding.blocks:
             return finding
         added = f"Run with `{shlex.join(finding.flags)}`"
-        return finding._replace(
-            fix=finding.fix.replace(added, f"Write the flags as `{command_line(corrected)}`")
-        )
+        return finding._replace(fix=finding.fix.replace(added, f"Change the flags to have `{changed}`"))
 
     return result._replace(working_flags=corrected, findings=tuple(map(reworded, result.findings)))
 

@@ -220,6 +220,14 @@ def with_bench_value(words: Sequence[str], name: str, old: str | None, new: str)
     return tuple(edited) if is_written else (*edited, spec.bench_name or name, listed)
 
 
+def changed_bench_flags(before: Sequence[str], after: Sequence[str]) -> Words:
+    """Return those of llama-bench's flags, with their values, that are new or have other values."""
+    earlier = {use.words for use in read_uses(before, _BENCH_FLAGS)}
+    return tuple(
+        word for use in read_uses(after, _BENCH_FLAGS) if use.words not in earlier for word in use.words
+    )
+
+
 def without_bench_models(words: Sequence[str]) -> Words:
     """Return llama-bench's arguments, less those that name the models."""
     uses = read_uses(words, _BENCH_FLAGS)

@@ -90,7 +90,7 @@ def test_a_fault_that_a_later_format_of_output_overwrites_does_not_fail(judged):
 
 def test_a_fix_does_not_advise_lengthening_a_list(judged):
     failing, _ = judged("llama-bench -fa 0,1 -ctv q8_0", 9222)
-    assert failing["findings"][0]["fix"].startswith("Write the flags as `-fa 1 -ctv q8_0`.")
+    assert failing["findings"][0]["fix"].startswith("Change the flags to have `-fa 1`.")
 
 
 def test_another_programs_flags_are_not_offered_to_the_server(run, write):

@@ -309,7 +309,8 @@ class Evaluator:
         if target.trial and target.trial.loads is None:
             yield Unchecked(
                 f"The runtime was not tried on this model, since {target.trial.message}; "
-                "the verdict is a prediction."
+                "the verdict is a prediction.",
+                is_actionable=False,
             )
         yield from map(Unchecked, target.runtime.notes)
         yield from results.unchecked
