@@ -139,7 +139,7 @@ def test_the_views_are_as_documented(write, run, db, tmp_path):
     (tmp_path / "server.log").write_text(UNKNOWN)
     run("diagnose", "--record", tmp_path / "server.log")
     fake_benchmark.install(tmp_path / "b9222", 9222, "llama-bench")
-    command = [tmp_path / "b9222/llama-bench", "-m", write()]
+    command = [tmp_path / "b9222/llama-bench", "-m", write(), "-o", "json"]
     subprocess.run([*GGUFCHECK, "run", "--record", "--db", db, "--", *command], check=True)
     for view, rows in dump(db).items():
         assert f"| `{view}` | {', '.join(rows[0])} |" in PAGES["database.md"]
