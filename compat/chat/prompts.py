@@ -352,7 +352,15 @@ _STEPS: dict[str, Callable[[Messages, Template], Messages]] = {
     "translates": _with_languages,
     "add_system": _add_system,
 }
-_HARMLESS = ("requires_non_null_content", "trim_all_content", "use_generic_schema", "tools_as_functions")
+GRAMMAR_ON_DEMAND = "tool_grammar_on_demand"
+"""The step of a handler that makes a grammar of the tools only if the system message asks for one."""
+_HARMLESS = (
+    "requires_non_null_content",
+    "trim_all_content",
+    "use_generic_schema",
+    "tools_as_functions",
+    GRAMMAR_ON_DEMAND,
+)
 _OF_CALLS = ("func_args_not_string", "convert_tool_responses_gemma4")
 
 

@@ -128,7 +128,7 @@ class _Environment(SandboxedEnvironment):
         """A message's content. `reads_parts` tells whether the template took it for a list."""
         self.reads_parts = False
         self._casts = casts
-        self.filters.update(tojson=_to_json, _looped=self._looped, _is_in=self._is_in)
+        self.filters.update(tojson=_to_json, default=self._default, _looped=self._looped, _is_in=self._is_in)
         self.tests.update(defined=self._is_defined, none=self._is_none)
         self.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
 
@@ -242,6 +242,11 @@ class _Environment(SandboxedEnvironment):
         if container is None and "null-is-undefined" in self.traits:
             return False
         return item in container
+
+    def _default(self, value: Any, default_value: Any = "", boolean: bool = False) -> Any:
+        """The filter `default`, which in llama.cpp's engines replaces null too."""
+        is_missing = isinstance(value, Undefined) or (value is None and bool(self.traits))
+        return default_value if is_missing or (boolean and not value) else value
 
     def _is_defined(self, value: Any) -> bool:
         return not isinstance(value, Undefined) and not (value is None and "null-is-undefined" in self.traits)

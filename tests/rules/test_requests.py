@@ -70,6 +70,25 @@ def test_null_can_be_filtered_but_not_looped_over(model, judge):
     assert [result.requests["chat"] == "works" for result in results] == [False, True]
 
 
+def test_the_filter_default_replaces_null(model, judge):
+    stripped = "{% for m in messages %}{{ (m.content | default('')).strip() }}{% endfor %}"
+    assert judge(model(stripped + TEMPLATES["complete"]), 7423).requests["tool-results"] == "works"
+
+
+@pytest.mark.parametrize(
+    ("marks", "status"),
+    [("", "fails"), ("{# List of tools: <|tool_list_start|>[]<|tool_list_end|> #}", "unknown")],
+)
+def test_a_parameter_without_a_type_fails_only_where_a_grammar_is_made(model, judge, body, marks, status):
+    parameters = {"type": "object", "properties": {"value": {"description": "Anything."}}}
+    tool = {
+        "type": "function",
+        "function": {"name": "keep", "description": "Keeps.", "parameters": parameters},
+    }
+    client = body({"messages": [USER], "tools": [tool]})
+    assert judge(model(marks + TEMPLATES["complete"]), 7423, requests=client).requests["client"] == status
+
+
 def test_an_agent_sends_more_than_its_kinds(model, judge):
     result = judge(model("typed-parameters"), requests="agent")
     assert (result.requests["tools"], result.requests["agent"]) == ("works", "fails")

@@ -49,6 +49,7 @@ _OWN_STEPS = {
     "content_in_parts": r'\{\s*"type",\s*"thinking"\s*\}',
     "add_system": r"\badd_system\(",
     "empty_content": r'message\["content"\] = "";',
+    "tool_grammar_on_demand": r"\breplace_json_schema_marker\(",
     "tools_as_functions": r'\{\s*"functions",',
 }
 

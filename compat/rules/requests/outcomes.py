@@ -149,7 +149,7 @@ class _Server:
         conversation = Conversation(body)
         outcome = self._refusal(body, conversation) or self._in_prompt(body, conversation)
         if outcome.status in ("works", "ignored") and self._facts["untyped-schema"]:
-            outcome = self._with_untyped(body, outcome)
+            outcome = self._with_untyped(body, conversation, outcome)
         if outcome.status == "works" and "doubt" in body:
             return Outcome("unknown", body["doubt"], needs="flags")
         if outcome.status == "works" and request.body:
@@ -165,13 +165,18 @@ class _Server:
             return Outcome("unknown", f"it may not fit in a slot's {slot:,} tokens of context", needs="flags")
         return WORKS
 
-    def _with_untyped(self, body: Json, outcome: Outcome) -> Outcome:
+    def _with_untyped(self, body: Json, conversation: Conversation, outcome: Outcome) -> Outcome:
         """Older builds make no grammar of a part without a type. Mirrors `SchemaConverter::visit`."""
         untyped = body.get("untyped", {})
         in_tools = untyped.get("tools") and self._uses_jinja and body.get("tool_choice") != "none"
         if not in_tools and not (untyped.get("schema") and outcome.status == "works"):
             return outcome
         reason = "this build makes no grammar of a schema that has a part without a `type`"
+        if in_tools and isinstance(self._source, str):
+            conditions = self._conditions(self._source, body, conversation)
+            handler = conditions.choose(self._in_order("handlers", HANDLERS))
+            if handler and any(step["name"] == prompts.GRAMMAR_ON_DEMAND for step in handler["steps"]):
+                return Outcome("unknown", f"{reason}, and the system message may ask for one")
         return Outcome("fails", reason, self._facts["untyped-schema"])
 
     def _of_encoder(self, kind: str) -> Outcome:
@@ -265,10 +270,15 @@ class _Server:
             return source
         if not self._uses_jinja:
             return self._in_built_in_format(source, conversation)
+        conditions = self._conditions(source, body, conversation)
+        handlers = self._in_order("handlers", HANDLERS)
+        return prompts.serve(conversation, conditions, handlers, self._variables(body))
+
+    def _conditions(self, source: str, body: Json, conversation: Conversation) -> prompts.Conditions:
         launch = self._context.launch
         if (conversation.tools or source == _CHATML) and not launch.template and not launch.template_file:
             source = self._context.facts.header.text(_TOOL_TEMPLATE) or source
-        conditions = prompts.Conditions(
+        return prompts.Conditions(
             source=source,
             template=self._template(source),
             has_tools=bool(conversation.tools),
@@ -276,8 +286,6 @@ class _Server:
             forbids_calls=body.get("tool_choice") == "none",
             skips_parsing=launch.skips_chat_parsing,
         )
-        handlers = self._in_order("handlers", HANDLERS)
-        return prompts.serve(conversation, conditions, handlers, self._variables(body))
 
     def _variables(self, body: Json) -> Json:
         """What the template is given: by --chat-template-kwargs, and over that by the request."""
