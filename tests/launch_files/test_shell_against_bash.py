@@ -73,6 +73,7 @@ def statement(dice, depth):
         *[lambda: f"llama-server{words()}{dice.choice(TAILS)}"] * 4,
         lambda: f"{dice.choice('AC')}={word()}",
         lambda: f"A+={word()}",
+        lambda: f"A={word()} C={word()}{dice.choice(['', ' # note'])}",
         lambda: f"L+=({word()} # note\n {word()})",
         lambda: f"export LLAMA_ARG_X={dice.choice(['$N', 'a', '$B'])}",
         lambda: f"LLAMA_ARG_X={word()} llama-server {word()}",

@@ -50,6 +50,11 @@ def _language() -> tree_sitter.Language:
     return tree_sitter.Language(tree_sitter_bash.language())
 
 
+@cache
+def _leading_assignments() -> tree_sitter.Query:
+    return tree_sitter.Query(_language(), "(command (variable_assignment) @assignment)")
+
+
 @lru_cache(maxsize=256)
 def parse(text: str) -> tree_sitter.Node:
     """Parse a script. The nodes' byte offsets are offsets of characters in the text."""
@@ -57,7 +62,19 @@ def parse(text: str) -> tree_sitter.Node:
         pieces = re.split(f"({pattern})", text)
         pieces[1::2] = [filler * len(piece) for piece in pieces[1::2]]
         text = "".join(pieces)
-    return tree_sitter.Parser(_language()).parse(f"{text}\n".encode()).root_node
+    parser = tree_sitter.Parser(_language())
+    code = bytearray(f"{text}\n".encode())
+    root = parser.parse(code).root_node
+    ends = _overlooked_ends(root, f"{text}\n")
+    for end in ends:
+        code[end] = ord(";")
+    return parser.parse(code).root_node if ends else root
+
+
+def _overlooked_ends(root: tree_sitter.Node, text: str) -> list[int]:
+    """The ends of lines of assignments, such as `A=1 B=2`, that tree-sitter has joined to the next line."""
+    found = tree_sitter.QueryCursor(_leading_assignments()).captures(root).get("assignment", [])
+    return [node.end_byte for node in found if text[_skip(_SPACE, text, node.end_byte)] == "\n"]
 
 
 def end_of_piece(text: str, start: int, *, in_quotes: bool = False, depth: int = 0) -> int:
