@@ -31,8 +31,8 @@ BUILDS = (5649, 7327, 7700, 8224, 8606, 9222)
 TARGETS = {"working passed": 0.99, "trouble named": 0.9, "fix works": 1.0, "import right": 1.0}
 OLLAMA = "0.24.0"
 _NOT_PARSED = r"Failed to parse input at pos|does not match the expected"
-_PIXEL = "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
-_IMAGE = say("user", [*parts("See."), {"type": "image_url", "image_url": {"url": _PIXEL}}])
+_PIXELS = "data:image/gif;base64,R0lGODdhAgACAIAAAAAAAP///ywAAAAAAgACAAACAoRRADs="  # some builds need 2 by 2
+_IMAGE = say("user", [*parts("See."), {"type": "image_url", "image_url": {"url": _PIXELS}}])
 _CHAT = "/v1/chat/completions"
 
 
