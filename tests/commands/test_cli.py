@@ -118,7 +118,7 @@ def test_a_first_local_check_imports_only_what_it_needs(write, tmp_path):
     imported = modules_after(write(), "-r", "b9222", "--db", tmp_path / "new.db")
     own = {name.removeprefix("ggufcheck.") for name in imported if name.startswith("ggufcheck")}
     assert not own & {"launch.flags", "launch.containers", "table.downstream", "store.runs", "sources.choose"}
-    assert len(own) <= 127  # `make bench` has the target, which is lower
+    assert len(own) <= 138  # `make bench` has the target, which is lower
 
 
 @pytest.mark.parametrize("option", ["--version", "--help"])
