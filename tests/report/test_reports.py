@@ -57,6 +57,7 @@ def test_a_sweeps_axes_are_columns(write, run, tmp_path):
     assert [row["parallel"] for row in found] == ["1", "2"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_html_in_a_browser(report, tmp_path):
     (file := tmp_path / "report.html").write_text(report("html"), "utf-8")

@@ -17,9 +17,10 @@ from ggufcheck.run.record import Transcript
 from ggufcheck.store.runs import Ending
 from support.outside import GGUFCHECK, dump, rows
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="the stand-in programs are scripts")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.name != "posix", reason="the stand-in programs are scripts"),
+]
 READY = "main: server is listening on http://127.0.0.1:8080 - starting the main loop\n"
 REFUSED = "llama_model_load: error loading model: unknown model architecture: 'smollm3'\n"
 SERVES = f"print({READY!r}, end='', file=sys.stderr, flush=True); time.sleep(600)"

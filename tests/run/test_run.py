@@ -15,9 +15,10 @@ from support import fake_runtime
 from support.facts import TABLE
 from support.outside import GGUFCHECK
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="the stand-in programs are scripts")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.name != "posix", reason="the stand-in programs are scripts"),
+]
 NEW = {"general.architecture": "smollm3"}
 ECHO = """#!/bin/sh
 echo $$ "$@"

@@ -21,9 +21,10 @@ from support.facts import TABLE
 from support.results import codes, only
 from support.runtime_tree import PLAIN, commit, write_tree
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in programs are scripts")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="the stand-in programs are scripts"),
+]
 WITH_FIT = ("llama-server", "llama-fit-params")
 NEWER = {"general.architecture": "smollm3"}  # which b5649 lacks and b9222 has
 

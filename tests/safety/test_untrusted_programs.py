@@ -11,9 +11,10 @@ import pytest
 import ggufcheck
 from support import fake_runtime
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are scripts")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are scripts"),
+]
 
 NAMING_FILES = {
     "config.yaml": "models: {{a: {{cmd: '{program} -m {model}', proxy: localhost}}}}",
