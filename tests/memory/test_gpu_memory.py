@@ -13,6 +13,8 @@ from ggufcheck.table.backends import metal_share
 from support import CASES, small_models
 from support.results import codes, only
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 GIB = 2**30
 ON_VULKAN = json.loads((CASES / "gpu_memory.json").read_text("utf-8"))

@@ -18,6 +18,8 @@ from ggufcheck.table.target import Target
 from support.facts import TABLE, facts_of
 from support.runtime_tree import PLAIN, commit, write_tree
 
+pytestmark = pytest.mark.slow
+
 UP = 'create_tensor(tn(LLM_TENSOR_UP, "weight", 0), {hparams.width}, %s);'
 OPTIONAL_UP = UP % "TENSOR_NOT_REQUIRED"
 VOCAB_START = "ml.get_key(LLM_KV_MODEL, tokenizer_model);"

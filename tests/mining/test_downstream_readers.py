@@ -21,6 +21,8 @@ from ggufcheck.util import files as paths
 from support import go_model
 from support.runtime_tree import PLAIN, commit, git, write_tree
 
+pytestmark = pytest.mark.slow
+
 ONE = {"alpha": PLAIN}
 TWO = {**ONE, "beta": PLAIN}
 FORKED = {**ONE, "own": PLAIN}

@@ -10,6 +10,8 @@ import pytest
 from support.results import codes, only
 from support.samples import MATRICES
 
+pytestmark = pytest.mark.slow
+
 TURNS = "{% for m in messages %}BODY{% endfor %}"
 CHATML = TURNS.replace("BODY", "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n")
 HEADERS = TURNS.replace("BODY", "<|start_header_id|>{{ m.role }}<|end_header_id|>{{ m.content }}<|eot_id|>")

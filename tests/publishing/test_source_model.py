@@ -9,6 +9,8 @@ from ggufcheck.sources.source_model import TokenizerHashes
 from support.results import codes, only
 from support.source_models import CHATML, KEYS, VOCAB, tokenizer_json, write_source
 
+pytestmark = pytest.mark.slow
+
 GPT2_HASH = "3ce83efda5659b07b1ad37ca97ca5797ea4285d9b9ab0dc679e4a720c9da7454"
 WITH_BOS = {
     "type": "TemplateProcessing",

@@ -29,6 +29,7 @@ def finding_of(result, code):
     return finding
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", OBSERVED, ids=lambda case: case["id"])
 def test_real_servers(case, write, judge):
     path = write(**case["recipe"])

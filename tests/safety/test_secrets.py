@@ -118,6 +118,7 @@ def stored_text(database):
     return repr([zstandard.decompress(value) if isinstance(value, bytes) else value for value in values])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(len(REPORT_FORMATS) * 2))
 def test_a_planted_secret_is_in_no_output_and_not_in_the_database(
     seed, tmp_path, monkeypatch, write, run, db
