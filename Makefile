@@ -35,8 +35,8 @@ docs: setup
 # Each dependency's lower bound becomes its version.
 lowest:
 	$(PYTHON) -m venv --clear build/lowest
-	sed -n '/^dependencies/,/^]/s/^ *"\([a-z0-9-]*\).*>=\(.*\)",/\1==\2/p' pyproject.toml > build/lowest/pins.txt
-	build/lowest/bin/pip install --quiet --constraint build/lowest/pins.txt --editable '.[dev]'
+	sed -n '/^dependencies/,/^]/s/^ *"\([a-z0-9-]*\).*>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > build/lowest/pins.txt
+	build/lowest/bin/pip install --quiet --constraint build/lowest/pins.txt --editable '.[test]'
 	build/lowest/bin/pytest -q --numprocesses auto --maxprocesses 4 $(ARGS)
 
 # In an environment of its own, since an editable install slows the start of every Python process.

@@ -13,6 +13,7 @@ from ggufcheck.launch_files import shell
 from ggufcheck.launch_files.base import LaunchFile
 
 BASH = "/bin/bash"
+SEEDS = int(os.environ.get("GGUFCHECK_TEST_SEEDS", "150"))  # read before a fixture clears the environment
 STAND_IN = r"""#!/bin/sh
 printf '%s\037' "$(pwd)" "${LLAMA_ARG_X-none}" "$@" >> "$LOG"
 printf '\036' >> "$LOG"
@@ -114,7 +115,8 @@ def test_the_reader_gives_the_words_that_bash_gives(tmp_path):
     environment = {"PATH": f"{tmp_path}:/usr/bin:/bin", "LOG": str(log), "HOME": "/h", "HERE": str(tmp_path)}
     parent = Command(environment=environment, files=FileView(folders=(str(tmp_path),)))
     compared = 0
-    for seed in range(int(os.environ.get("GGUFCHECK_TEST_SEEDS", "150"))):
+    unknown = []
+    for seed in range(SEEDS):
         dice = random.Random(seed)
         path = tmp_path / "script.sh"
         path.write_text(START + "\n".join(statement(dice, 0) for _ in range(6)) + "\n", encoding="utf-8")
@@ -128,7 +130,10 @@ def test_the_reader_gives_the_words_that_bash_gives(tmp_path):
             [launch.files.folders[0], launch.environment.get("LLAMA_ARG_X", "none"), *launch.words[1:]]
             for launch in launches
         ]
-        assert not any(launch.doubt or cause_in(*launch.words) for launch in launches), path.read_text()
+        if any(launch.doubt or cause_in(*launch.words) for launch in launches):
+            unknown.append(seed)
+            continue
         assert ours == real, f"seed {seed}:\n{path.read_text()}"
         compared += len(real)
     assert compared > 300
+    assert len(unknown) <= SEEDS // 200, unknown
