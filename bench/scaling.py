@@ -42,7 +42,7 @@ def headers(folder: Path) -> None:
 
 
 def sweep(folder: Path, beside: str | None = None) -> None:
-    """`beside` is another ggufcheck command, such as that of the last release."""
+    """Time sweeps of two sizes. `beside` is another ggufcheck command to compare with."""
     names = [
         models.write(models.real(path), folder / f"{path.stem}.gguf").name for path in models.RECIPES[:2]
     ]

@@ -217,10 +217,7 @@ def main():
     files = sorted(options.templates.glob("*.jinja")) if options.templates else []
     templates = TEMPLATES | {file.stem: file.read_text("utf-8") for file in files}
     templates = {name: template for name, template in templates.items() if re.search(options.only, name)}
-    builds = {}
-    for argument in options.builds or map(str, BUILDS):
-        number, _, folder = argument.partition("=")
-        builds[int(number)] = Path(folder).resolve() if folder else real.install(options.folder, int(number))
+    builds = real.named_builds(options.builds or BUILDS, options.folder)
     score = Score(TARGETS)
     with tempfile.TemporaryDirectory() as work:
         score.add_all(compare_nearest(builds, Path(work)))

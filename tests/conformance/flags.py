@@ -161,10 +161,8 @@ def main():
 
     every_flag = FlagSet.of_any_build(TABLE.timeline)
     score = Score(TARGETS)
-    for argument in options.builds or map(str, real.BUILDS):
-        number, _, folder = argument.removeprefix("b").partition("=")
-        programs = Path(folder).resolve() if folder else real.install(real.FOLDER, int(number))
-        build = Capabilities(TABLE.timeline, int(number))
+    for number, programs in real.named_builds(options.builds or real.BUILDS).items():
+        build = Capabilities(TABLE.timeline, number)
         with tempfile.TemporaryDirectory() as work, chdir(work):
             Path("data.json").write_text("{}")
             for words in command_lines(build, every_flag, options.count, Random(f"{options.seed} {number}")):

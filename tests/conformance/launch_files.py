@@ -292,10 +292,7 @@ def main():
     compose_program = arguments.compose or real.from_conda(
         real.FOLDER / "docker-compose", "docker-compose", "docker-compose"
     )
-    routers = {}
-    for argument in arguments.builds or map(str, ROUTER_BUILDS):
-        number, _, folder = argument.removeprefix("b").partition("=")
-        routers[int(number)] = Path(folder).resolve() if folder else real.install(real.FOLDER, int(number))
+    routers = real.named_builds(arguments.builds or ROUTER_BUILDS)
     with tempfile.TemporaryDirectory() as work, chdir(work):
         for name in MODEL_FILES:
             Path("models", name).parent.mkdir(parents=True, exist_ok=True)

@@ -109,10 +109,7 @@ def main():
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
-    builds = {}
-    for argument in options.builds or map(str, BUILDS):
-        number, _, folder = argument.removeprefix("b").partition("=")
-        builds[int(number)] = Path(folder).resolve() if folder else real.install(real.FOLDER, int(number))
+    builds = real.named_builds(options.builds or BUILDS)
     logs = options.logs and options.logs.resolve()
     if logs:
         logs.mkdir(parents=True, exist_ok=True)

@@ -112,10 +112,7 @@ def main():
     parser.add_argument("--count", type=int, default=40, help="seeded command lines")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    builds = {}
-    for argument in options.builds or map(str, BUILDS):
-        number, _, folder = argument.removeprefix("b").partition("=")
-        builds[int(number)] = Path(folder).resolve() if folder else real.install(real.FOLDER, int(number))
+    builds = real.named_builds(options.builds or BUILDS)
     random = Random(options.seed)
     score = Score(TARGETS)
     with tempfile.TemporaryDirectory() as folder:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,6 +80,15 @@ def from_conda(prefix: Path, package: str, program: str) -> Path:
 
 def install(folder: Path, build: int) -> Path:
     return from_conda(folder / f"b{build}", f"llama.cpp={build}=cpu*", "llama-server").parent
+
+
+def named_builds(arguments: Iterable[object], folder: Path = FOLDER) -> dict[int, Path]:
+    """The folder of programs for each BUILD[=FOLDER]. A build without a folder is installed."""
+    builds = {}
+    for argument in arguments:
+        number, _, own = str(argument).removeprefix("b").partition("=")
+        builds[int(number)] = Path(own).resolve() if own else install(folder, int(number))
+    return builds
 
 
 def _start(command: list[object], work: str) -> subprocess.Popen[str]:
