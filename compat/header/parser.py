@@ -51,7 +51,7 @@ _SMALLEST_KEY_ENTRY = 13
 _USUAL_NAME = 256  # bytes
 
 OnArchitecture = Callable[[str], object]
-"""Is told a model's architecture as soon as that is read, which is usually long before the vocabulary."""
+"""Called with a model's architecture as soon as that is read, usually long before the vocabulary."""
 
 
 def not_gguf(start: bytes, name: str) -> InputError:

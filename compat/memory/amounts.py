@@ -17,7 +17,7 @@ PARTS = {
 
 
 class Detected(NamedTuple):
-    """What is known besides of the sizes that were measured on this machine, and not given."""
+    """What else was found when sizes were measured on this machine instead of given by the user."""
 
     ram_in_use: int | None = None
     """The RAM that other programs hold now. None if the RAM's size was given."""

@@ -93,7 +93,6 @@ class SizedModel:
     def __init__(self, facts: Facts, layout: CacheLayout, refusals: Refusals = _NO_REFUSALS) -> None:
         summary = facts.summary
         self.layout = layout
-        self.anatomy = layout
         self.weights = weights_of(facts)
         self.trained_context = summary.context_length or 1
         self.embedding_length = summary.embedding_length or 0

@@ -195,7 +195,8 @@ class _StartSearch(_Search):
     """Gives up the precision of the cache first, then experts, then layers, and the context last."""
 
     def __init__(self, estimator: Estimator, launch: Launch, own: Launch) -> None:
-        self._fixed = fields_set_by(own.flags)
+        set_by_user = fields_set_by(own.flags)
+        self._fixed = set(set_by_user)
         if own.context is not None or own.slot_context:
             self._fixed.add("context")
         if launch.has_own_front_end:
@@ -205,15 +206,15 @@ class _StartSearch(_Search):
             tokens = min(_USUAL_CONTEXT, estimator.model.trained_context)
             self._context = ("--ctx-size", str(tokens))
         super().__init__(estimator, with_flags(launch, self._context))
-        self._is_placed_by_user = not fields_set_by(own.flags).isdisjoint(_PLACING_FIELDS)
+        self._is_placed_by_user = not set_by_user.isdisjoint(_PLACING_FIELDS)
 
     def starts(self) -> Iterator[tuple[Flags, bool]]:
         if self._launch.has_own_front_end and self._launch.fit:  # It places the layers by itself.
             yield self._context, False
             return
-        on_gpus = self._if_open(self._all_layers_flags())
-        one_slot = self._if_open(self._one_slot)
-        savings = dict.fromkeys([(*one_slot, *self._if_open(self._smaller_cache_flags())), one_slot])
+        on_gpus = self._unless_fixed(self._all_layers_flags())
+        one_slot = self._unless_fixed(self._one_slot)
+        savings = dict.fromkeys([(*one_slot, *self._unless_fixed(self._smaller_cache_flags())), one_slot])
         for saving in dict.fromkeys([(), *reversed(savings)]):
             flags = self._solution_with((*on_gpus, *saving))
             if flags is not None:
@@ -229,7 +230,7 @@ class _StartSearch(_Search):
 
     def _accepts(self, flags: Flags, only_gpus: bool) -> bool:
         """Like --fit, leave room on each GPU for its driver, unless the user chose what goes there."""
-        if flags != self._if_open(flags) or not super()._accepts(flags, only_gpus):
+        if flags != self._unless_fixed(flags) or not super()._accepts(flags, only_gpus):
             return False
         launch = with_flags(self._launch, flags)
         is_users_choice = self._is_placed_by_user and fields_set_by(flags).isdisjoint(_PLACING_FIELDS)
@@ -237,7 +238,8 @@ class _StartSearch(_Search):
             return True
         return has_margins(allocated(self._estimator, launch), launch)
 
-    def _if_open(self, flags: Flags) -> Flags:
+    def _unless_fixed(self, flags: Flags) -> Flags:
+        """Return the flags, or none if one of them would change a setting that must stay."""
         return flags if self._fixed.isdisjoint(fields_set_by(flags)) else ()
 
     def _all_layers_flags(self) -> Flags:

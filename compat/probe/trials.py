@@ -28,7 +28,7 @@ _REFUSAL = re.compile(
     r"|failed to initialize the context).*$"
 )
 _FAILURE_WITHOUT_CAUSE = re.compile(r"failed to (?:load model|create llama_context)")
-_OF_THE_MACHINE = re.compile(r"alloc|memory|device|context|failed to load model")
+_MAY_DEPEND_ON_THE_MACHINE = re.compile(r"alloc|memory|device|context|failed to load model")
 _SUCCESS = re.compile(r"successfully fit params|projected to use|graph nodes")
 _TIMESTAMP_OR_SOURCE_LINE = re.compile(r"^[\d.]+ [A-Z] |\S*/[\w.-]+\.(?:c|cpp|h):\d+:? ?")
 
@@ -62,7 +62,7 @@ def try_stand_in(probe: Probe, facts: Facts, launch: Launch) -> Trial:
         (trial,) = runner.map(partial(_try_program, runner, facts, launch), [program])
     except OSError as error:
         return _no_answer(f"the trial could not be started ({error.strerror})")
-    if trial.loads is not None and not _OF_THE_MACHINE.search(trial.message):
+    if trial.loads is not None and not _MAY_DEPEND_ON_THE_MACHINE.search(trial.message):
         record.save(trial._asdict())
     return trial
 

@@ -51,11 +51,11 @@ def layer_digests(manifest: object) -> dict[str, list[str]]:
     if not isinstance(manifest, dict) or not isinstance(manifest.get("layers"), list):
         return {}
     digests: dict[str, list[str]] = {}
+    layers = list(manifest["layers"])
     config = manifest.get("config")
-    for layer in (
-        *manifest["layers"],
-        config | {"mediaType": "config"} if isinstance(config, dict) else None,
-    ):
+    if isinstance(config, dict):
+        layers.append(config | {"mediaType": "config"})
+    for layer in layers:
         if not isinstance(layer, dict):
             continue
         role = str(layer.get("mediaType")).removeprefix(_MEDIA_TYPE_PREFIX)

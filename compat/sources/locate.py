@@ -139,7 +139,6 @@ class Locator:
             endpoint = first_variable("MODEL_ENDPOINT")  # llama.cpp prefers it to HF_ENDPOINT
         client = self._connect(reason="It is neither a local file nor in the database", endpoint=endpoint)
         from . import hub, ranged
-        from .hub import from_ollama
 
         if isinstance(reference, HubRef):
             selection = hub.from_hub(client, reference)
@@ -147,7 +146,7 @@ class Locator:
                 return selection._replace(warnings=(*selection.warnings, _STALE_TOKEN))
             return selection
         if isinstance(reference, OllamaRef):
-            return from_ollama(client, reference)
+            return hub.from_ollama(client, reference)
         return Selection(files=(ranged.file_at(client, reference.url),))
 
     def _connect(self, reason: str, endpoint: str | None = None) -> "Client":

@@ -94,9 +94,8 @@ def group_tensors(facts: Facts) -> list[TensorGroup]:
         if number:
             layer = int(number[1])
             bit = layer % _LAYERS_IN_A_GROUP
-            layers_by_kind[name[: number.start(1)], name[number.end(1) :], layer - bit, type_id, shape] |= (
-                1 << bit
-            )
+            prefix, suffix = name[: number.start(1)], name[number.end(1) :]
+            layers_by_kind[prefix, suffix, layer - bit, type_id, shape] |= 1 << bit
         else:
             layers_by_kind[name, "", None, type_id, shape] = 1
     groups = []

@@ -18,22 +18,22 @@ from typing import Any
 
 def default_database() -> Path:
     """The database that commands use unless they are given another."""
-    return _data_folder() / "ggufcheck.db"
+    return _user_data_folder() / "ggufcheck.db"
 
 
 def updated_tables() -> Path:
     """The folder to which `runtimes update` writes support tables."""
-    return _data_folder() / "table"
+    return _user_data_folder() / "table"
 
 
 def fetched_tables() -> Path:
     """The folder in which `runtimes update` keeps the published tables that it has fetched."""
-    return _data_folder() / "fetched-tables"
+    return _user_data_folder() / "fetched-tables"
 
 
 def registry_file() -> Path:
     """The file in which `runtimes add` records names."""
-    return _data_folder() / "runtimes.json"
+    return _user_data_folder() / "runtimes.json"
 
 
 def cache_folder() -> Path:
@@ -46,7 +46,7 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("ggufcheck", appauthor=False)
 
 
-def _data_folder() -> Path:
+def _user_data_folder() -> Path:
     base = os.environ.get("XDG_DATA_HOME", "").strip()
     if base:
         return Path(base, "ggufcheck")
