@@ -12,6 +12,7 @@ The kinds of evidence:
     causes.py         the deeper cause of a symptom, the file that it is about, and the builds that lack it
     refused_flags.py  the correction of a flag that the parser refused
     memory.py         shortages of memory, printed or inferred
+    advisories.py     the known bugs of the build that ran
     places.py         the part of the runtime that prints an error which no symptom knows
     named_file.py     the header of the file that a front end's message names
 

@@ -69,7 +69,7 @@ class LoggedBuild(NamedTuple):
     program: str | None
     """The program around llama.cpp, in whose words advice is given."""
     update: Callable[[Timeline, int], str]
-    """Words the advice to update to a build, or past it if it has a known bug with the model."""
+    """Gives the advice to update to a build, or past it if it has a known bug with the model."""
 
     @property
     def nearest(self) -> Capabilities:

@@ -27,7 +27,7 @@ NETWORK_PATH = re.compile(r"[/\\]{2}|\\\?")  # Windows calls the host as soon as
 _MAGIC = b"GGUF"
 
 
-def with_check(result: Result, target: Target, log_path: str, table: SupportTable) -> Result:
+def with_file_checked(result: Result, target: Target, log_path: str, table: SupportTable) -> Result:
     """Add what the named file shows to a result that has only a front end's message. Leave any other."""
     relayed = result.deciding_finding
     if relayed is None or relayed.code != "front-end-only" or not relayed.subjects:

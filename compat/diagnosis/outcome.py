@@ -28,7 +28,7 @@ from .marks import (
     lines_with,
 )
 from .memory import MemoryDiagnosis
-from .places import placed
+from .places import traced_to_part
 from .symptoms import SYMPTOMS, Finder, Sighting, Symptom
 
 _STOP_TOKEN = re.compile(r"EOG token +=\s(\d{1,9})")
@@ -158,7 +158,7 @@ class _Diagnosis:
         if self._has_loaded and cause.effect == "unknown":  # a server outlives most errors of its parts
             return cause
         relayed = self._relayed()
-        in_part = placed(cause, self._log, self._run.program)
+        in_part = traced_to_part(cause, self._log, self._run.program)
         if in_part and (relayed or _LAST_WORDS.match(in_part.prints or "")):
             return in_part._replace(effect="fails")
         return in_part or relayed or cause

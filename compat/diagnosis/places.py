@@ -1,4 +1,4 @@
-"""Puts an error that no symptom knows down to the part of the runtime that prints it.
+"""For an error that matches no symptom, finds the part of the runtime that prints it.
 
 data/messages.json has the mined messages of each part, and data/message_places.json what a part stands for.
 """
@@ -39,8 +39,8 @@ def _parts() -> list[_Part]:
     return parts
 
 
-def placed(finding: Finding, log: str, program: str | None) -> Finding | None:
-    """Say more of a failure without a cause, if its line or one just before is known to be a part's."""
+def traced_to_part(finding: Finding, log: str, program: str | None) -> Finding | None:
+    """Name the part that printed a failure's line, or one just before it. None if no part is known to."""
     at = log.rfind(finding.prints) if finding.prints else len(log)
     for _ in range(1 + _LINES_BEFORE):
         if at < 0:
@@ -75,7 +75,7 @@ def _by_message(line: str) -> tuple[Symptom, str] | None:
 
 
 def _by_position(line: str) -> tuple[Symptom, str] | None:
-    """Read the source file that an abort names. That also places those of builds which were not mined."""
+    """Read the source file that an abort names. This also works for builds that were not mined."""
     position = _SOURCE_POSITION.search(line)
     if position is None or not position["file"].endswith(_SOURCE_SUFFIXES):
         return None

@@ -9,13 +9,12 @@ from ..memory.amounts import Machine
 from ..results import Result
 from ..runtimes.resolver import RuntimeResolver, named_target
 from ..table import apps
-from ..table.apps import TARGETS
 from ..table.capabilities import Runtime
 from ..table.current import current_table, downstream
 from ..table.target import Target
 from ..table.upstream import UPSTREAM, SupportTable
 from .logged_run import LoggedRun, logged_facts, read_runs
-from .named_file import with_check
+from .named_file import with_file_checked
 from .outcome import result_of
 from .text import without_digits
 
@@ -62,7 +61,7 @@ def diagnose_text(
         if gist not in results:
             facts = logged_facts(run, log_path, table)
             result = result_of(run, facts, target, table.timeline, table.advisories)
-            results[gist] = with_check(result, target, log_path, table)
+            results[gist] = with_file_checked(result, target, log_path, table)
         diagnosed.append(DiagnosedRun(logged=logged, result=results[gist]))
     return diagnosed
 
@@ -87,7 +86,7 @@ def _logged_target(text: str, table: SupportTable) -> Target:
     try:
         if not colon:
             return named_target(text, table)
-        if name in TARGETS:
+        if name in apps.TARGETS:
             return Target(unknown)
         releases = downstream(name, table)
         if version:

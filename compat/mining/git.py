@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import InputError
+from ..table.directory import update_error
 from ..util.log import get_logger
 from .tree import PATHS, Tree
 
@@ -26,11 +26,6 @@ _ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
 # Of the tags, only releases: llama.cpp also has one for nearly every build.
 _FETCHED_REFS = ("+HEAD:refs/heads/master", "+refs/tags/v*:refs/tags/v*", "+refs/tags/0*:refs/tags/0*")
 _URL = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<rest>[^?\s']*)[^\s']*")
-
-
-def update_error(message: str, fix: str = "The support table in use is unchanged.") -> InputError:
-    """An error that stops the mining of one runtime."""
-    return InputError("update-failed", message, fix)
 
 
 class Commit(NamedTuple):

@@ -17,6 +17,7 @@ import click
 
 from ..errors import InputError
 from ..util.files import read_knowledge
+from .cpp import STRING
 from .git import Repository
 
 _BUILDS_APART = 500
@@ -25,11 +26,10 @@ _FIRST_BUILD = 1500
 _SHORTEST = 18  # characters; a shorter piece is in too many other lines
 _LONGEST = 60
 
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
 _MESSAGE = re.compile(
     r"(?:throw std::\w+|GGML_ABORT|LOG_ERROR|_ERR|errors\.New|fmt\.Errorf|panic)\("
     r"\s*(?:(?:\w*format|std::string|fmt\.Sprintf)\(|slot,)?\s*"
-    rf"(?P<strings>(?:{_STRING}|PRI\w+|\s)+)"
+    rf"(?P<strings>(?:{STRING}|PRI\w+|\s)+)"
     r"|GGML_ASSERT\((?P<condition>.+)\);"
 )
 _FUNCTION = re.compile(r"(?m)^(?:func (?:\(.*?\) )?|(?=[a-z])[^(=;\n]*?)(?P<name>[\w:]+)[(\[].*(?<!;)$")
@@ -54,7 +54,7 @@ def messages_in(source: str) -> list[tuple[str, str]]:
         if found["condition"]:
             text = f"GGML_ASSERT({found['condition']})".partition("  ")[0]
         else:
-            joined = "".join(string[1:-1] for string in re.findall(_STRING, found["strings"]))
+            joined = "".join(string[1:-1] for string in re.findall(STRING, found["strings"]))
             pieces = _NOT_PLAIN.split(joined.replace('\\"', '"'))
             text = max((piece.strip(" :,.'\"([=-") for piece in pieces), key=len)
         before = bisect(starts, found.start())
@@ -64,7 +64,7 @@ def messages_in(source: str) -> list[tuple[str, str]]:
 
 
 def messages_by_part(versions: Iterable[Sources]) -> dict[str, dict[str, list[str]]]:
-    """The union of the messages of some versions, oldest first, by their part and their last file's name."""
+    """All messages of some versions, given oldest first: by part, then by the file that last had each."""
     knowledge = read_knowledge("message_places.json")
     places_of: dict[str, set[tuple[str, str]]] = {}
     for sources in versions:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..errors import InputError
 from ..table.capabilities import Changes, Timeline
+from ..table.directory import update_error
 from .extractors import (
     arguments,
     backends,
@@ -22,7 +23,6 @@ from .extractors import (
 )
 from .extractors.layouts import Layouts
 from .extractors.startup import Startup
-from .git import update_error
 from .tree import CHAT_PARSERS, LIBRARY, MODELS, Features, Tree
 
 History = dict[str, dict[str, Changes]]

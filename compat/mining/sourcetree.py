@@ -8,9 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ..table.capabilities import Timeline
+from ..table.directory import update_error
 from ..table.upstream import SupportTable
 from ..util.log import get_logger
-from .git import Repository, update_error
+from .git import Repository
 from .miner import single_build
 from .review.reviewed import reviewed
 from .review.reviewer import Judge, TreeReviewer

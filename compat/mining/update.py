@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..table.builds import dates_of, runs_of_days
-from ..table.directory import DATES, BuildsInfo, DataDirectory
+from ..table.directory import DATES, BuildsInfo, DataDirectory, update_error
 from ..table.kinds import UNMINED
 from ..table.upstream import SupportTable
 from ..util.concurrency import Progress
-from .git import Commit, Repository, update_error
+from .git import Commit, Repository
 from .miner import History, Recorder, check_plausible, recorded_features
 from .review.reviewer import BuildMiner, Judge, check_verdicts
 from .tree import Features, Tree

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..table.directory import BUILDS, BuildsInfo, write_folder
+from ..table.directory import BUILDS, BuildsInfo, update_error, write_folder
 from ..table.profiles import HAND_KEPT_FILES
-from .git import update_error
 from .miner import History
 
 

@@ -1,1 +1,1 @@
-"""A runtime's name to a target: builds, releases and installed programs. Also `runtimes`."""
+"""Finds the build, release or installed program that a name means, and serves the `runtimes` commands."""

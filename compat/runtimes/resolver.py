@@ -177,13 +177,12 @@ def _from_package(package: Package, table: "SupportTable") -> Target:
 def named_target(name: str, table: "SupportTable") -> Target:
     """The target for a build, a version line or a release. Only the support table is asked."""
     from ..table import apps
-    from ..table.apps import TARGETS
     from ..table.current import downstream
 
     app = apps.split(name)
-    if app and app.name in TARGETS:
+    if app and app.name in apps.TARGETS:
         runtime = Runtime(name=app.name, version=app.version, build=None, commit=None)
-        return TARGETS[app.name](runtime, table)
+        return apps.TARGETS[app.name](runtime, table)
     if app:
         return apps.release_target(downstream(app.name, table), app.version)
     return _upstream_target(name, table)

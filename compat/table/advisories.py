@@ -70,14 +70,14 @@ class AdvisoryRow(NamedTuple):
 
 
 class Advisories(Memo):
-    """A collection of advisories. Those of a later release's making that this one cannot read are skipped."""
+    """A collection of advisories. Any with an effect or a part that this release does not know is skipped."""
 
     def __init__(self, entries: Iterable[Mapping[str, Any]] = ()) -> None:
         self._all = [advisory for advisory in map(_advisory, entries) if advisory]
 
     @classmethod
     def read(cls) -> "Advisories":
-        """Those of the data in use."""
+        """Read the advisories of the data in use."""
         return cls(read_knowledge(INDEX))
 
     def __iter__(self) -> Iterator[Advisory]:
@@ -85,7 +85,7 @@ class Advisories(Memo):
 
     @memoize
     def of(self, runtime_name: str, build: int | None) -> list[Advisory]:
-        """Those of a runtime that is, or bundles, a build of llama.cpp."""
+        """The advisories of a runtime that is, or bundles, a build of llama.cpp."""
         runtime = Runtime(name=runtime_name, version="", build=build, commit=None)
         return [advisory for advisory in self if advisory.affects(runtime)]
 

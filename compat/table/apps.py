@@ -84,7 +84,7 @@ TARGETS: dict[str, Callable[[Runtime, SupportTable], Target]] = {
     "transformers": transformers,
     "vllm": vllm,
 }
-"""For each of these runtimes, the function that makes its target."""
+"""For each runtime whose releases are not mined, the function that makes its target."""
 
 
 def _unsettled(runtime: Runtime, **details: object) -> Target:

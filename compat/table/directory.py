@@ -135,6 +135,11 @@ class DataDirectory:
         return f"If `runtimes update` made {made}, delete it. Otherwise reinstall ggufcheck."
 
 
+def update_error(message: str, fix: str = "The support table in use is unchanged.") -> InputError:
+    """An error that stops a table from being mined, fetched or packed."""
+    return InputError("update-failed", message, fix)
+
+
 def _file_of(kind: str) -> str:
     """The file that holds a kind. Kinds such as 'layout/llama' have one each, so a check loads only those."""
     family, slash, name = kind.partition("/")

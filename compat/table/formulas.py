@@ -1,8 +1,7 @@
-"""The one language of the support table's formulas, in three-valued logic: None is 'unknown'.
+"""The support table's formulas, in three-valued logic: None is 'unknown'. docs/data.md describes them.
 
-Its arithmetic is that of C++ and Go. The miners fold constants with the same functions.
-
-They have Python's syntax and C's arithmetic. They are turned into closures, never executed as code.
+They have Python's syntax and the arithmetic of C++ and Go, with which the miners also fold constants.
+They are turned into closures, never executed as code.
 """
 
 import ast

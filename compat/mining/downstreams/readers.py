@@ -13,9 +13,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 
+from ...table.directory import update_error
 from ...table.downstream import version_key
 from ...util.log import get_logger
-from ..git import Blobs, update_error
+from ..git import Blobs
 from .base import DownstreamRepo, MinedRelease, ReleaseTag, unflatten
 from .front_ends import python_defaults
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ...table.directory import BuildsInfo
+from ...table.directory import BuildsInfo, update_error
 from ...table.downstream import ABSENT, Downstream, is_about_server, version_key
 from ...table.kinds import UNMINED, family_of
 from ...table.profiles import profile_of
 from ...table.upstream import Release, SupportTable
 from ...util.concurrency import Progress
-from ..git import Repository, update_error
+from ..git import Repository
 from ..miner import Recorder, check_plausible, recorded_features
 from ..tree import Features
 from ..writing import check_output, write_table

@@ -197,20 +197,20 @@ def _from_declarations(source: str, definitions: Definitions) -> Features:
     removed = [option for option in options if _ONLY_REFUSES.match(option.handler.body)]
     current = [option for option in options if option not in removed]
 
-    described = partial(describe, definitions=definitions)
+    describe_values = partial(describe, definitions=definitions)
     parser = _parser_facts(cpp.function(source, "_params_parse_ex"), _DECLARED_MESSAGES)
     if len(options) < len(declared):
         parser["has-unread-flags"] = True
     features: Features = {
         "command_line/parser": parser,
         "command_line/removed": _removed_flags(removed, source),
-        "command_line/presets": _flags(_preset_options(source), described),
+        "command_line/presets": _flags(_preset_options(source), describe_values),
     }
     for program, examples in _EXAMPLES.items():
         example = next((name for name in examples if f"LLAMA_EXAMPLE_{name}" in source), None)
         if example:
             taken = [option for option in current if option.is_taken_by(example)]
-            features[f"arguments/{program}"] = _flags(taken, described)
+            features[f"arguments/{program}"] = _flags(taken, describe_values)
     return features
 
 
@@ -224,11 +224,11 @@ def _from_handwritten_parsers(tree: Tree, definitions: Definitions) -> Features:
     names = {name for option in server_options for name in option.names}
     if not names.issuperset(_FLAG_LITERAL.findall(server or common)):
         parser["has-unread-flags"] = True
-    described = partial(describe, definitions=definitions)
-    shared = _flags(options, described)
+    describe_values = partial(describe, definitions=definitions)
+    shared = _flags(options, describe_values)
     return {
         "command_line/parser": parser,
-        "arguments/server": _flags(server_options, described),
+        "arguments/server": _flags(server_options, describe_values),
         **{f"arguments/{program}": shared for program in ("cli", "perplexity", "embedding")},
     }
 
@@ -250,11 +250,11 @@ def _messages(code: str, patterns: dict[str, str]) -> dict[str, object]:
     return facts
 
 
-def _flags(options: list[Option], described: Callable[[Handler], FlagFacts]) -> dict[str, FlagFacts]:
-    """Make the facts for each name. `described` tells what a handler demands of its values."""
+def _flags(options: list[Option], describe_values: Callable[[Handler], FlagFacts]) -> dict[str, FlagFacts]:
+    """Make the facts for each name. `describe_values` tells what a handler demands of its values."""
     flags: dict[str, FlagFacts] = {}
     for option in options:
-        facts = described(option.handler).copy()
+        facts = describe_values(option.handler).copy()
         if not option.has_fixed_arity:
             facts = {}
         if option.variable:

@@ -16,7 +16,7 @@ _RENDERER = re.compile(
 
 
 def imports(text_of: Callable[..., str]) -> Features:
-    """Extract the facts of one release. `text_of` joins the text of those of some files that exist."""
+    """Extract the facts of one release. `text_of` joins the text of the named files that exist."""
     known = json.loads(text_of("template/index.json", "templates/index.json") or "[]")
     matching = text_of("template/template.go", "templates/template.go")
     distance = cpp.capture(r"if score < (\d+)", matching)

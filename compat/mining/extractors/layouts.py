@@ -26,11 +26,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
+from ...table.directory import update_error
 from .. import cpp
 from ..cpp.clauses import Clauses, write_clauses
 from ..cpp.index import Answers, SourceIndex
 from ..cpp.syntax import UNEXPECTED_SYNTAX
-from ..git import update_error
 from ..tree import Features, Tree
 from .loader import ALWAYS_DEFINED, Check, Loader, SharedCode, Suspect
 from .loader_source import OWN_PART, Architecture, GraphAssertions, find_loaders

@@ -7,12 +7,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ...table.capabilities import Timeline
-from ...table.directory import DataDirectory
+from ...table.directory import DataDirectory, update_error
 from ...table.kinds import DOUBTED_FACTS, DOUBTED_VERDICTS, family_of
 from ...table.upstream import UPSTREAM, SupportTable
 from ...util.formatting import format_list
 from ..extractors.layouts import Layouts
-from ..git import update_error
 from ..miner import MISREAD_FIX, Miner, check_plausible, recorded_features, single_build
 from ..tree import Features, Tree
 from .loading_path import suspects

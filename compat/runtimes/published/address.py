@@ -12,8 +12,9 @@ from urllib.request import url2pathname
 
 from ...errors import InputError
 from ...sources import http
+from ...table.directory import update_error
 from ...util.files import open_regular
-from .index import INDEX, refusal
+from .index import INDEX
 
 _RELEASE_TAG = "table"
 _GITHUB_REPOSITORY = re.compile(r"\w+://(?:[^/@]*@)?github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?(?:/.*)?")
@@ -40,7 +41,7 @@ def read_file(address: str, name: str, limit: int) -> bytes:
     try:
         url = urlsplit(address)
     except ValueError:
-        raise refusal("The table's address is not a valid URL.", _FIX) from None
+        raise update_error("The table's address is not a valid URL.", _FIX) from None
     if url.scheme == "file":
         content = _read_from_disk(url2pathname(url.path), name, limit)
     elif "://" in address:
@@ -49,7 +50,7 @@ def read_file(address: str, name: str, limit: int) -> bytes:
     else:
         content = _read_from_disk(address, name, limit)
     if len(content) > limit:
-        raise refusal(f"The table's {name} is longer than the {limit:,} bytes that it may have.")
+        raise update_error(f"The table's {name} is longer than the {limit:,} bytes that it may have.")
     return content
 
 
@@ -62,7 +63,7 @@ def _read_from_disk(address: str, name: str, limit: int) -> bytes:
             return file.read(limit + 1)
     except OSError as error:
         fix = "Give a folder that `ggufcheck runtimes pack` wrote, or an https:// URL."
-        raise refusal(f"{folder / name} cannot be read: {error.strerror}.", fix) from None
+        raise update_error(f"{folder / name} cannot be read: {error.strerror}.", fix) from None
 
 
 def _download(url: str, name: str, limit: int) -> bytes:
@@ -79,7 +80,7 @@ def _download(url: str, name: str, limit: int) -> bytes:
                     url = urljoin(response.url, response.headers["Location"])
                     continue
                 if not response.ok:
-                    raise refusal(f"{host} answers HTTP {response.status_code} for {name}.", _FIX)
+                    raise update_error(f"{host} answers HTTP {response.status_code} for {name}.", _FIX)
                 content = bytearray()
                 try:
                     for chunk in http.chunks(response):
@@ -88,9 +89,9 @@ def _download(url: str, name: str, limit: int) -> bytes:
                             break
                 except http.TransferInterrupted as error:
                     problem = "stalled" if error.timed_out else "ended early"
-                    raise refusal(f"{host}: the transfer of {name} {problem}.", _FIX) from None
+                    raise update_error(f"{host}: the transfer of {name} {problem}.", _FIX) from None
                 return bytes(content)
-    raise refusal(f"There are too many redirects for {name}.", _FIX)
+    raise update_error(f"There are too many redirects for {name}.", _FIX)
 
 
 def _trusted_host(url: str) -> str:
@@ -100,7 +101,7 @@ def _trusted_host(url: str) -> str:
     if parts.scheme == "https" or (parts.scheme == "http" and _is_loopback(host)):
         return host
     message = f"A table is fetched only over HTTPS, not from {parts.scheme}://{host}."
-    raise refusal(message, "Give an https:// address, or copy the files to a folder and give that.")
+    raise update_error(message, "Give an https:// address, or copy the files to a folder and give that.")
 
 
 def _is_loopback(host: str) -> bool:

@@ -15,14 +15,14 @@ from typing import NamedTuple
 from ... import __version__
 from ...table import fetched
 from ...table.cache_version import installed_hash
-from ...table.directory import FORMAT
+from ...table.directory import FORMAT, update_error
 from ...table.downstream import version_key
 from ...table.fetched import READER, RECEIPT, Receipt
 from ...util import files
 from ...util.formatting import format_size
 from . import archive
 from .address import read_file
-from .index import INDEX, MAX_INDEX_BYTES, MAX_TABLE_BYTES, Listing, parse_index, refusal
+from .index import INDEX, MAX_INDEX_BYTES, MAX_TABLE_BYTES, Listing, parse_index
 from .verify import try_knowledge, verify_facts
 
 _SECONDS_KEPT = 24 * 3600  # a running command may still be reading a table that has been superseded
@@ -43,9 +43,9 @@ def find_offer(address: str) -> Offer:
     readable = [listing for listing in listings if listing.format == FORMAT and listing.reader <= READER]
     has_later = any(listing.format > FORMAT or listing.reader > READER for listing in listings)
     if not readable and has_later:
-        raise refusal("The published table needs a later release of ggufcheck.", "Upgrade ggufcheck.")
+        raise update_error("The published table needs a later release of ggufcheck.", "Upgrade ggufcheck.")
     if not readable:
-        raise refusal(f"That {INDEX} lists no table of format {FORMAT}, which this release reads.")
+        raise update_error(f"That {INDEX} lists no table of format {FORMAT}, which this release reads.")
     listing = max(readable, key=attrgetter("serial"))
     warnings = ("A newer table needs a later release of ggufcheck.",) if has_later else ()
 
@@ -54,7 +54,7 @@ def find_offer(address: str) -> Offer:
         return Offer(address=address, listing=listing, is_new=True, warnings=warnings)
     receipt = present.receipt
     if (listing.serial, listing.newest_build) < (receipt.serial, receipt.newest_build):
-        raise refusal(
+        raise update_error(
             f"The published table (serial {listing.serial}, to b{listing.newest_build}) is older than "
             f"the one in use (serial {receipt.serial}, to b{receipt.newest_build}).",
             f"To go back to it, first delete {files.fetched_tables()}.",
@@ -93,16 +93,16 @@ def fetch_table(offer: Offer, *, builds_only: bool = False) -> None:
                 try_knowledge(staged, data_home=Path(work))
             _move_in(staged, store)
     except OSError as error:
-        raise refusal(f"The support table cannot be written to {store}: {error.strerror}.") from None
+        raise update_error(f"The support table cannot be written to {store}: {error.strerror}.") from None
     fetched.look_again()
 
 
 def _download(address: str, listing: Listing) -> bytes:
     if listing.bytes > MAX_TABLE_BYTES:
-        raise refusal(f"The published table is larger than {format_size(MAX_TABLE_BYTES)}.")
+        raise update_error(f"The published table is larger than {format_size(MAX_TABLE_BYTES)}.")
     packed = read_file(address, listing.file, listing.bytes)
     if hashlib.sha256(packed).hexdigest() != listing.sha256:
-        raise refusal(f"{listing.file} is damaged: its SHA-256 is not the one in {INDEX}.")
+        raise update_error(f"{listing.file} is damaged: its SHA-256 is not the one in {INDEX}.")
     return packed
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ...errors import InputError
+from ...table.directory import update_error
 from ...table.upstream import UPSTREAM
 
 INDEX = "index.json"
@@ -35,21 +35,16 @@ class Listing(NamedTuple):
         return int(self.covers[UPSTREAM])
 
 
-def refusal(message: str, fix: str = "The support table in use is unchanged.") -> InputError:
-    """An error that stops a table from being fetched or packed."""
-    return InputError("update-failed", message, fix)
-
-
 def parse_index(content: bytes) -> list[Listing]:
     """The tables in an index. Raises InputError if it is none."""
     try:
         document = json.loads(content)
         if document["schema"] > _SCHEMA:
-            raise refusal(f"That {INDEX} needs a later release of ggufcheck.", "Upgrade ggufcheck.")
+            raise update_error(f"That {INDEX} needs a later release of ggufcheck.", "Upgrade ggufcheck.")
         return [_listing(entry) for entry in document["tables"]]
     except (KeyError, RecursionError, TypeError, ValueError):
         fix = "Check the address, and that no proxy or login page is in the way."
-        raise refusal(f"That {INDEX} is not an index of support tables.", fix) from None
+        raise update_error(f"That {INDEX} is not an index of support tables.", fix) from None
 
 
 def format_index(listings: Iterable[Listing]) -> bytes:

@@ -7,13 +7,13 @@ from typing import Any
 
 from ... import __version__
 from ...table.current import current_table, downstream
-from ...table.directory import FORMAT, DataDirectory
+from ...table.directory import FORMAT, DataDirectory, update_error
 from ...table.fetched import READER, RECEIPT, fetched_table
 from ...table.profiles import HAND_KEPT_FILES, downstream_names
 from ...table.upstream import UPSTREAM
 from ...util import files
 from . import archive
-from .index import INDEX, Listing, format_index, parse_index, refusal
+from .index import INDEX, Listing, format_index, parse_index
 
 
 def pack_table(folder: Path) -> Listing:
@@ -51,7 +51,7 @@ def pack_table(folder: Path) -> Listing:
         _replace(folder / INDEX, format_index([*for_other_releases, listing]))
     except OSError as error:
         message = f"The table cannot be packed into {folder}: {error.strerror}."
-        raise refusal(message, "Name a folder that can be written.") from None
+        raise update_error(message, "Name a folder that can be written.") from None
     return listing
 
 

@@ -6,13 +6,12 @@ import sys
 from pathlib import Path
 
 from ...errors import InputError
-from ...table.directory import FORMAT, DataDirectory
+from ...table.directory import FORMAT, DataDirectory, update_error
 from ...table.downstream import Downstream
 from ...table.profiles import PROFILE_FILE, downstream_names
 from ...table.upstream import UPSTREAM, SupportTable
 from ...util import files
 from ...util.formatting import format_list, quote
-from .index import refusal
 
 # Much of the hand-kept knowledge is read on import, so only a new process can try it.
 _TRIAL = """
@@ -29,16 +28,16 @@ def verify_facts(folder: Path) -> bool:
         table = SupportTable(_loaded(folder / UPSTREAM))
         shipped = SupportTable(DataDirectory(files.shipped_data() / UPSTREAM))
         if any(theirs != ours for theirs, ours in zip(table.commits, shipped.commits, strict=False)):
-            raise refusal("The published table's commit ids are not those of llama.cpp's history.")
+            raise update_error("The published table's commit ids are not those of llama.cpp's history.")
         _judge_known_models(table)
         covers = table.covers(shipped)
         for name in downstream_names():
             published = Downstream(name, _loaded(folder / name), table)
             covers &= published.covers(Downstream(name, DataDirectory(files.shipped_data() / name), shipped))
     except InputError as error:
-        raise refusal(error.message.replace(str(folder), "the archive")) from None
+        raise update_error(error.message.replace(str(folder), "the archive")) from None
     except Exception as error:  # the rules trust a table's form, and can fail in any way on another
-        raise refusal(f"The published table cannot be read: {quote(repr(error))}.") from error
+        raise update_error(f"The published table cannot be read: {quote(repr(error))}.") from error
     return covers
 
 
@@ -48,7 +47,7 @@ def try_knowledge(folder: Path, data_home: Path) -> None:
     for pattern in ("*.json", f"*/{PROFILE_FILE}", "*/reported.json"):
         for file in shipped.glob(pattern):
             if not (folder / file.relative_to(shipped)).is_file():
-                raise refusal(f"The published table lacks {file.relative_to(shipped).as_posix()}.")
+                raise update_error(f"The published table lacks {file.relative_to(shipped).as_posix()}.")
     trial = subprocess.run(
         [sys.executable, "-P", "-c", _TRIAL],
         env=os.environ | {"XDG_DATA_HOME": str(data_home)},
@@ -57,14 +56,14 @@ def try_knowledge(folder: Path, data_home: Path) -> None:
     )
     if trial.returncode:
         _, _, reason = trial.stderr.decode(errors="replace").strip().rpartition("\n")
-        raise refusal(f"This release cannot read the published table: {quote(reason)}.")
+        raise update_error(f"This release cannot read the published table: {quote(reason)}.")
 
 
 def _loaded(path: Path) -> DataDirectory:
     """A runtime's folder, after each of its facts has been read."""
     folder = DataDirectory(path)
     if folder.format != FORMAT:
-        raise refusal(f"The published table has no part of format {FORMAT} for {path.name}.")
+        raise update_error(f"The published table has no part of format {FORMAT} for {path.name}.")
     for kind in folder.kinds():
         folder.load(kind)
     return folder
@@ -77,7 +76,9 @@ def _judge_known_models(table: SupportTable) -> None:
     newest = table.timeline.newest
     features = recorded_features(table.timeline, table.folder.kinds(), newest)
     if ARCHITECTURE not in features["architecture"]:
-        raise refusal(f"By the published table, b{newest} would not load the known models.")
+        raise update_error(f"By the published table, b{newest} would not load the known models.")
     wrong = [f"'{verdict}' for {model}" for model, verdict in wrong_verdicts(single_build(features))]
     if wrong:
-        raise refusal(f"The published table fails the known models: b{newest} gives {format_list(wrong, 2)}.")
+        raise update_error(
+            f"The published table fails the known models: b{newest} gives {format_list(wrong, 2)}."
+        )
