@@ -39,13 +39,16 @@ class FileView(NamedTuple):
     made_at_start: tuple[str, ...] = ()
     """Folders that are made or filled as it starts, so that a file which is absent now may be there then."""
     maps: tuple[PathMap, ...] = ()
-    """The user's, which go before all else."""
+    """Where the user says that its files are. A map that fits a path goes before mounts and folders."""
     is_hidden: bool = False
     """Whether no file is to be looked at."""
     is_windows: bool = False
     """Whether its paths are written for Windows, wherever they are checked."""
     downloaded: tuple[tuple[str, str], ...] = ()
-    """The reference and the text of each file of settings that it fetches itself."""
+    """Files of settings that the program would download itself, such as a repo's presets.
+
+    Each is a pair of the hf: reference that stands for the file's path, and the text that ggufcheck fetched.
+    """
 
 
 class Package(NamedTuple):
@@ -129,7 +132,7 @@ class Command(NamedTuple):
     bench_words: tuple[str, ...] = ()
     """llama-bench's own arguments, of which `launches` are the translation."""
     prompt_format: str | None = None
-    """As in `Launch`."""
+    """What Ollama is given to make prompts with. See `Launch.prompt_format`."""
     preset: Preset | None = None
     """For a model that llama-server's router starts: what the router adds to the flags."""
     conditions: tuple[Conditions, ...] = ()

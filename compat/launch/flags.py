@@ -63,7 +63,12 @@ def with_files_checked(launch: Launch, read: Callable[[str], str | None]) -> Lau
 
 
 def _size_of(text: str | None) -> TextSize | None:
-    """At worst a byte is a token, a space three and a line's end two. Few tokens span several words."""
+    """Bound the number of tokens in a text, without knowing the vocabulary.
+
+    The upper bound takes each byte for one token, but a space for three and a line's end for two, and allows
+    for a few tokens that the tokenizer adds. The lower bound takes three tokens for every four words of the
+    line with the most words, since few tokens span several words.
+    """
     if text is None:
         return None
     most = len(text.encode("utf-8", "replace")) + 2 * text.count(" ") + text.count("\n") + _ADDED_TOKENS

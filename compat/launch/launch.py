@@ -81,7 +81,7 @@ class Launch(NamedTuple):
     paths: tuple[tuple[str, str], ...] = ()
     """For each word that was looked up on disk, whether it names a "file", a "folder" or "nothing"."""
     prompt_size: TextSize | None = None
-    """That of the file of --file. None if it was not read."""
+    """Bounds on the number of tokens in the prompt that --file names. None if no such file was read."""
     mmap: bool = True
     """Whether the weights are mapped from the file, rather than read into memory."""
     mlock: bool = False
@@ -236,6 +236,6 @@ class UnreadableCompanion(NamedTuple):
     name: str
     """Its path as the user wrote it."""
     code: str
-    """That of the InputError which reading it raised."""
+    """The code of the InputError that reading it raised."""
     reason: str
     fix: str | None

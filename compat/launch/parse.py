@@ -186,6 +186,9 @@ def _read_ollama(command: Command, words: Sequence[str]) -> Command:
     return command._replace(kind="utility")
 
 
+# Any command line: which program it starts, and behind which wrappers.
+
+
 def parse_command(command: Command, read: ReadText) -> Command:
     """Parse a command line, unless that has been done. `read` is for the files of settings that it names."""
     if command.kind:

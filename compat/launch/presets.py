@@ -93,9 +93,8 @@ def parse(text: str) -> Ini:
         heading = _HEADING.fullmatch(line, len(line) - len(content))
         setting = _SETTING.fullmatch(line, len(line) - len(content.lstrip("-")))
         if heading:
-            section = next(
-                group_at(heading, "name").matches(".*")
-            )  # Further lines of it could hold a secret.
+            # Only the name's first line is kept, since further ones could hold a secret.
+            section = next(group_at(heading, "name").matches(".*"))
             sections[section] = {}  # A repeated section replaces the earlier one.
         elif setting and setting["key"] != _RESERVED_KEY:
             value = assigned(group_at(setting, "key"), group_at(setting, "value").trimmed(" \t"))

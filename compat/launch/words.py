@@ -114,6 +114,11 @@ def joined(texts: Iterable[str]) -> Word:
     return Word("".join(words), parts)
 
 
+def joined_by(separator: str, texts: Iterable[str]) -> Word:
+    """Like `separator.join(texts)`, but the texts keep their places."""
+    return joined([piece for text in texts for piece in (separator, text)][1:])
+
+
 def traced(texts: Iterable[str], source: str) -> list[Word]:
     """Give places to the texts that were made of a source, in order, by taking out quotes and escapes."""
     source = Word.of(source)

@@ -24,6 +24,8 @@ MAX_TOTAL_LENGTH = 1 << 24
 MAX_STEPS = 10_000
 """The most statements of scripts that are followed for one file, counting each round of a loop."""
 MAX_WORDS_IN_A_STATEMENT = 2000
+COST_OF_PARSING = 16
+"""How many characters each one of a script counts for, against `MAX_TOTAL_LENGTH`, when it is parsed."""
 _LEAST_LENGTH = 16  # what an empty value counts, since a few aliases can repeat it endlessly
 _BREAKS_IN_A_VALUE = r"""[\s'"\\;&|<>,=]+"""
 
@@ -56,9 +58,9 @@ class LaunchFile:
         self.has_scripts = False
         """Whether a script has been followed, which can make any text of the user's values."""
         self.commands: list[Command] = []
-        """What it starts besides runtimes."""
+        """The commands of other programs than runtimes that it starts."""
         self.arguments: Sequence[str] = ()
-        """Those that the user gave for it, if it is a script."""
+        """The arguments that the user gave for it, if it is a script."""
 
     @property
     def text(self) -> Word:
@@ -67,7 +69,7 @@ class LaunchFile:
 
     @property
     def surroundings(self) -> Command:
-        """Those of a program that is started with this file, in a folder that is not known."""
+        """A command without words: the variables and likely folders of a program started with this file."""
         files = FileView(folders=(str(self.path.parent), "."), maps=self.maps)
         return Command(environment=os.environ, files=files)
 

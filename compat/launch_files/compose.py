@@ -235,7 +235,7 @@ def entries(file: LaunchFile) -> list[PendingEntry]:
             with refusals.collecting(name):
                 services[name] = project.service(name)
         except InputError as error:  # such as a file that is only on another machine
-            file.count(0)
+            file.count(0)  # This raises again if the error was that the whole file is past its limit.
             errors[name] = error
     for name, service in services.items():
         with refusals.collecting(name):
@@ -286,7 +286,7 @@ class _Project:
             name = variables.get("COMPOSE_PROJECT_NAME") or name or folder.name
             variables["COMPOSE_PROJECT_NAME"] = re.sub(r"[^a-z0-9_-]", "", name.lower()).lstrip("_-")
         self.profiles = frozenset(map(str.strip, variables.get("COMPOSE_PROFILES", "").split(",")))
-        """Those that are turned on."""
+        """The profiles that are turned on."""
         for body in bodies:
             self._add_file(_File(body=body, folder=folder, variables=variables, main=main))
 

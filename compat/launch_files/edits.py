@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..launch.words import Place, Word
 
 SPELLINGS = 4
-"""The most that one edit has."""
+"""The most spellings that one edit can have."""
 _ITEM = r"""[ \t]*+- ++["']?"""
 _CONTINUED = r"[ \t]*+[\\^`,]"
 _SEPARATOR = r"""["']?(?:[\s,]|[\\^`]\n|(?<=[ \n])- )++"""
@@ -65,7 +65,7 @@ class Insertion(NamedTuple):
     setting: str
 
     def spellings(self, text: str) -> list[Splice]:
-        """There is only one."""
+        """List the one way to write it."""
         if self.setting.endswith(","):
             start = self.place.start - 1
             indent = _line_before(text, start)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 HF_FLAG = "-hf "
 """How a reference starts that stands for llama-server's own choice among a repo's files."""
+SHELL_SHEBANG = r"\A#!.*\b(?:ba|da|a|z|k)?sh\b"
 _SAMPLE_BYTES = 1 << 16
 _NAME_A_MODEL = "It must run a program of llama.cpp, KoboldCpp or `ollama run`, and name a model."
 _COMMAND_IN_A_SCRIPT = r"\bllama-(?:server|cli|bench)\S{0,64}+[ \t]++[-\\]"
@@ -47,9 +48,7 @@ class Format(NamedTuple):
         return found
 
 
-SCRIPT = Format(
-    reader="shell", name=r".*\.(?:sh|bash|zsh|command)", text=r"\A#!.*\b(?:ba|da|a|z|k)?sh\b", is_script=True
-)
+SCRIPT = Format(reader="shell", name=r".*\.(?:sh|bash|zsh|command)", text=SHELL_SHEBANG, is_script=True)
 PLAN = Format(
     reader=None,
     name=r".*\.toml",

@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from ..launch.command import Command
 from ..launch.parse import mentions_a_model
-from ..launch.words import Word, cause_in, group_at, is_unknown, joined, unknown, without_unset
-from .base import LaunchFile, PendingEntry, check_length, check_word_count, mistake
+from ..launch.words import Word, cause_in, group_at, is_unknown, joined, joined_by, unknown, without_unset
+from .base import COST_OF_PARSING, LaunchFile, PendingEntry, check_length, check_word_count, mistake
 from .windows import WindowsScript, split_command_line
 
 MAX_NESTING = 40
@@ -114,7 +115,7 @@ def _key(match: re.Match[str]) -> str:
 
 
 def _spaced(words: Sequence[str]) -> Word:
-    return joined([text for word in words for text in (" ", word)][1:])
+    return joined_by(" ", words)
 
 
 class _PowerShell(WindowsScript):
@@ -133,7 +134,7 @@ class _PowerShell(WindowsScript):
 
     def read(self, text: Word) -> bool:
         """Follow statements. Returns whether their end is reached."""
-        self.file.count(16 * len(text))
+        self.file.count(COST_OF_PARSING * len(text))
         self._depth += 1
         if self._depth > MAX_NESTING:
             raise mistake(f"Its blocks and calls nest deeper than the limit of {MAX_NESTING}.")
@@ -183,7 +184,7 @@ class _PowerShell(WindowsScript):
     def _parameters(self, declaration: Word) -> None:
         words = [word for statement in _statements(declaration.cut(1, -1)) for word in statement]
         commas = [-1, *(index for index, word in enumerate(words) if word == ","), len(words)]
-        for start, end in zip(commas, commas[1:], strict=False):  # noqa: RUF007
+        for start, end in pairwise(commas):
             own = [word for word in words[start + 1 : end] if not word.endswith(")]")]
             line = _spaced(own)
             name = re.search(_VARIABLE, line)
@@ -267,7 +268,7 @@ class _PowerShell(WindowsScript):
     def _value(self, text: Word) -> Value:
         """The value of an expression, or of a command that makes a path."""
         self.file.step()
-        self.file.count(16 * len(text))
+        self.file.count(COST_OF_PARSING * len(text))
         statements = _statements(text)
         if len(statements) != 1:
             for words in statements:
@@ -332,7 +333,7 @@ class _PowerShell(WindowsScript):
     def _arguments(self, words: Sequence[Word]) -> list[Value]:
         """The value of each argument. Commas make an array of several."""
         values: list[Value] = []
-        for previous, word in zip(["", *words], words, strict=False):
+        for previous, word in pairwise([Word(), *words]):
             if re.fullmatch(_REDIRECTION, previous) and "&" not in previous:
                 continue
             if previous == "," and values:
@@ -352,7 +353,7 @@ class _PowerShell(WindowsScript):
         name = "".join(head).lower()
         options: dict[str, Value] = {}
         operands: Value = []
-        for previous, value in zip([[], *values], values, strict=False):
+        for previous, value in pairwise([[], *values]):
             if (
                 len(previous) == 1
                 and previous[0].startswith("-")

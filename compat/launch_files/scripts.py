@@ -25,6 +25,7 @@ from ..sources.text_files import decode_leniently, read_start
 from ..util.formatting import quote
 from ..util.secrets import MASK
 from .base import MAX_FILE_BYTES, LaunchFile, mistake
+from .formats import SHELL_SHEBANG
 
 MAX_SCRIPT_NESTING = 8
 _USE_RUN = "Put `ggufcheck run --` before the runtime, where that is started."
@@ -35,7 +36,6 @@ _SHELL_OPTIONS = {
     "batch": (r"/\w(?::\w+)?", r"(?i)/[ck]", ""),
     "powershell": (r"-\w+", r"(?i)-c|-command", r"(?i)-(?:ex|ep|win)\w*"),
 }
-_SHEBANG = r"#!.*\b(?:ba|da|a|z|k)?sh\b"
 _OTHER_SCRIPT = r"(?i).*\.(?:py|[mc]?js|ts|rb|pl|fish|nu)"
 _RELATIVE_FILE = r"(?i)(?![/-]|\w+:).*\.(?:gguf|jinja|ini|json|txt|gbnf|ya?ml|kcpps)"
 
@@ -149,7 +149,7 @@ def _script(call: Command, file: LaunchFile) -> _Script | None:
     inline = inline_text(call.files, path)
     if inline is not None:
         return _Script(reader or "shell", Word.of(inline), words, call.environment)
-    if not reader and not re.match(_SHEBANG, _start_of(call, path)):
+    if not reader and not re.match(SHELL_SHEBANG, _start_of(call, path)):
         return None
     here = local_path(call.files, path)
     own_name = path if call.files.mounts is not None else os.path.abspath(here)  # noqa: PTH100

@@ -35,15 +35,13 @@ _LOAD_PATHS = (
     ],
 )
 _COMMAND_SETTINGS = (
-    *(
-        "ExecStart",
-        "ExecStartPre",
-        "ExecStartPost",
-        "ExecCondition",
-        "ExecReload",
-        "ExecStop",
-        "ExecStopPost",
-    ),
+    "ExecStart",
+    "ExecStartPre",
+    "ExecStartPost",
+    "ExecCondition",
+    "ExecReload",
+    "ExecStop",
+    "ExecStopPost",
 )
 _MODEL_FLAG = r"(?<!\S)(?:-m|--model|-hf|--hf-repo|--models-preset|--models-dir|--?config)[\s=]"
 _NO_SPECIFIERS = "ekxzFKOQXZ0123456789"
@@ -82,7 +80,8 @@ def entries(file: LaunchFile) -> list[PendingEntry]:
         raise mistake("It has no ExecStart in [Service].", "Give the unit that starts the model.")
     for line in lost:
         if re.search(_MODEL_FLAG, line):
-            raise mistake(_lost_line(line).message, _lost_line(line).fix)
+            fault = _lost_line(line)
+            raise mistake(fault.message, fault.fix)
     unit = _Unit(file, settings)
     commands = []
     for key in _COMMAND_SETTINGS:

@@ -5,6 +5,7 @@ import re
 import shutil
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import pairwise
 
 from ...launch.command import Command
 from ...launch.parse import is_runtime
@@ -161,7 +162,7 @@ class Builtins(Expander):
     def _read(self, command: str, arguments: Sequence[Word], here_string: Word | None) -> bool | None:
         names = [
             word
-            for before, word in zip(["", *arguments], arguments, strict=False)
+            for before, word in pairwise([Word(), *arguments])
             if word.isidentifier()
             and not (command == "read" and re.fullmatch(_READ_OPTION_WITH_VALUE, before))
         ]

@@ -8,12 +8,23 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from ...errors import InputError
 from ...launch.command import Command, local_path
-from ...launch.words import Word, cause_in, group_at, is_unknown, joined, named, unknown, unset, without_unset
+from ...launch.words import (
+    Word,
+    cause_in,
+    group_at,
+    is_unknown,
+    joined,
+    joined_by,
+    named,
+    unknown,
+    unset,
+    without_unset,
+)
 from ...util.secrets import MASK, is_secret_variable
 from ..base import LaunchFile, check_length, mistake
 from .state import ARGUMENTS, State, Variable, as_array
@@ -317,7 +328,7 @@ class Expander(ABC):
             values = [unknown("an expansion of Zsh")]
         if key == "*" and in_quotes:
             separator = self.variable("IFS").get("0", Word(" "))[:1]
-            values = [joined([text for value in values for text in (separator, value)][1:])]
+            values = [joined_by(separator, values)]
         return [
             _Piece(value, is_quoted=in_quotes, is_split=not in_quotes, starts_word=index > 0)
             for index, value in enumerate(values)
@@ -440,7 +451,7 @@ def _brace_expansions(word: Word) -> Iterator[Word]:
             opened.append([position])
         elif opened and word[position] == "}":
             bounds = [*opened.pop(), position]
-            alternatives = [word.cut(a + 1, b) for a, b in zip(bounds, bounds[1:], strict=False)]  # noqa: RUF007
+            alternatives = [word.cut(a + 1, b) for a, b in pairwise(bounds)]
             sequence = _SEQUENCE.fullmatch(alternatives[0]) if len(alternatives) == 1 else None
             if sequence:
                 first, last, step = int(sequence[1]), int(sequence[2]), int(sequence[3] or 1) or 1

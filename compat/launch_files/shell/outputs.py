@@ -7,7 +7,7 @@ import shlex
 import time
 from collections.abc import Sequence
 
-from ...launch.words import Word, cause_in, joined
+from ...launch.words import Word, cause_in, joined, joined_by
 from .expansion import Expander, at_most, unescaped
 
 
@@ -18,7 +18,7 @@ def printed_by(shell: Expander, words: Sequence[Word]) -> str | None:
     operands = [word for word in arguments if not word.startswith("-")]
     if program == "echo":
         flag = arguments.pop(0) if arguments and re.fullmatch("-[ne]+", arguments[0]) else ""
-        text = joined([text for word in arguments for text in (" ", word)][1:])
+        text = joined_by(" ", arguments)
         return joined(
             [unescaped(text) if "e" in flag and "\\" in text else text, "" if "n" in flag else "\n"]
         )

@@ -17,7 +17,7 @@ from ...errors import InputError
 from ...launch.command import Command, inline_text
 from ...launch.parse import is_runtime, mentions_a_model
 from ...launch.words import Word, cause_in, is_unknown, joined, unknown
-from ..base import LaunchFile, mistake
+from ..base import COST_OF_PARSING, LaunchFile, mistake
 from . import syntax
 from .builtins import DECLARATIONS, Builtins
 from .conditions import any_holds, holds, negated
@@ -71,7 +71,7 @@ class Shell(Builtins):
         """Follow a script, or one node of it."""
         outer, self._source = self._source, script
         if node is None:
-            self.file.count(16 * len(script))
+            self.file.count(COST_OF_PARSING * len(script))
             self.own_names.update(_OWN_ASSIGNMENT.findall(re.sub(r"(?m)^[ \t]*+#.*", "", script)))
             self._switches.update(re.findall(r"""\b(\w++)=["']?(?:true|false)\b""", script))
         self._follow(node or syntax.parse(str(script)))
@@ -253,12 +253,8 @@ class Shell(Builtins):
         if not has_assumed:
             taken()
             return
-        early, started, passed, misses_file = (
-            self._early_exits(),
-            len(self.started),
-            self._guards_passed,
-            self.misses_file,
-        )
+        early, started = self._early_exits(), len(self.started)
+        passed, misses_file = self._guards_passed, self.misses_file
         self._way(before, taken, status=answer)
         has_launched = any(map(_is_launch, self.started[started:]))
         # A search for a file that ends at a guard has failed as a whole, and its first choice stands.
