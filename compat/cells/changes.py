@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, zip_longest
+from itertools import zip_longest
 from typing import NamedTuple
 
 from ..launch.flag_uses import FlagSet, Use, Words, looks_like_a_flag, read_uses
@@ -13,7 +13,7 @@ from ..launch.words import Place, Word
 from ..launch_files.edits import Edit, Insertion, Removal, Replacement
 from ..results import Finding
 from ..table.current import current_table
-from .origins import Launched, Origin, port_of, position_of, settings_of
+from .origins import Launched, Origin, port_of, position_of, settings_of, uses_by_position
 
 _PLAIN_WORD = r"[\w@+=:,./-]*"
 """No format gives these a meaning. A value may come from a stranger's model, so no other is written."""
@@ -47,22 +47,20 @@ def changes(launched: Launched, correct: CorrectFlags) -> Iterator[Change]:
     if not findings:
         return
     origins = launched.origins()
-    uses = read_uses(launched.words)
-    starts = accumulate((len(use.words) for use in uses), initial=0)
     added = list(read_uses(_wanted(launched, findings)))
     removed = []
-    for use, start in zip(uses, starts, strict=False):
+    for start, use in uses_by_position(read_uses(launched.words)).items():
         if use in added:
             added.remove(use)
         else:
             removed.append((use, origins[start : start + len(use.words)]))
     while pairs := [
-        (_kinship(old, new, findings), i, j)
+        (_differences(old, new, findings), i, j)
         for i, (old, _) in enumerate(removed)
         for j, new in enumerate(added)
     ]:
-        kinship, i, j = min(pairs)
-        if all(kinship):
+        differences, i, j = min(pairs)
+        if all(differences):  # no added flag has anything to do with a removed one
             break
         old, own = removed.pop(i)
         yield Change(old=old.words, new=added.pop(j).words, origins=own)
@@ -91,8 +89,11 @@ def _wanted(launched: Launched, findings: Sequence[Finding]) -> Sequence[str]:
     return words
 
 
-def _kinship(old: Use, new: Use, findings: Sequence[Finding]) -> tuple[bool, ...]:
-    """Ranks a new flag as the successor of an old one. Each False is a sign that it is."""
+def _differences(old: Use, new: Use, findings: Sequence[Finding]) -> tuple[bool, ...]:
+    """The signs that a new flag does not replace an old one, the strongest first.
+
+    It is another flag; no finding advises it in the old one's place; they do not share their values.
+    """
     is_same = old.name == new.name or (old.spec is not None and old.spec is new.spec)
     is_advised = any(old.word in finding.replaces and new.word in finding.flags for finding in findings)
     return not is_same, not is_advised, not old.arguments or old.arguments != new.arguments
@@ -196,8 +197,8 @@ def _addition(new: Words, launched: Launched, is_shared: Callable[[Place], bool]
         first, *_ = map(Word.of, entry.settings.values())
         return Insertion(_place(first.key), f'"{name}": {_as_json(new)},')
     written = list(map(Word.of, entry.words))
-    starts = accumulate((len(use.words) for use in read_uses(list(map(str, written)))), initial=0)
-    flags = [written[start] for start in list(starts)[:-1] if looks_like_a_flag(written[start])]
+    starts = uses_by_position(read_uses(list(map(str, written))))
+    flags = [written[start] for start in starts if looks_like_a_flag(written[start])]
     placed = [(flag, flag.place) for flag in flags if flag.place and re.fullmatch(_PLAIN_WORD, flag)]
     if not placed or entry.setting_names:
         raise CannotEditError("its command has no flag beside which to add one")

@@ -32,7 +32,7 @@ from ..util.formatting import plural
 from ..util.secrets import mask_secrets
 from .checker import Cell, Subject
 from .entry_finder import EntryFinder, read_settings
-from .launches import LoadConfig, Options
+from .launches import LoadConfig, Options, refuse_bad_repo
 from .models import ModelHandle
 from .origins import TRIAL, Launched, with_sources
 from .repo_presets import routed_entries
@@ -68,13 +68,17 @@ class EntryCells:
         self._options = options
         self._open = cache(self._open_models)
         self.repo_presets: dict[str | Reference, File] = {}
-        """The preset.ini that each of some references to repos stands for."""
+        """By reference, the preset.ini that -hf was found to download from a repo instead of a model."""
         self._unread: dict[tuple[ModelArgument, ...], ModelHandle] = {}
 
     def subjects(
         self, entries: Sequence[Command], runtimes_of: Callable[[Command], Sequence[str]]
     ) -> list[Subject]:
-        """One subject for each model of each entry, so that one which cannot be read hides no other."""
+        """One subject for each model of each entry, so that one which cannot be read hides no other.
+
+        Reading the headers may show that -hf downloads a repo's preset.ini. That entry is then replaced by
+        the models that the file lists, and the subjects are made again.
+        """
         started: list[_Started] = []
         neighbours = Neighbours()
 
@@ -102,18 +106,23 @@ class EntryCells:
                     neighbours.add(entry)
         if not self._options.no_models:
             self._read_remote_headers((entry, name) for entry, runtimes in started for name in runtimes)
-        files = [self._presets_of(entry, runtimes_of) for entry in entries]
-        if not any(files):
+        preset_files = [self._repo_preset_file(entry, runtimes_of) for entry in entries]
+        if not any(preset_files):
             return subjects
         finder = EntryFinder(self._session)
         followed: list[Command] = []
-        for entry, file in zip(entries, files, strict=True):
+        for entry, file in zip(entries, preset_files, strict=True):
             with self._session.report.collecting_errors(entry.file, entry.name):
                 followed += routed_entries(entry, file, finder) if file else [entry]
         return self.subjects(followed, runtimes_of)
 
-    def _presets_of(self, entry: Command, runtimes_of: Callable[[Command], Sequence[str]]) -> File | None:
-        """The preset.ini that makes an entry a router on all of its runtimes. A router's model is none."""
+    def _repo_preset_file(
+        self, entry: Command, runtimes_of: Callable[[Command], Sequence[str]]
+    ) -> File | None:
+        """The preset.ini that an entry's -hf downloads, if it does so on every one of the entry's runtimes.
+
+        llama-server then becomes a router. A model that a router starts never becomes one itself.
+        """
         if self.repo_presets and entry.kind == "server" and not entry.preset:
             with suppress(InputError):
                 files = [
@@ -145,7 +154,7 @@ class EntryCells:
         return [config for config, _ in self._launches(entry, runtime, backend=None)]
 
     def _traced(self, cell: Cell, entry: Command, key: object) -> Cell:
-        """Have a cell's result tell the lines that it is about, and a trial learn of it under a key."""
+        """Make a cell's result name its lines in the launch file. A trial also records it under `key`."""
 
         def annotate(result: Result) -> Result:
             flags = _flags_of(entry, self._build(cell.runtime))
@@ -434,9 +443,7 @@ def _reference(argument: ModelArgument, files: FileView, rules: DownloadRules) -
         raise InputError("bad-launch-file", "Its command cannot be read.", "`ggufcheck check` tells why.")
     path = str(argument.path or "")
     if argument.repo:
-        if not re.fullmatch(r"(?a)\w[\w.-]*/\w[\w.-]*", argument.repo):
-            message = "It does not name a repo on the hub."
-            raise InputError("bad-reference", message, "Write OWNER/REPO.", argument.repo)
+        refuse_bad_repo(argument.repo, shown=argument.repo)
         tag = argument.tag or "latest"
         return HubRef(argument.repo, path=path, tag=tag, as_llama_cpp=True, download_rules=rules)
     elsewhere = mapped_path(files, path)

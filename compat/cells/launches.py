@@ -132,6 +132,12 @@ def _refuse_unreadable(flags: Sequence[str]) -> None:
         refuse_undecodable(word)
 
 
+def refuse_bad_repo(repo: str, shown: str) -> None:
+    """Raise InputError, about `shown`, unless the repo of a flag such as -hf has the form OWNER/REPO."""
+    if not re.fullmatch(r"(?a)\w[\w.-]*/\w[\w.-]*", repo):
+        raise InputError("bad-reference", "It does not name a repo on the hub.", "Write OWNER/REPO.", shown)
+
+
 def _read_setting(path: str) -> str:
     return read_text(Path(path), "file", _MAX_TEXT_BYTES)
 
@@ -289,9 +295,7 @@ class LaunchResolver:
         if not launch.draft_repo:
             return self._named_companion(launch.draft and local_path(launch.draft), "model")
         repo, _, tag = launch.draft_repo.partition(":")
-        if not re.fullmatch(r"(?a)\w[\w.-]*/\w[\w.-]*", repo):
-            message = "It does not name a repo on the hub."
-            raise InputError("bad-reference", message, "Write OWNER/REPO.", redact_url(launch.draft_repo))
+        refuse_bad_repo(repo, shown=redact_url(launch.draft_repo))
         reference = HubRef(
             repo,
             path=launch.draft or "",

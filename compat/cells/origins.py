@@ -9,7 +9,7 @@ from itertools import accumulate, chain
 from typing import Literal, NamedTuple
 
 from ..launch.command import Command
-from ..launch.flag_uses import FlagSet, Words, read_uses
+from ..launch.flag_uses import FlagSet, Use, Words, read_uses
 from ..launch.presets import flag_for_key
 from ..launch.words import Word
 from ..results import Finding, Result, Source
@@ -20,11 +20,11 @@ Form = Literal["word", "variable", "key", "setting"]
 
 
 class Origin(NamedTuple):
-    """What a word of a launch is made of. A flag and its value have the same, unless they are words."""
+    """Where a word of a launch comes from. A variable, key or setting gives both a flag and its value."""
 
     form: Form
     word: Word
-    """The word, or else the value, which knows its name."""
+    """The command's word. For the other forms it is the value, whose `key` is the name."""
 
 
 class Launched(NamedTuple):
@@ -125,6 +125,12 @@ def position_of(wanted: Sequence[str], words: Sequence[str]) -> int | None:
     return next((start for start in starts if tuple(words[start : start + len(wanted)]) == wanted), None)
 
 
+def uses_by_position(uses: Sequence[Use]) -> dict[int, Use]:
+    """Each flag with its values, by the position of its first word among the words of them all."""
+    positions = accumulate((len(use.words) for use in uses), initial=0)
+    return dict(zip(positions, uses, strict=False))
+
+
 def source_of(words: Iterable[str | None]) -> Source | None:
     """The line of the first of some words that is written in a file."""
     place = next((place for word in words if isinstance(word, Word) for place in word.places), None)
@@ -160,8 +166,7 @@ def _words_of(finding: Finding, launched: Launched, origins: Sequence[Origin]) -
     """The words that a finding may be about, the likeliest first."""
     named = (*finding.subjects, *finding.flags)
     specs = {use.spec for use in read_uses(named) if use.spec}
-    uses = read_uses(launched.words, launched.flags)
-    by_start = dict(zip(accumulate((len(use.words) for use in uses), initial=0), uses, strict=False))
+    by_start = uses_by_position(read_uses(launched.words, launched.flags))
     replaced = position_of(finding.replaces, launched.words)
     starts = [start for start, use in by_start.items() if use.typed_name in named or use.spec in specs]
     for start in starts if replaced is None else [replaced]:

@@ -1,6 +1,6 @@
 """Collects what one command finds."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from itertools import groupby
@@ -36,11 +36,10 @@ class ReportBuilder:
         """Add results of models that have been added."""
         self._results += results
 
-    def add_comparisons(self, before: Sequence[Result], after: Sequence[Result]) -> None:
-        """Add the results of the same launches on their present runtime and on a new one."""
-        for pair in zip(before, after, strict=True):
-            self._comparisons.append(Comparison(*pair))
-            self._results += pair
+    def add_comparison(self, comparison: Comparison) -> None:
+        """Add the results of one launch on its present runtime and on a new one."""
+        self._comparisons.append(comparison)
+        self._results += (comparison.before, comparison.after)
 
     def add_companion(self, companion: Summary) -> None:
         """Add a projector, draft or other file that was read but not checked."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from ..launch.path_maps import PathMap
 from ..memory.machine import AUTO
-from ..results import Report, Result
+from ..results import Comparison, Report, Result
 from ..runtimes import registry
 from ..runtimes.resolver import RuntimeResolver
 from ..sources.locate import HubAccess, Locator
@@ -145,7 +145,7 @@ class Session:
         """Add the results of the same launches on their present runtime and on a new one to the report."""
         for old, new in zip(before, after, strict=True):
             if not (_tells_nothing(old) and _tells_nothing(new)):
-                self.report.add_comparisons([old], [new])
+                self.report.add_comparison(Comparison(old, new))
 
     def note_quant(self, model: ModelHandle) -> None:
         """Have a file of a repo or folder compared with the other quants of its model."""

@@ -89,7 +89,7 @@ def working_bench_flags(
                 break
         else:
             return llama.without_bench_models(words)
-        untried = next((words for words in corrections if words and words not in tried), None)
+        untried = next((corrected for corrected in corrections if corrected and corrected not in tried), None)
         if untried is None:
             return None
         words = untried

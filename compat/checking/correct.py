@@ -51,8 +51,9 @@ class _Correction:
     edits: tuple[Edit, ...]
     changes: dict[object, Change] = field(default_factory=dict)
     fault: Fault | None = None
-    """What it corrects instead, if no flags."""
+    """The fault of the launch file that it corrects. It then has no `changes`."""
     spelling: int = 0
+    """Which of the edits' `spellings` to try."""
 
 
 def correct(refs: Sequence[str], check_files: Callable[[], Report]) -> Corrections:
@@ -88,12 +89,15 @@ class _Corrector:
         self.secrets = set(_secrets(self._trial))
 
     def correct_once(self) -> bool:
-        """Make the corrections that the present findings ask for. Returns whether there were any."""
+        """Make the corrections that the present findings ask for. Returns whether there were any.
+
+        They are tried all together. A batch that fails is halved, and a single one is spelt in other ways.
+        """
         self._refused = {}
         accepted: list[_Correction] = []
         outcome = None
-        of_faults = self._of_faults()
-        batches = [of_faults or self._corrections()]
+        of_faults = self._fault_corrections()
+        batches = [of_faults or self._flag_corrections()]
         while batches:
             batch = batches.pop()
             if not batch:
@@ -136,7 +140,7 @@ class _Corrector:
         trial.entries = [entry for entry in trial.entries if (entry.file, entry.name) not in checked]
         return trial, report
 
-    def _of_faults(self) -> list[_Correction]:
+    def _fault_corrections(self) -> list[_Correction]:
         """The corrections of what a file's own program refuses. Each is tried once."""
         corrections = []
         for fault in _faults(self._trial) - self._tried:
@@ -148,7 +152,8 @@ class _Corrector:
                     corrections.append(_Correction(edits=made, fault=fault))
         return corrections
 
-    def _corrections(self) -> list[_Correction]:
+    def _flag_corrections(self) -> list[_Correction]:
+        """The corrections of flags, except those that would harm another command that shares the place."""
         launches = self._trial.launches
         users = _Users(self._trial)
         found: dict[tuple[Edit, ...], _Correction] = {}

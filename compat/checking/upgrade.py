@@ -103,8 +103,8 @@ class Upgrade:
         if self._runtimes:
             return entries
         new_name = self._session.runtimes.target(self._new).runtime.name
-        concerned = [entry for entry in entries if _family(entry.kind) == _family(new_name)]
-        others = [entry.name or ref for entry in entries if _family(entry.kind) != _family(new_name)]
+        concerned = [entry for entry in entries if _family(entry.kind) == self._new_family]
+        others = [entry.name or ref for entry in entries if _family(entry.kind) != self._new_family]
         if others and not concerned:
             message = f"None of its entries runs on {new_name}, so this upgrade does not concern it."
             fix = "To see what a move to another runtime would change, name the present one with -r."
