@@ -1,4 +1,4 @@
-"""The command line: each command parses its arguments, calls `api` and prints the answer."""
+"""The command line: each command parses its arguments, calls what does the job, and prints the answer."""
 
 import gc
 from importlib import import_module

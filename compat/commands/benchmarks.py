@@ -16,32 +16,8 @@ from ..util.secrets import masked
 from . import console
 
 
-def run_plan(
-    plan: str,
-    database: Path,
-    *,
-    resume: bool,
-    strict: bool,
-    unified: str | None,
-    backend: str | None,
-    ignore: Sequence[str],
-    offline: bool,
-    exact: bool,
-) -> NoReturn:
-    """Run a plan, and print its speeds. After Ctrl-C too, it prints those that it has."""
-    with console.progress("Reading headers") as progress:
-        sweep = SweepRun(
-            plan,
-            database,
-            resume=resume,
-            strict=strict,
-            unified=unified,
-            backend=backend,
-            ignore=ignore,
-            offline=offline,
-            exact=exact,
-            progress=progress,
-        )
+def run_plan(sweep: SweepRun, *, resume: bool, strict: bool) -> NoReturn:
+    """Run a checked plan, and print its speeds. After Ctrl-C too, it prints those that it has."""
     console.print_problems(sweep.report.warnings, sweep.report.errors)
     if resume and not sweep.is_resumed:
         console.warn("The database has no run of this plan to resume, so it starts from the beginning.")
@@ -89,9 +65,9 @@ def require_cells(command: Sequence[str], *, force: bool) -> None:
 def run_good_cells(
     command: Sequence[str], runtime: str | None, checked: CheckedCommand, database: Path, *, strict: bool
 ) -> None:
-    """Run the cells that do not fail, and exit as the first did that failed all the same.
+    """Run the cells that are not expected to fail, and exit with the status of the first that does fail.
 
-    It returns, and has done nothing, if all cells or none are to be skipped.
+    If all cells or none are to be skipped, it does nothing and returns.
     """
     cells = GoodCells(command, runtime, checked, database, strict=strict)
     if not cells.skipped or not cells.commands:

@@ -195,8 +195,7 @@ def inspect(
 
 def _compare(refs: tuple[str, ...], database: Path, offline: bool) -> None:
     from ..checking import inspect as inspect_api
-    from ..report import document
-    from ..report.facts import write_changes
+    from ..report import document, facts
 
     with console.progress("Reading headers") as progress:
         report, differences = inspect_api.compare(refs, database=database, offline=offline, progress=progress)
@@ -204,7 +203,7 @@ def _compare(refs: tuple[str, ...], database: Path, offline: bool) -> None:
         console.document(document.of_inspect(report, changes=[change._asdict() for change in differences]))
     else:
         with console.page() as page:
-            write_changes(page, report, differences)
+            facts.write_changes(page, report, differences)
     console.finish(report)
 
 
@@ -304,19 +303,23 @@ def sweep(
     if (resume and not run) or (run and runnable):
         raise click.UsageError("--resume needs --run, and --runnable does not go with it.")
     if run:
+        from ..run.sweep import SweepRun
         from . import benchmarks
 
-        benchmarks.run_plan(
-            plan,
-            options.sqlite(db),
-            resume=resume,
-            strict=strict,
-            unified=unified,
-            backend=backend,
-            ignore=ignore,
-            offline=offline,
-            exact=exact,
-        )
+        with console.progress("Reading headers") as progress:
+            checked = SweepRun(
+                plan,
+                options.sqlite(db),
+                resume=resume,
+                strict=strict,
+                unified=unified,
+                backend=backend,
+                ignore=ignore,
+                offline=offline,
+                exact=exact,
+                progress=progress,
+            )
+        benchmarks.run_plan(checked, resume=resume, strict=strict)
     from ..report import verdicts
     from ..sweeps import matrix as sweep_api
 
@@ -417,13 +420,12 @@ def explain(code: str | None) -> None:
     from ..report import document, markdown
     from ..rules.explanations import EXPLANATIONS
 
-    known = EXPLANATIONS
-    chosen = list(known.values())
+    chosen = list(EXPLANATIONS.values())
     if code:
         name = code.lower().replace("_", "-")
-        if name not in known:
-            raise _unknown_code(name, known)
-        chosen = [known[name]]
+        if name not in EXPLANATIONS:
+            raise _unknown_code(name, EXPLANATIONS)
+        chosen = [EXPLANATIONS[name]]
     if console.wants_json():
         click.echo(document.dumps({"codes": [explanation._asdict() for explanation in chosen]}))
         return

@@ -26,8 +26,15 @@ def run(
     """Correct the launch files among `refs`, which `check` checks."""
     if diff and write:
         raise click.UsageError("Give --diff or --write, not both.")
-    related = (lambda: options.without_unrelated(check())) if skip_unrelated else check
-    (_show_diff if diff else _write)(refs, related, strict=strict)
+
+    def check_files() -> Report:
+        report = check()
+        return options.without_unrelated(report) if skip_unrelated else report
+
+    if diff:
+        _show_diff(refs, check_files, strict=strict)
+    else:
+        _write(refs, check_files, strict=strict)
 
 
 def _show_diff(refs: Sequence[str], check: Callable[[], Report], *, strict: bool) -> None:

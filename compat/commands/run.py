@@ -172,10 +172,9 @@ def _require_program(program: str, *, dry_run: bool, has_runtime: bool) -> None:
 
 def _write(page: Page, report: "Report") -> None:
     from ..report import verdicts
-    from ..report.verdicts import write_matrix
 
     has_entries = any(result.entry for result in report.results)
     if len(report.results) > len(report.models) and not has_entries:  # llama-bench, with lists of values
-        write_matrix(page, report)
+        verdicts.write_matrix(page, report)
     else:
         verdicts.write(page, report)

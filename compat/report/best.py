@@ -48,7 +48,7 @@ class Option(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """The best file, and the best that has something over it."""
+    """The best file, and a runner-up: if possible, one that has more bits or is faster."""
 
     options: list[Option]
     """The best file on each runtime."""
@@ -107,7 +107,7 @@ def describe(choice: Choice | None) -> list[Line]:
         Line("why", _reason(best) + (f" (On {best.result.runtime_name}.)" if choice.options[1:] else "")),
     ]
     if choice.runner_up:
-        lines.append(Line("runner-up", _price(choice.runner_up, best)))
+        lines.append(Line("runner-up", _trade_off(choice.runner_up, best)))
     return lines + how_to_start(choice.options)
 
 
@@ -258,7 +258,7 @@ def _reason(best: Option) -> str:
     return reasons.get(tier, f"It {runs}. More bits would be slower, and fewer than 4 cost too much quality.")
 
 
-def _price(other: Option, best: Option) -> str:
+def _trade_off(other: Option, best: Option) -> str:
     """Say what a file gains over the best, and what it gives up."""
     model = other.result.model
     bits = nominal_bits(model)

@@ -98,9 +98,8 @@ def causes(report: Report) -> list[Cause]:
 
 
 def _cause_key(finding: Finding, result: Result) -> Hashable:
-    if (
-        finding.code == "out-of-memory"
-    ):  # its figures and its fix differ from cell to cell; the cause does not
+    if finding.code == "out-of-memory":
+        # Its figures and its fix differ from cell to cell; the cause does not.
         return finding.code, finding.effect, result.model.ref
     return finding.code, finding.effect, finding.message, finding.fix
 

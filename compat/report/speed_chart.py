@@ -97,9 +97,8 @@ def _panel(table: SpeedTable, axis: Sequence[int], axes: Sequence[Sequence[int]]
     labels = ["", "", *(f"{flag} " for flag in table.axes[2:])]  # a model and a runtime need none
     grouped: defaultdict[str, list[SpeedRow]] = defaultdict(list)
     for row in table.rows:
-        grouped[
-            " · ".join(labels[place] + row.values[place] for place in others if row.values[place])
-        ].append(row)
+        name = " · ".join(labels[place] + row.values[place] for place in others if row.values[place])
+        grouped[name].append(row)
     values = list(dict.fromkeys(map(value_of, table.rows)))
     longest = {
         test: max(_top(row.speeds[test]) for row in table.rows if test in row.speeds) for test in table.tests

@@ -357,7 +357,7 @@ def _needs_entries_table(report: Report) -> bool:
 def _write_entries(page: Page, report: Report) -> None:
     """Write a launch file's entries: a row for each, then notes on the runtimes, then the findings."""
     rows = causes.rows(report)
-    write_table(page, rows)
+    _write_entries_table(page, rows)
     for note in dict.fromkeys(note for result in report.results for note in _runtime_notes(result)):
         page.line(note, _RUNTIME)
     names = [row.name for row in rows]
@@ -370,9 +370,9 @@ def _write_entries(page: Page, report: Report) -> None:
 def _occurrences(page: Page, rows: Iterable[causes.Row]) -> Iterator[Occurrence]:
     for row in rows:
         for result in row.results:
-            for finding in (
-                () if result.is_set_aside and not page.verbose else findings.shown(page, result.findings)
-            ):
+            if result.is_set_aside and not page.verbose:
+                continue
+            for finding in findings.shown(page, result.findings):
                 yield Occurrence(finding=finding, file=row.name, runtime=result.runtime_name)
 
 
@@ -394,7 +394,7 @@ def _fit(result: Result) -> str:
     return f"fits: {findings.FITS_WORDS[result.memory.fits]}"
 
 
-def write_table(page: Page, rows: Sequence[causes.Row]) -> None:
+def _write_entries_table(page: Page, rows: Sequence[causes.Row]) -> None:
     """Write a row for each entry. If all have the same runtimes, each of those has a column."""
     runtimes = list(rows[0].cells)
     share_runtimes = all(list(row.cells) == runtimes for row in rows)

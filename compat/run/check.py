@@ -15,22 +15,13 @@ from ..cells.launches import Options
 from ..cells.session import Session
 from ..errors import CORRUPT_FILE_CODES, MISSING_FILE_CODES, InputError
 from ..launch.command import Command
-from ..launch.parse import is_container_engine, parse_command
+from ..launch.parse import parse_command
 from ..launch_files.scripts import only_launch
 from ..results import Report
 from ..sources import caches
 from ..sources.locate import HubAccess
 from ..store.runs import Prediction
 from ..util.concurrency import Progress
-
-__all__ = [
-    "CheckedCommand",
-    "check_command",
-    "is_container_engine",
-    "loads_nothing",
-    "read_command",
-    "will_fail",
-]
 
 _MAX_RATE_LIMIT_WAIT = 10  # seconds; it is short because the user's command is waiting
 _MAX_LOCK_WAIT = 0.5  # likewise, for a database that another process is writing

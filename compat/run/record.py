@@ -196,17 +196,20 @@ def is_skipped(verdict: str | None, strict: bool) -> bool:
 def predictions_of(
     cells: Sequence[BenchCell], call: Command, runtime: str | None, checked: CheckedCommand
 ) -> list[Prediction]:
-    """Find what was expected of each cell of llama-bench. The check has those of the models that it read."""
+    """Find what was expected of each cell of llama-bench.
+
+    The check has one prediction for each launch of each model that it could read, in the command's order.
+    """
     count = len(call.launches)
-    of_read = deque(
+    read_models = deque(
         checked.predictions[start:][:count] for start in range(0, len(checked.predictions), count)
     )
-    were_all_read = len(of_read) == len(call.models)
+    were_all_read = len(read_models) == len(call.models)
     by_model = {}
     for model in call.models:
-        origin = of_read[0][0].origin if of_read else ""
+        origin = read_models[0][0].origin if read_models else ""
         if were_all_read or origin == _model_ref(model, call.files) or origin.startswith(f"hf:{model.repo}/"):
-            by_model[model] = of_read.popleft()
+            by_model[model] = read_models.popleft()
     return [
         by_model[cell.model][cell.launch]
         if cell.model in by_model

@@ -35,7 +35,7 @@ _COLUMNS = {
     "-fa": ("flash_attn", "fa"),
 }
 _NOT_IN_MARKDOWN = ("-m", "-ngl")
-"""In the order of llama-bench's loops. It leaves out the second only on a CPU."""
+"""Flags without a column in Markdown, in the order of llama-bench's loops. -ngl lacks one only on a CPU."""
 _NOT_SETTINGS = ("model", "size", "params", "t/s")
 _MARKDOWN_TEST = re.compile(r"(?:pp ?(?P<prompt>\d+))?\+?(?:tg ?(?P<generated>\d+))?")
 _TIMING = re.compile(
@@ -87,7 +87,7 @@ def of_bench_cells(output: str, cells: Sequence[BenchCell], *, is_whole: bool) -
     rows = [row for row, _ in tests]
     lists = {flag: list(dict.fromkeys(cell.values[flag] for cell in cells)) for flag in cells[0].values}
     columns = {flag: next(filter(rows[0].__contains__, _COLUMNS.get(flag, ())), "") for flag in lists}
-    shown = {flag: column for flag, column in columns.items() if column and lists[flag][1:]}
+    shown = {flag: column for flag, column in columns.items() if column and len(lists[flag]) > 1}
     hidden = [flag for flag in _NOT_IN_MARKDOWN if flag in lists and not columns[flag]]
     appearing = {flag: list(dict.fromkeys(row.get(column) for row in rows)) for flag, column in shown.items()}
     hidden_values = list(product(*(lists[flag] for flag in hidden)))
@@ -96,9 +96,9 @@ def of_bench_cells(output: str, cells: Sequence[BenchCell], *, is_whole: bool) -
     for row, speed in tests:
         # Where a flag has no column, the same row comes once for each of its values.
         settings = tuple(value for column, value in row.items() if column not in _NOT_SETTINGS)
-        turn = repeats[settings] if hidden_values[1:] else 0
+        turn = repeats[settings] if len(hidden_values) > 1 else 0
         repeats[settings] += 1
-        values = {flag: listed[0] for flag, listed in lists.items() if not listed[1:]}
+        values = {flag: listed[0] for flag, listed in lists.items() if len(listed) == 1}
         try:
             values |= dict(zip(hidden, hidden_values[turn], strict=True))
             values |= {flag: lists[flag][appearing[flag].index(row[shown[flag]])] for flag in shown}

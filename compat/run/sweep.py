@@ -96,12 +96,12 @@ class SweepRun:
             CellRun(observation=_NOT_RUN, execution=Execution(cell.command)) for cell in self._cells
         ]
         self._name = ""
-        ending = f" {path if path == '-' else Path(path).resolve()}"
+        name_suffix = f" {path if path == '-' else Path(path).resolve()}"
         if resume:
             with closing(Database(database)) as opened:
-                self._take_over(opened, ending)
+                self._resume_last_run(opened, name_suffix)
         self.is_resumed = bool(self._name)
-        self._name = self._name or f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}{ending}"
+        self._name = self._name or f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}{name_suffix}"
         for index, result in enumerate(self.report.results):
             finding = result.deciding_finding
             if finding and self._has_not_ended(index) and is_skipped(result.verdict, strict):
@@ -158,8 +158,8 @@ class SweepRun:
             for cell, result, prediction in zip(cells, results, predictions, strict=True)
         ]
 
-    def _take_over(self, database: Database, ending: str) -> None:
-        self._name = runs.last_sweep(database, ending) or ""
+    def _resume_last_run(self, database: Database, name_suffix: str) -> None:
+        self._name = runs.last_sweep(database, name_suffix) or ""
         stored = {run.id: run for run in runs.of_sweep(database, self._name)}
         for index, cell in enumerate(self._cells):
             run = stored.get(self._id(cell))
