@@ -42,7 +42,7 @@ class Rendering(NamedTuple):
     features_run_on_one_message: tuple[str, ...] = ()
     """The features that a single message reaches."""
     samples: tuple[tuple[str, str], ...] = ()
-    """If asked for: the name and the prompt of each conversation of chat/samples.py that it can render."""
+    """If asked for: the name and the prompt of each conversation of `SAMPLES` that it can render."""
 
     @property
     def is_plain_text(self) -> bool:

@@ -145,7 +145,7 @@ class Corrector:
         """Other words that ask for the same, for the flag with its values, and for the flag alone."""
         for alias in (name, *self._ever.other_names(name)):
             for_each_method: list[str] = []
-            for entry in _equivalents():
+            for entry in _equivalent_flags():
                 if " ".join((alias, *values)) in entry["same"]:
                     yield from (tuple(words.split()) for words in entry["same"])
                 elif alias in entry["same"]:
@@ -205,7 +205,7 @@ class Corrector:
 
 
 @cache
-def _equivalents() -> list[dict[str, Any]]:
+def _equivalent_flags() -> list[dict[str, Any]]:
     return list(read_knowledge("flag_equivalents.json"))
 
 

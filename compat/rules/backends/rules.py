@@ -1,6 +1,6 @@
 """The rules about back ends: the weights that a GPU can multiply with, and the flags that name devices.
 
-The first mirror `weight_buft_supported`.
+The rules about weights mirror `weight_buft_supported`.
 """
 
 import re

@@ -60,9 +60,9 @@ def size_findings(projector: Facts, kind: str) -> list[Finding]:
         for need in needs
         if formula(need["holds"]).evaluate(_Sizes(projector=projector, subject=need["of"]), {}) == 0
     ]
-    for key in unmet[:1]:
-        if key not in projector.tensors:
-            return [_fault("invalid-hyperparameter", f"{key} leaves no room for one patch.", (key,))]
+    if unmet and unmet[0] not in projector.tensors:
+        key = unmet[0]
+        return [_fault("invalid-hyperparameter", f"{key} leaves no room for one patch.", (key,))]
     layers = range(min(header.integer("clip.vision.block_count") or 0, len(projector.tensors)))
     tests = [*_input(projector, width), *((name, False) for name in unmet)]
     tests += chain.from_iterable(_layer(projector, n, width, may_fuse=not needs) for n in layers)

@@ -193,7 +193,7 @@ def _check_stated_types(mmproj: Facts, build: Capabilities) -> Findings:
 
 def _type_finding(mmproj: Facts, encoder: Encoder, build: Capabilities) -> Finding | None:
     header = mmproj.header
-    stated = header.text("clip.projector_type") or header.text(f"clip.{encoder.modality}.projector_type")
+    stated = header.text(_GENERAL_TYPE_KEY) or header.text(f"clip.{encoder.modality}.projector_type")
     if stated and not build.has("projector", stated):
         return _unknown_type(stated, build)
     if stated and stated != encoder.type:

@@ -16,12 +16,13 @@ from ...table.capabilities import Capabilities, Timeline
 from ...table.formulas import calculate, formula
 from ...util.memo import memoize
 from ..base import RuleContext
+from ..serving.trial import POOLING_TYPES
 from ..tokens.template import uses_jinja
 
 _COMPANIONS = ("draft", "projector", "adapter")
 _RECURRENT_TENSORS = ("*.ssm_*", "*.time_mix_*", "*.shortconv.*")
 _RECURRENT_KEYS = (".ssm.state_size", ".wkv.head_size", ".shortconv.l_cache")
-_POOLING_NAMES = {0: "none", 1: "mean", 2: "cls", 3: "last", 4: "rank"}  # llama_pooling_type
+_POOLING_NAMES = {number: name for name, number in POOLING_TYPES.items()}
 
 
 @memoize
@@ -273,7 +274,7 @@ class LaunchTerms:
         return uses_jinja(self._context, build) if build else self._launch.jinja
 
     def speculates(self, kind: str) -> bool:
-        return kind in (self._launch.spec_type or "").split(",")
+        return kind in self._launch.spec_types
 
     def embeddings(self) -> bool:
         return self._launch.embedding or self._launch.reranking

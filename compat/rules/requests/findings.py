@@ -83,7 +83,8 @@ def _with_fix(
         item for item in corrections if item.flags == _JINJA and _serves(item.context, build, requests)
     ]
     advice = []
-    for correction in serving[:1]:
+    if serving:
+        correction = serving[0]
         finding = finding._replace(flags=correction.flags, replaces=correction.replaces)
         if correction.replaces:
             advice.append(

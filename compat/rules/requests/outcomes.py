@@ -314,8 +314,10 @@ class _Server:
         drops: Iterable[str] | None = ()
         if formats:  # or else the build knows only ChatML
             chosen: Format | None = prompts.Conditions(source=source).choose(formats)
-            is_name = is_plain_text(source)  # only the names of formats that drop something are listed
-            drops = chosen["drops"] if chosen else () if is_name else None
+            if chosen:
+                drops = chosen["drops"]
+            elif not is_plain_text(source):  # only the names of formats that drop something are listed
+                drops = None
         if drops is None:
             return Outcome(
                 "unknown", "it is not known which built-in format this build takes the template for"

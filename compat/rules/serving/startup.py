@@ -54,8 +54,6 @@ _FLAGS = {
     "main_gpu": "--main-gpu",
 }
 _QUANTISED_V = re.compile(r"V cache.*requires")
-BY_LAYER = "Run with `--split-mode layer`."
-FLASH_OR_PLAIN_V = "Leave the V cache as f16. Or run with `--flash-attn on`."
 
 _DEFAULT_CACHE_TYPES = ("f16", "f16")
 _PLAIN_CACHES = dict.fromkeys(CACHE_SETTINGS)
