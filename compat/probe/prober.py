@@ -17,6 +17,7 @@ from threading import Lock
 from typing import NamedTuple, TypeVar
 
 from ..errors import InputError
+from ..util.files import write_atomically
 from ..util.log import get_logger
 from . import child
 from .install import DIRECT_LOGGERS, LOAD_FLAGS, Install, contains
@@ -173,14 +174,8 @@ def _load_answers(file: Path) -> _Cached | None:
 
 def _save(file: Path, entry: Mapping[str, object]) -> None:
     """Write an entry, whole or not at all. A cache that cannot be written only costs time."""
-    temporary = file.with_suffix(f".{os.getpid()}")
     with suppress(OSError):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            temporary.write_text(json.dumps(entry), "utf-8")
-            temporary.replace(file)
-        finally:
-            temporary.unlink(missing_ok=True)
+        write_atomically(file, json.dumps(entry).encode())
 
 
 def _digest(file: Path) -> str:

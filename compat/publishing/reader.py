@@ -27,7 +27,7 @@ from ..sources.text_files import decode_leniently
 from ..table.capabilities import Capabilities
 from ..table.current import current_table
 from ..table.kinds import HASHES, SCRIPT, SPLITTING
-from ..util.files import cache_folder
+from ..util.files import cache_folder, write_atomically
 from ..util.log import get_logger
 from .parse import parse_source
 
@@ -184,11 +184,8 @@ def _load(path: Path) -> _Kept:
 
 def _keep(path: Path, data: bytes) -> bool:
     """Write a file whole or not at all, and tell which. A check goes on without its cache."""
-    unfinished = path.with_suffix(f".{os.getpid()}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        unfinished.write_bytes(data)
-        unfinished.replace(path)
+        write_atomically(path, data)
     except OSError as error:
         _log.info("%s cannot be written: %s", path, error.strerror)
         return False

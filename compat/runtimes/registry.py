@@ -37,11 +37,7 @@ def registered() -> dict[str, RegisteredRuntime]:
 
 def save(runtimes: Mapping[str, RegisteredRuntime]) -> None:
     """Replace the list of registered runtimes, whole or not at all."""
-    file = files.registry_file()
-    file.parent.mkdir(parents=True, exist_ok=True)
-    temporary = file.with_suffix(".new")
-    temporary.write_text(json.dumps(runtimes, indent=1) + "\n", "utf-8")
-    temporary.replace(file)
+    files.write_atomically(files.registry_file(), f"{json.dumps(runtimes, indent=1)}\n".encode())
 
 
 def _validated(name: str, entry: object) -> RegisteredRuntime:

@@ -75,6 +75,17 @@ def read_knowledge(name: str) -> Any:
     return json.loads((data_folder() / name).read_bytes())
 
 
+def write_atomically(file: Path, content: bytes) -> None:
+    """Write a file whole or not at all, so that no reader sees a part of it. Makes its folder if need be."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    temporary = file.with_name(f".{file.name}.{os.getpid()}")
+    try:
+        temporary.write_bytes(content)
+        temporary.replace(file)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
 def is_inherited_stream(path: str) -> bool:
     """Tell whether a path stands for a stream that the process was given, such as a shell's <(...)."""
     return re.fullmatch(r"/dev/stdin|/(?:dev|proc/self)/fd/\d+", path) is not None

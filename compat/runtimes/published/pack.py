@@ -46,9 +46,8 @@ def pack_table(folder: Path) -> Listing:
             covers=covers,
         )
         for_other_releases = [other for other in listed if (other.format, other.reader) != (FORMAT, READER)]
-        folder.mkdir(parents=True, exist_ok=True)
-        _replace(folder / listing.file, packed)
-        _replace(folder / INDEX, format_index([*for_other_releases, listing]))
+        files.write_atomically(folder / listing.file, packed)
+        files.write_atomically(folder / INDEX, format_index([*for_other_releases, listing]))
     except OSError as error:
         message = f"The table cannot be packed into {folder}: {error.strerror}."
         raise update_error(message, "Name a folder that can be written.") from None
@@ -78,10 +77,3 @@ def _serial(digest: str, listed: list[Listing]) -> int:
         known.append((fetched.receipt.serial, fetched.receipt.sha256))
     serial, its_digest = max(known, default=(0, ""))
     return serial if its_digest == digest else serial + 1
-
-
-def _replace(file: Path, content: bytes) -> None:
-    """Write a file so that a server never sends a part of it."""
-    partial = file.with_name(f".{file.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(file)
